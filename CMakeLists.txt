@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+# C is enabled for the C samples and because LLVM's package configuration needs it.
+project(cukiln VERSION 0.1.0 DESCRIPTION "Specialises, caches and launches CUDA kernel templates" LANGUAGES C CXX)
+
+option(CUKILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CUKILN_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
+option(CUKILN_BUILD_BENCHMARKS "Build the host benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CUKILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(CUKILN_SANITIZE "" CACHE STRING "Sanitizers for the host code, as given to -fsanitize")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/BuildSettings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/EmbedFiles.cmake)
+
+configure_file(cmake/version.hpp.in include/cukiln/version.hpp)
+add_library(cukiln_headers INTERFACE)
+target_include_directories(cukiln_headers INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+  $<INSTALL_INTERFACE:include>)
+target_compile_features(cukiln_headers INTERFACE cxx_std_17)
+
+add_subdirectory(cache)
+add_subdirectory(runtime)
+
+if(CUKILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,3 @@
+#pragma once
+
+#define CUKILN_API __attribute__((visibility("default")))

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cukiln/binary.hpp>
+#include <cukiln/counters.hpp>
+#include <cukiln/device.hpp>
+#include <cukiln/error.hpp>
+#include <cukiln/export.hpp>
+#include <cukiln/kernel.hpp>
+#include <cukiln/runtime_options.hpp>
+#include <cukiln/template.hpp>
+#include <future>
+#include <memory>
+
+namespace cukiln {
+
+/// Turns specialisations into binaries and loaded kernels, and never does the same work twice. Thread-safe.
+class CUKILN_API Runtime {
+ public:
+  /// Options left unset come from the environment. Starts no thread or process and touches no driver.
+  explicit Runtime(RuntimeOptions options = {});
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  /// The binary from memory, a bundle, the disk, the fleet or the compiler, in that order. Needs no GPU.
+  BinaryPtr compile(const Specialization& specialization, Target target);
+  /// The same without waiting; it never loads.
+  std::shared_future<BinaryPtr> compile_async(const Specialization& specialization, Target target);
+
+  /// Compiles for the GPU that runs `stream` and loads there. A first load waits for running kernels.
+  Kernel kernel(const Specialization& specialization, Stream stream = nullptr);
+
+  /// The options in force, with the environment and the defaults filled in.
+  const RuntimeOptions& options() const;
+  Counters counters() const;
+
+  /// State that a library built on cuKiln keeps for as long as this runtime lives. `make` runs once per
+  /// `tag`, which is any address of the library's own; later calls take no lock.
+  void* attachment(const void* tag, std::shared_ptr<void> (*make)(Runtime&));
+
+  struct State;
+  State& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace cukiln
