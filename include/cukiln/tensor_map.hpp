@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <cukiln/export.hpp>
+#include <cukiln/tensor.hpp>
+#include <initializer_list>
+
+namespace cukiln {
+
+/// A TMA descriptor, with the layout of CUtensorMap. Pass it to a kernel by value.
+struct alignas(64) TensorMap {
+  std::uint64_t opaque[16];
+};
+
+/// The span over which the copy engine swizzles 16-byte pieces in shared memory.
+enum class Swizzle { none, bytes32, bytes64, bytes128 };
+
+/// Describes tiles of `box` elements, given in the tensor's own axis order. The tensor has at most five axes,
+/// a last stride of 1, and its address and other strides on 16 bytes. Reads outside it give zeros.
+/// A kernel gives coordinates last axis first. Allocates nothing.
+CUKILN_API TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box,
+                                     Swizzle swizzle = Swizzle::none);
+
+}  // namespace cukiln

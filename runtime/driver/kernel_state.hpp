@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <cukiln/kernel.hpp>
+#include <mutex>
+#include <set>
+
+#include "runtime/driver/api.hpp"
+#include "runtime/driver/loader.hpp"
+
+namespace cukiln {
+
+/// One cubin in the driver. A CUkernel belongs to no context, so it outlives any of them.
+struct Kernel::State {
+  State(BinaryPtr compiled, driver::Loader::Retarget for_other_gpu);
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State();
+
+  bool is_loaded_in(CUcontext context) const;
+  /// Loads into the current context, unless that is done. Returns whether it did.
+  bool load_in_current_context() const;
+  CUfunction function_in_current_context() const;
+
+  const BinaryPtr binary;
+  const driver::Loader::Retarget retarget;
+  const driver::Api& api;
+  CUlibrary library = nullptr;
+  CUkernel kernel = nullptr;
+  /// The GPU it was last loaded on: where a thread with no context launches it.
+  mutable std::atomic<int> home_device{0};
+
+ private:
+  mutable std::mutex mutex_;
+  /// By id, since the driver reuses the address of a destroyed context.
+  mutable std::set<unsigned long long> context_ids_;
+};
+
+}  // namespace cukiln

@@ -1,0 +1,113 @@
+#include "runtime/driver/loader.hpp"
+
+#include <cukiln/detail/text.hpp>
+
+#include "runtime/driver/context.hpp"
+#include "runtime/driver/kernel_state.hpp"
+
+namespace cukiln {
+namespace {
+
+unsigned long long context_id(CUcontext context) {
+  unsigned long long id = 0;
+  driver::check(driver::api().cuCtxGetId(context, &id), "identifying the context");
+  return id;
+}
+
+void require_loadable(const Binary& binary, const DeviceInfo& device) {
+  // Cubins load on any driver of their own major version or a later one.
+  if (binary.cuda_version / 1000 > driver_version() / 1000) {
+    detail::fail(ErrorCode::driver_too_old, binary.instantiation, " was compiled by NVRTC ",
+                 driver::cuda_version_text(binary.cuda_version), ", which needs a driver for CUDA ",
+                 binary.cuda_version / 1000, ".0 or later; this one supports ",
+                 driver::cuda_version_text(driver_version()),
+                 ". Update it, or set CUKILN_NVRTC to an older NVRTC");
+  }
+  if (!binary.target.runs_on(device.target.sm())) {
+    detail::fail(ErrorCode::unsupported_target, binary.instantiation, " was compiled for ",
+                 binary.target.name(), ", but GPU ", device.index, " (", device.name, ") needs ",
+                 device.target.name());
+  }
+}
+
+}  // namespace
+
+Kernel::State::State(BinaryPtr compiled, driver::Loader::Retarget for_other_gpu)
+    : binary(std::move(compiled)), retarget(std::move(for_other_gpu)), api(driver::api()) {
+  const std::string action = "loading " + binary->instantiation;
+  driver::check(
+      api.cuLibraryLoadData(&library, binary->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+      action);
+  const CUresult status = api.cuLibraryGetKernel(&kernel, library, binary->symbol.c_str());
+  if (status != CUDA_SUCCESS) api.cuLibraryUnload(library);
+  driver::check(status, action);
+}
+
+// The status is ignored: at exit the driver may have shut down already.
+Kernel::State::~State() { api.cuLibraryUnload(library); }
+
+bool Kernel::State::is_loaded_in(CUcontext context) const {
+  const unsigned long long id = context_id(context);
+  const std::lock_guard lock(mutex_);
+  return context_ids_.count(id) != 0;
+}
+
+CUfunction Kernel::State::function_in_current_context() const {
+  CUfunction function = nullptr;
+  driver::check(api.cuKernelGetFunction(&function, kernel), "loading " + binary->instantiation);
+  return function;
+}
+
+bool Kernel::State::load_in_current_context() const {
+  CUcontext context = driver::context_of(nullptr);
+  if (is_loaded_in(context)) return false;
+  const DeviceInfo& device = device_of();
+  require_loadable(*binary, device);
+  function_in_current_context();
+  const auto allow = [&](CUfunction_attribute attribute, int value) {
+    driver::check(api.cuKernelSetAttribute(attribute, value, kernel, device.index),
+                  "configuring " + binary->instantiation);
+  };
+  allow(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+        device.max_shared_bytes - binary->resources.static_shared_bytes);
+  if (device.target.sm() >= 90) allow(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  home_device = device.index;
+  const unsigned long long id = context_id(context);
+  const std::lock_guard lock(mutex_);
+  return context_ids_.insert(id).second;
+}
+
+namespace driver {
+
+Kernel Loader::load(const BinaryPtr& binary, Stream stream, const Retarget& retarget) {
+  require_loadable(*binary, device_of(stream));
+  std::shared_ptr<Kernel::State> state;
+  {
+    const std::lock_guard lock(mutex_);
+    auto found = by_key_.find(binary->key);
+    if (found == by_key_.end()) {
+      found = by_key_.emplace(binary->key, std::make_shared<Kernel::State>(binary, retarget)).first;
+    }
+    state = found->second;
+  }
+  // Guessing among several GPUs would leave a context on one that this rank does not own.
+  if (context_of(stream) != nullptr || devices().size() == 1) {
+    const StreamScope scope(stream);
+    if (state->load_in_current_context()) loads_.fetch_add(1, std::memory_order_relaxed);
+  }
+  return Kernel(std::move(state));
+}
+
+bool Loader::is_loaded(const Binary& binary, Stream stream) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_key_.find(binary.key);
+  if (found == by_key_.end()) return false;
+  CUcontext context = context_of(stream);
+  if (context != nullptr) return found->second->is_loaded_in(context);
+  if (devices().size() > 1) return true;
+  const StreamScope scope(stream);
+  return found->second->is_loaded_in(context_of(stream));
+}
+
+}  // namespace driver
+}  // namespace cukiln
