@@ -1,4 +1,4 @@
-// The shared tiers behind one call: the disk, then the fleet's server, then the caller's compiler.
+// The tiers that outlive a process: bundles, the disk and the fleet's server.
 #pragma once
 
 #include <chrono>
@@ -9,11 +9,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cache/entry.hpp"
 
 namespace cukiln::cache {
 
+class BundleSet;
 class DiskStore;
 class FileSystem;
 class RemoteStore;
@@ -31,6 +33,7 @@ struct CacheOptions {
   std::uint64_t max_bytes = default_max_bytes;
   /// How long to wait for another process that is compiling the same key.
   std::chrono::milliseconds lock_timeout = std::chrono::seconds(120);
+  std::vector<std::string> bundles;
   /// A redis:// or rediss:// address, empty for no fleet tier, and the secret that signs its entries.
   std::string remote;
   std::string remote_key;
@@ -52,7 +55,11 @@ class Cache {
   explicit Cache(CacheOptions options);
   ~Cache();
 
-  /// The entry for an artifact key if a tier has it now. Takes no lock and waits for no compile.
+  /// Needs only the request key, and so no compiler.
+  std::optional<Found> find_in_bundles(const Digest& request_key);
+
+  /// The entry for an artifact key if the disk or the fleet has it now. Takes no lock and waits for no
+  /// compile.
   std::optional<Found> find(const Digest& key);
 
   /// As `find`, but on a miss one of the processes that share a tier runs `compile` and stores its result
@@ -71,6 +78,7 @@ class Cache {
  private:
   std::chrono::milliseconds lock_timeout_;
   std::unique_ptr<Tally> tally_;
+  std::unique_ptr<BundleSet> bundles_;
   std::unique_ptr<DiskStore> disk_;
 };
 

@@ -1,0 +1,66 @@
+// Bundles: many entries in one read-only file, indexed by request key. docs/cache.md describes the format.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/files.hpp"
+
+namespace cukiln::cache {
+
+constexpr std::uint32_t bundle_format = 1;
+
+/// Holds one descriptor and no index, so opening costs the same at any size. It never writes or locks, and
+/// keeps serving the file that it opened if that is replaced. Thread-safe. Throws io when the file cannot be
+/// read, and invalid_file when what it reads is damaged.
+class Bundle {
+ public:
+  static Bundle open(const std::string& path, FileSystem& files = FileSystem::real());
+
+  const std::string& path() const { return file_.path(); }
+  /// The number of entries.
+  std::uint64_t size() const { return count_; }
+  std::uint64_t bytes() const { return bytes_; }
+
+  std::optional<Entry> find(const Digest& request_key) const;
+
+  /// Visits each entry and its stored size, in order of request key, checking every byte of the file on the
+  /// way. Damage goes to `on_damage` if there is one, and the visit goes on.
+  void for_each(const std::function<void(Entry&&, std::uint64_t bytes)>& visit,
+                const std::function<void(const std::string& problem)>& on_damage = {}) const;
+
+ private:
+  struct Record;
+  explicit Bundle(File file) : file_(std::move(file)) {}
+
+  std::string read_index(std::uint64_t first, std::uint64_t count) const;
+  Entry read_entry(const Record& record) const;
+
+  File file_;
+  std::uint64_t count_ = 0;
+  std::uint64_t bytes_ = 0;
+  Digest index_digest_;
+};
+
+/// The file depends only on the set of entries, not on their order or their logs. Not thread-safe.
+class BundleWriter {
+ public:
+  /// Of two entries for one request, that of the older NVRTC stays, since it loads on more drivers.
+  void add(Entry entry);
+  /// Adds all of another bundle; throws if any of it is damaged.
+  void add(const Bundle& bundle);
+
+  std::size_t size() const { return entries_.size(); }
+  /// Replaces `path` atomically, or throws io and leaves it as it was. Returns the file's size.
+  std::uint64_t write(const std::string& path, FileSystem& files = FileSystem::real()) const;
+
+ private:
+  /// The NVRTC version and the encoded entry, by request key.
+  std::map<Digest, std::pair<int, std::string>> entries_;
+};
+
+}  // namespace cukiln::cache

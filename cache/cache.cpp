@@ -1,0 +1,104 @@
+#include "cache/cache.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "cache/bundle_set.hpp"
+#include "cache/disk_store.hpp"
+#include "cache/explain.hpp"
+
+namespace cukiln::cache {
+namespace {
+
+/// One request's patience with other processes' compiles.
+class Wait {
+ public:
+  Wait(std::chrono::milliseconds limit, const std::function<void()>& poll, Tally& tally)
+      : limit_(limit), poll_(poll), tally_(tally) {}
+
+  /// Sleeps a little; false once the time is up.
+  bool go_on() {
+    auto before = std::chrono::steady_clock::now();
+    auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(before - start_);
+    if (waited >= limit_) {
+      if (!std::exchange(expired_, true)) tally_.add(&Counters::lock_timeouts);
+      return false;
+    }
+    if (poll_) poll_();
+    // Waiting in proportion adds at most an eighth to a short compile, and is gentle on a server in a long
+    // one.
+    using std::chrono::milliseconds;
+    std::this_thread::sleep_for(std::clamp(waited / 8, milliseconds(1), milliseconds(50)));
+    tally_.add(&Counters::wait_ns,
+               std::chrono::nanoseconds(std::chrono::steady_clock::now() - before).count());
+    return true;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::milliseconds limit_;
+  const std::function<void()>& poll_;
+  Tally& tally_;
+  bool expired_ = false;
+};
+
+}  // namespace
+
+Cache::Cache(CacheOptions options)
+    : lock_timeout_(options.lock_timeout), tally_(std::make_unique<Tally>(std::move(options.on_fault))) {
+  FileSystem& files = options.files != nullptr ? *options.files : FileSystem::real();
+  bundles_ = std::make_unique<BundleSet>(files, std::move(options.bundles), *tally_);
+  disk_ = std::make_unique<DiskStore>(files, std::move(options.dir), options.max_bytes, *tally_);
+}
+
+Cache::~Cache() = default;
+
+std::optional<Found> Cache::find_in_bundles(const Digest& request_key) {
+  auto entry = bundles_->find(request_key);
+  if (!entry) return std::nullopt;
+  return Found{std::move(*entry), Origin::bundle};
+}
+
+std::optional<Found> Cache::find(const Digest& key) {
+  EntryFile file = disk_->find(key);
+  if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
+  disk_->count_miss(file);
+  return std::nullopt;
+}
+
+Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& compile,
+                             const std::function<void()>& poll) {
+  if (auto found = find(key)) return std::move(*found);
+
+  Wait wait(lock_timeout_, poll, *tally_);
+  std::optional<KeyLock> lock;
+  for (bool busy = true; busy;) {
+    DiskStore::Turn turn = disk_->try_lock(key);
+    if (turn.lock) lock.emplace(std::move(*turn.lock));
+    busy = turn.busy && wait.go_on();
+    EntryFile file = disk_->find(key);
+    if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
+  }
+
+  Entry entry = compile();
+  entry.key = key;
+  try {
+    disk_->publish(key, encode(entry));
+  } catch (const Error& too_large) {
+    disk_->fault(too_large.what());
+  }
+  return {std::move(entry), Origin::compiled};
+}
+
+std::string Cache::explain_miss(const Inputs& inputs) {
+  try {
+    auto folder = disk_->folder();
+    return describe(folder ? nearest_entry(*folder, inputs) : std::nullopt);
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void Cache::add_counters(Counters& totals) const { tally_->add_to(totals); }
+
+}  // namespace cukiln::cache
