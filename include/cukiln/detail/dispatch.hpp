@@ -1,0 +1,61 @@
+// Runs described operations on a Runtime, which keeps their plans.
+#pragma once
+
+#include <cukiln/detail/operation.hpp>
+
+namespace cukiln {
+class Runtime;
+}
+
+namespace cukiln::detail {
+
+/// Gives workspace to a call that brought too little.
+struct WorkspaceSource {
+  void* (*allocate)(void* context, std::size_t bytes) = nullptr;
+  void* context = nullptr;
+};
+
+/// A call with its plan. Making one infers the sizes and checks the options; the outputs can be added after.
+class CUKILN_API PreparedCall {
+ public:
+  /// Runs on the GPU that the tensors name, or else on the stream's.
+  PreparedCall(Runtime& runtime, Stream stream, Call& call);
+
+  const Plan& plan() const { return *plan_; }
+  std::size_t workspace_bytes() const;
+  /// Checks the tensors, gets any kernel that is missing, and launches. Warm, it allocates nothing.
+  void run(WorkspaceSource source = {}) const;
+
+ private:
+  Runtime* runtime_;
+  Stream stream_;
+  Call* call_;
+  const Plan* plan_;
+  int device_;
+  bool device_is_named_;
+  int sm_count_;
+};
+
+inline void run(Runtime& runtime, Stream stream, Call& call) { PreparedCall(runtime, stream, call).run(); }
+
+/// The plan that `runtime` would use on a target. Needs no GPU and is not kept.
+CUKILN_API std::unique_ptr<Plan> make_plan(Runtime& runtime, const Operation& operation, const Values& values,
+                                           Target target);
+
+/// The workspace that a call with these values needs on the stream's GPU.
+CUKILN_API std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Operation& operation,
+                                       const Values& values);
+
+/// A call whose tensors have the operation's own layouts and no memory, for dry runs.
+class CUKILN_API ShapeOnlyCall {
+ public:
+  ShapeOnlyCall(const Operation& operation, const Values& values);
+  ShapeOnlyCall(const ShapeOnlyCall&) = delete;
+  ShapeOnlyCall& operator=(const ShapeOnlyCall&) = delete;
+
+  Call call;
+  /// By tensor index: none if absent, several for a list.
+  std::vector<std::vector<TensorView>> views;
+};
+
+}  // namespace cukiln::detail

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <array>
+#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/ops.hpp>
+#include <optional>
+
+namespace cukiln::detail {
+namespace {
+
+/// One runtime's plans. Entries are only ever added, so a look-up takes no lock.
+class PlanTable {
+ public:
+  static PlanTable& of(Runtime& runtime) {
+    static constexpr char kTag = 0;
+    return *static_cast<PlanTable*>(runtime.attachment(
+        &kTag, [](Runtime&) -> std::shared_ptr<void> { return std::make_shared<PlanTable>(); }));
+  }
+
+  const Plan& find_or_make(Runtime& runtime, const Operation& operation, const Values& values,
+                           const DeviceInfo& device) {
+    const std::uint64_t fixed = values.present() & operation.fixed_mask();
+    auto hash = reinterpret_cast<std::uintptr_t>(&operation) + device.index;
+    for (std::uint64_t rest = fixed; rest != 0; rest &= rest - 1) {
+      hash = hash * 33 + values.bits(__builtin_ctzl(rest));
+    }
+    std::atomic<const Entry*>& bucket = buckets_[hash * 0x9E3779B97F4A7C15 >> (64 - kBucketBits)];
+    const auto find = [&]() -> const Plan* {
+      for (const Entry* entry = bucket.load(std::memory_order_acquire); entry != nullptr;
+           entry = entry->next) {
+        if (entry->matches(operation, values, fixed, device.index)) return entry->plan.get();
+      }
+      return nullptr;
+    };
+    if (const Plan* plan = find()) return *plan;
+
+    const std::lock_guard lock(mutex);
+    if (const Plan* plan = find()) return *plan;
+    entries_.push_back(std::make_unique<Entry>(Entry{make_plan(runtime, operation, values, device.target),
+                                                     values, fixed, device.index, bucket.load()}));
+    bucket.store(entries_.back().get(), std::memory_order_release);
+    return *entries_.back()->plan;
+  }
+
+  int sm_count(const DeviceInfo& device) const {
+    const int budget = sm_budget.load(std::memory_order_relaxed);
+    return budget == 0 ? device.sm_count : std::min(budget, device.sm_count);
+  }
+
+  std::atomic<int> sm_budget{0};
+  /// Guards the making of plans and the first store of a variant's kernel; never held while compiling.
+  std::mutex mutex;
+
+ private:
+  static constexpr int kBucketBits = 10;
+
+  struct Entry {
+    std::unique_ptr<Plan> plan;
+    Values asked;
+    std::uint64_t fixed;
+    int device;
+    const Entry* next;
+
+    bool matches(const Operation& operation, const Values& values, std::uint64_t given, int index) const {
+      if (&plan->operation() != &operation || device != index || fixed != given) return false;
+      for (std::uint64_t rest = given; rest != 0; rest &= rest - 1) {
+        if (asked.bits(__builtin_ctzl(rest)) != values.bits(__builtin_ctzl(rest))) return false;
+      }
+      return true;
+    }
+  };
+
+  std::array<std::atomic<const Entry*>, 1 << kBucketBits> buckets_{};
+  std::vector<std::unique_ptr<Entry>> entries_;
+};
+
+int device_named_by(const Call& call) {
+  for (const TensorInfo* info : call.operation().tensors()) {
+    for (const TensorView& view : call.list(info->index)) {
+      if (view.device >= 0) return view.device;
+    }
+  }
+  return -1;
+}
+
+bool is_loaded(const Launches::Launch& launch) {
+  return launch.variant->loaded.load(std::memory_order_acquire);
+}
+
+/// Compiles the missing kernels side by side, then loads them, so that a failure comes before any launch.
+void load_missing(Runtime& runtime, Stream stream, Target target, const Launches& launches) {
+  if (std::count_if(launches.begin(), launches.end(), std::not_fn(is_loaded)) > 1) {
+    std::vector<std::shared_future<BinaryPtr>> pending;
+    for (const Launches::Launch& launch : launches) {
+      if (!is_loaded(launch))
+        pending.push_back(runtime.compile_async(launch.variant->specialization, target));
+    }
+    for (const auto& binary : pending) binary.get();
+  }
+  for (const Launches::Launch& launch : launches) {
+    if (is_loaded(launch)) continue;
+    Kernel kernel = runtime.kernel(launch.variant->specialization, stream);
+    const std::lock_guard lock(PlanTable::of(runtime).mutex);
+    if (is_loaded(launch)) continue;
+    launch.variant->kernel = std::move(kernel);
+    launch.variant->loaded.store(true, std::memory_order_release);
+  }
+}
+
+std::size_t dry_workspace_bytes(const Plan& plan, const Call& call, int sm_count) {
+  Launches launches(plan, sm_count, {}, true);
+  plan.operation().bind(call, launches);
+  return launches.workspace_bytes();
+}
+
+}  // namespace
+
+std::unique_ptr<Plan> make_plan(Runtime& runtime, const Operation& operation, const Values& values,
+                                Target target) {
+  return std::make_unique<Plan>(operation, values, target, runtime.options().portable.value_or(false));
+}
+
+PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call)
+    : runtime_(&runtime),
+      stream_(stream),
+      call_(&call),
+      device_(device_named_by(call)),
+      device_is_named_(device_ >= 0) {
+  call.operation().complete(call);
+  if (!device_is_named_) device_ = device_of(stream).index;
+  require(device_ < std::ssize(devices()), call.operation().name(), ": the tensors name GPU ", device_,
+          "; the driver sees ", devices().size());
+  const DeviceInfo& device = devices()[device_];
+  PlanTable& table = PlanTable::of(runtime);
+  plan_ = &table.find_or_make(runtime, call.operation(), call.values, device);
+  sm_count_ = table.sm_count(device);
+}
+
+std::size_t PreparedCall::workspace_bytes() const {
+  const ShapeOnlyCall shapes(call_->operation(), call_->values);
+  return dry_workspace_bytes(*plan_, shapes.call, sm_count_);
+}
+
+void PreparedCall::run(WorkspaceSource source) const {
+  const Operation& operation = call_->operation();
+  const int named = operation.check_tensors(*call_);
+  require(named < 0 || named == device_, operation.name(), ": the outputs are on GPU ", named,
+          "; expected GPU ", device_);
+  std::optional<DeviceScope> scope;
+  if (device_is_named_ && devices().size() > 1) {
+    scope.emplace(device_);
+    require(device_of(stream_).index == device_, operation.name(),
+            ": the stream is of another GPU; expected GPU ", device_, ", which holds the tensors");
+  }
+
+  const Workspace workspace = call_->workspace;
+  Launches launches(*plan_, sm_count_, workspace, false);
+  operation.bind(*call_, launches);
+  if (const std::size_t needed = launches.workspace_bytes(); needed != 0) {
+    if (needed > workspace.bytes && source.allocate != nullptr) {
+      call_->workspace = {source.allocate(source.context, needed), needed};
+      return run();
+    }
+    require(needed <= workspace.bytes, operation.name(), ": the workspace has ", workspace.bytes,
+            " bytes; expected at least ", needed);
+    require(workspace.data != nullptr && reinterpret_cast<std::uintptr_t>(workspace.data) % 256 == 0,
+            operation.name(), ": the workspace's address is null or not on 256 bytes");
+  }
+  if (!std::all_of(launches.begin(), launches.end(), is_loaded)) {
+    load_missing(*runtime_, stream_, plan_->target(), launches);
+  }
+  for (const Launches::Launch& launch : launches) {
+    LaunchConfig config = launch.config;
+    config.stream = stream_;
+    launch.variant->kernel.launch_raw(config, launch.arguments, launch.sizes, launch.count);
+  }
+}
+
+std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Operation& operation,
+                            const Values& values) {
+  for (const FieldInfo* info : operation.fields()) {
+    if (values.has(info->index)) operation.check_field(*info, values);
+  }
+  const DeviceInfo& device = device_of(stream);
+  PlanTable& table = PlanTable::of(runtime);
+  const Plan& plan = table.find_or_make(runtime, operation, values, device);
+  return dry_workspace_bytes(plan, ShapeOnlyCall(operation, values).call, table.sm_count(device));
+}
+
+ShapeOnlyCall::ShapeOnlyCall(const Operation& operation, const Values& values)
+    : call(operation), views(operation.tensors().size()) {
+  call.values = values;
+  Layouts layouts(call.values);
+  operation.layout(layouts);
+  for (int index = 0; index < std::ssize(views); ++index) {
+    if (!layouts.has(index)) continue;
+    views[index].assign(layouts.at(index).count, layouts.at(index).view);
+    call.set_list(index, {views[index].data(), layouts.at(index).count});
+  }
+}
+
+}  // namespace cukiln::detail
+
+namespace cukiln::ops {
+
+void set_sm_budget(Runtime& runtime, int sm_count) {
+  detail::require(sm_count >= 0, "the SM budget is ", sm_count, "; expected a positive count, or 0 for all");
+  detail::PlanTable::of(runtime).sm_budget = sm_count;
+}
+
+int sm_budget(Runtime& runtime, Stream stream) {
+  return detail::PlanTable::of(runtime).sm_count(device_of(stream));
+}
+
+}  // namespace cukiln::ops

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <cukiln/testing/tensors.hpp>
+#include <sstream>
+
+namespace cukiln::testing {
+namespace {
+
+constexpr unsigned char kPoison = 0xFF;
+constexpr std::size_t kGuardBytes = 1024;
+
+bool all_poison(const unsigned char* bytes, std::size_t count) {
+  return std::all_of(bytes, bytes + count, [](unsigned char byte) { return byte == kPoison; });
+}
+
+bool same_strides(const TensorView& a, const TensorView& b) {
+  return std::equal(a.strides, a.strides + a.rank, b.strides, b.strides + b.rank);
+}
+
+bool is_dense(const TensorView& view) {
+  return view.storage_bytes() == static_cast<std::size_t>(view.numel() * size_of(view.dtype));
+}
+
+TensorView packed_like(TensorView view) {
+  view.pack();
+  return view;
+}
+
+/// The tensor's elements in row-major order, copied only if they are not so already.
+class PackedElements {
+ public:
+  explicit PackedElements(const TensorView& view)
+      : copy_(same_strides(view, packed_like(view)) ? TensorView() : packed_like(view)), view_(view) {
+    if (!copy_.view()) return;
+    host::copy(view, copy_.view());
+    view_ = copy_.view();
+  }
+  const char* operator[](std::int64_t index) const {
+    return static_cast<const char*>(view_.data) + index * size_of(view_.dtype);
+  }
+
+ private:
+  HostTensor copy_;
+  TensorView view_;
+};
+
+std::string index_text(const TensorView& view, std::int64_t flat) {
+  std::string text;
+  for (int axis = view.rank - 1; axis >= 0; flat /= view.shape[axis--]) {
+    text.insert(0, (axis == 0 ? "" : ", ") + std::to_string(flat % view.shape[axis]));
+  }
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+HostTensor::HostTensor(const TensorView& layout) : layout_(layout), bytes_(layout.storage_bytes(), kPoison) {
+  layout_.device = -1;
+}
+
+DeviceTensor::DeviceTensor(const TensorView& layout, std::size_t shift_bytes)
+    : start_(kGuardBytes + shift_bytes),
+      buffer_(start_ + layout.storage_bytes() + kGuardBytes),
+      view_(layout.at(layout.numel() == 0 ? nullptr : static_cast<char*>(buffer_.data()) + start_)) {
+  poison();
+}
+
+DeviceTensor::DeviceTensor(const HostTensor& contents) : DeviceTensor(contents.view()) {
+  upload(contents.view());
+}
+
+void DeviceTensor::upload(const TensorView& contents) {
+  if (same_strides(contents, view_) && is_dense(view_) && contents.storage_bytes() == view_.storage_bytes()) {
+    return buffer_.upload(contents.data, view_.storage_bytes(), start_);
+  }
+  const HostTensor staged(view_);
+  host::copy(contents, staged.view());
+  buffer_.upload(staged.view().data, view_.storage_bytes(), start_);
+}
+
+HostTensor DeviceTensor::download() const {
+  HostTensor contents(view_);
+  buffer_.download(contents.view().data, view_.storage_bytes(), start_);
+  return contents;
+}
+
+void DeviceTensor::poison() { buffer_.fill(kPoison); }
+
+bool DeviceTensor::guards_intact() const {
+  std::vector<unsigned char> guards(start_ + kGuardBytes);
+  buffer_.download(guards.data(), start_);
+  buffer_.download(&guards[start_], kGuardBytes, buffer_.size() - kGuardBytes);
+  return all_poison(guards.data(), guards.size());
+}
+
+bool DeviceTensor::gaps_intact() const {
+  if (is_dense(view_)) return true;
+  const HostTensor contents = download();
+  host::copy(HostTensor(view_).view(), contents.view());
+  return all_poison(static_cast<const unsigned char*>(contents.view().data), view_.storage_bytes());
+}
+
+Comparison compare(const TensorView& result, const TensorView& reference, const host::Tolerance& tolerance) {
+  if (result.dtype != reference.dtype || !result || !reference ||
+      !std::equal(result.shape, result.shape + result.rank, reference.shape,
+                  reference.shape + reference.rank)) {
+    return {false, "the dtypes or shapes differ"};
+  }
+  const PackedElements got(result);
+  const PackedElements wanted(reference);
+  const std::int64_t count = result.numel();
+  const std::int64_t bytes = size_of(result.dtype);
+  if (count == 0 || std::memcmp(got[0], wanted[0], count * bytes) == 0) return {};
+
+  const bool exact = tolerance.relative == 0 && tolerance.absolute == 0 && tolerance.rms == 0;
+  Comparison comparison;
+  std::int64_t inexact = 0;
+  std::int64_t wrong = 0;
+  double squared_error = 0;
+  double squared_reference = 0;
+  std::ostringstream first;
+  first.precision(9);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double want = host::decode(result.dtype, wanted[i]);
+    if (std::isfinite(want)) squared_reference += want * want;
+    if (std::memcmp(got[i], wanted[i], bytes) == 0) continue;
+    const double value = host::decode(result.dtype, got[i]);
+    if (std::isnan(value) && std::isnan(want)) continue;
+    const double error = std::fabs(value - want);
+    inexact += value != want ? 1 : 0;
+    if (std::isfinite(error)) {
+      squared_error += error * error;
+      comparison.max_error = std::max(comparison.max_error, error);
+      if (tolerance.rms != 0) continue;
+      if (!exact && error <= tolerance.absolute + tolerance.relative * std::fabs(want)) continue;
+    }
+    if (wrong++ < 4) first << "; " << index_text(result, i) << " is " << value << ", expected " << want;
+  }
+  comparison.relative_rms = std::sqrt(squared_error / (squared_reference + 1e-300));
+  const auto may_be_inexact =
+      static_cast<std::int64_t>(std::ceil(tolerance.inexact_share * static_cast<double>(count)));
+  comparison.passed = wrong == 0 && inexact <= may_be_inexact &&
+                      (tolerance.rms == 0 || comparison.relative_rms <= tolerance.rms);
+  std::ostringstream message;
+  message << wrong << " of " << count << " elements are wrong and " << inexact << " inexact; largest error "
+          << comparison.max_error << ", relative RMS " << comparison.relative_rms << first.str();
+  comparison.message = message.str();
+  return comparison;
+}
+
+}  // namespace cukiln::testing
