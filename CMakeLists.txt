@@ -26,6 +26,7 @@ target_compile_features(cukiln_headers INTERFACE cxx_std_17)
 
 add_subdirectory(cache)
 add_subdirectory(runtime)
+add_subdirectory(tools)
 
 if(CUKILN_BUILD_TESTS)
   enable_testing()

@@ -11,3 +11,18 @@ add_library(cukiln_runtime SHARED $<TARGET_OBJECTS:cukiln_runtime_objects>)
 add_library(cukiln::runtime ALIAS cukiln_runtime)
 cukiln_shared_library(cukiln_runtime)
 target_link_libraries(cukiln_runtime PRIVATE cukiln_cache)
+
+target_compile_definitions(cukiln_runtime_objects PRIVATE CUKILN_BUILD_CUDA_INCLUDE="${CUKILN_CUDA_INCLUDE}")
+cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_standard_headers
+  BASE compiler/builtin FILES cstddef cstdint stddef.h stdint.h type_traits)
+cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_device_headers
+  BASE ${PROJECT_SOURCE_DIR}/include FILES cukiln/device/types.cuh)
+
+# The worker holds no more than it needs, so that it starts quickly.
+add_executable(cukiln_worker ${PROJECT_SOURCE_DIR}/tools/worker/main.cpp compiler/job.cpp compiler/nvrtc_library.cpp)
+set_target_properties(cukiln_worker PROPERTIES
+  OUTPUT_NAME cukiln-worker RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/cukiln)
+target_include_directories(cukiln_worker PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(cukiln_worker PRIVATE cukiln_cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
+add_dependencies(cukiln_runtime cukiln_worker)
+add_dependencies(cukiln_runtime_internal cukiln_worker)

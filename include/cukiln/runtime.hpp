@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cukiln/binary.hpp>
 #include <cukiln/counters.hpp>
 #include <cukiln/device.hpp>
@@ -10,8 +11,21 @@
 #include <cukiln/template.hpp>
 #include <future>
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace cukiln {
+
+struct CompilerInfo {
+  std::string path;
+  /// Such as 13000 for 13.0.
+  int version = 0;
+  std::string build_id;
+  /// Compute capabilities times ten.
+  std::vector<int> architectures;
+  /// Where the toolkit's headers are; empty without them.
+  std::vector<std::string> include_dirs;
+};
 
 /// Turns specialisations into binaries and loaded kernels, and never does the same work twice. Thread-safe.
 class CUKILN_API Runtime {
@@ -24,11 +38,23 @@ class CUKILN_API Runtime {
 
   /// The binary from memory, a bundle, the disk, the fleet or the compiler, in that order. Needs no GPU.
   BinaryPtr compile(const Specialization& specialization, Target target);
+  /// Throws `timeout` when the binary takes longer. The work goes on, for a later call to find.
+  BinaryPtr compile(const Specialization& specialization, Target target, std::chrono::milliseconds timeout);
   /// The same without waiting; it never loads.
   std::shared_future<BinaryPtr> compile_async(const Specialization& specialization, Target target);
 
   /// Compiles for the GPU that runs `stream` and loads there. A first load waits for running kernels.
   Kernel kernel(const Specialization& specialization, Stream stream = nullptr);
+  /// The kernel if it is loaded for that GPU. Otherwise an empty one, at once, and its binary is fetched or
+  /// compiled in the background. Never loads.
+  Kernel try_kernel(const Specialization& specialization, Stream stream = nullptr);
+
+  /// The NVRTC in use. Throws nvrtc_missing, with the places that were searched.
+  CompilerInfo compiler_info();
+  /// Whether that NVRTC compiles for `target`.
+  bool can_compile(Target target);
+  /// PTX for reading. Always compiles, and stores nothing.
+  std::string ptx(const Specialization& specialization, Target target);
 
   /// The options in force, with the environment and the defaults filled in.
   const RuntimeOptions& options() const;

@@ -18,6 +18,7 @@ using SourceFiles = std::map<std::string, std::string>;
 struct TemplateOptions {
   /// Headers held in memory. They win over files on disk; only those that the source reaches enter a key.
   SourceFiles headers;
+  /// Folders on disk, and prefixes of the names in `headers`.
   std::vector<std::string> include_dirs;
   /// "NAME" or "NAME=VALUE".
   std::vector<std::string> defines;
@@ -56,6 +57,9 @@ class CUKILN_API Template {
   /// `name` is what logs call the source; quoted includes are looked up beside it among `options.headers`.
   static Template from_string(std::string source, const TemplateOptions& options = {},
                               const std::string& name = "kernel.cu");
+  /// The file `name` among `files`, such as cukiln_embed_files makes. Only what it reaches is copied.
+  static Template from_embedded(const SourceFiles& files, const std::string& name,
+                                const TemplateOptions& options = {});
 
   /// `kernel<args...>`; with no arguments, `kernel` as it is written, which may hold its own.
   template <class... Args>

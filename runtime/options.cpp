@@ -1,0 +1,136 @@
+#include "runtime/options.hpp"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include <cukiln/detail/text.hpp>
+
+#include "cache/cache.hpp"
+#include "cache/text.hpp"
+#include "runtime/files.hpp"
+#include "runtime/job_count.hpp"
+
+namespace cukiln {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr int max_jobs = 4096;
+/// A year stands for "no limit" and keeps deadlines from overflowing.
+constexpr milliseconds longest_wait = std::chrono::hours(24 * 365);
+
+[[noreturn]] void bad_value(const char* variable, const std::string& text, const std::string& expected) {
+  detail::fail(ErrorCode::invalid_argument, variable, " is '", text, "'; expected ", expected);
+}
+
+/// An empty variable counts as unset, as in a container's `-e NAME=`.
+template <class Value, class Parse>
+void read_variable(std::optional<Value>& option, const char* variable, Parse parse) {
+  const std::string text = environment(variable);
+  if (!option && !text.empty()) option = parse(text, variable);
+}
+
+template <class Value>
+auto one_of(std::vector<std::pair<llvm::StringRef, Value>> choices) {
+  return [choices = std::move(choices)](const std::string& text, const char* variable) {
+    for (const auto& [name, value] : choices) {
+      if (name.equals_insensitive(text)) return value;
+    }
+    bad_value(variable, text, "one of " + llvm::join(llvm::make_first_range(choices), ", "));
+  };
+}
+
+milliseconds parse_seconds(const std::string& text, const char* variable) {
+  double seconds = 0;
+  if (llvm::StringRef(text).getAsDouble(seconds) || !(seconds >= 0)) {
+    bad_value(variable, text, "a number of seconds, such as 60 or 0.5");
+  }
+  return std::chrono::ceil<milliseconds>(
+      std::min<std::chrono::duration<double>>(std::chrono::duration<double>(seconds), longest_wait));
+}
+
+int parse_jobs(const std::string& text, const char* variable) {
+  int jobs = 0;
+  if (!llvm::to_integer(text, jobs, 10)) bad_value(variable, text, "a whole number");
+  return jobs;
+}
+
+void read_environment(RuntimeOptions& options) {
+  const auto as_is = [](const std::string& text, const char*) { return text; };
+  read_variable(options.cache_dir, "CUKILN_CACHE_DIR", as_is);
+  read_variable(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", cache::parse_size);
+  read_variable(options.bundles, "CUKILN_BUNDLES",
+                [](const std::string& text, const char*) { return split_list(text); });
+  read_variable(
+      options.on_miss, "CUKILN_ON_MISS",
+      one_of<OnMiss>({{"compile", OnMiss::compile}, {"warn", OnMiss::warn}, {"fail", OnMiss::fail}}));
+  read_variable(options.record, "CUKILN_RECORD", as_is);
+  read_variable(options.remote, "CUKILN_REMOTE", as_is);
+  read_variable(options.remote_key, "CUKILN_REMOTE_KEY", as_is);
+  read_variable(options.nvrtc, "CUKILN_NVRTC", as_is);
+  read_variable(
+      options.compiler, "CUKILN_COMPILER",
+      one_of<CompilerMode>({{"worker", CompilerMode::worker}, {"in-process", CompilerMode::in_process}}));
+  read_variable(options.jobs, "CUKILN_JOBS", parse_jobs);
+  read_variable(options.compile_timeout, "CUKILN_COMPILE_TIMEOUT", parse_seconds);
+  read_variable(options.lock_timeout, "CUKILN_LOCK_TIMEOUT", parse_seconds);
+  read_variable(
+      options.debug, "CUKILN_DEBUG",
+      one_of<DebugInfo>(
+          {{"none", DebugInfo::none}, {"lineinfo", DebugInfo::lineinfo}, {"device", DebugInfo::device}}));
+  read_variable(options.dump_dir, "CUKILN_DUMP_DIR", as_is);
+  read_variable(options.portable, "CUKILN_PORTABLE",
+                one_of<bool>({{"0", false}, {"1", true}, {"false", false}, {"true", true}}));
+  read_variable(options.tuning, "CUKILN_TUNING", as_is);
+  read_variable(options.log_level, "CUKILN_LOG",
+                one_of<LogLevel>({{"trace", LogLevel::trace},
+                                  {"debug", LogLevel::debug},
+                                  {"info", LogLevel::info},
+                                  {"warn", LogLevel::warn},
+                                  {"warning", LogLevel::warn},
+                                  {"error", LogLevel::error},
+                                  {"off", LogLevel::off}}));
+}
+
+template <class Value>
+void unless_set(std::optional<Value>& option, std::type_identity_t<Value> value = {}) {
+  if (!option) option = std::move(value);
+}
+
+}  // namespace
+
+RuntimeOptions with_defaults(RuntimeOptions options) {
+  read_environment(options);
+  unless_set(options.cache_dir, cache::default_dir());
+  unless_set(options.cache_max_bytes, cache::default_max_bytes);
+  unless_set(options.bundles);
+  unless_set(options.on_miss, OnMiss::compile);
+  unless_set(options.remote);
+  unless_set(options.remote_key);
+  unless_set(options.compiler, CompilerMode::worker);
+  unless_set(options.compile_timeout, std::chrono::minutes(10));
+  unless_set(options.lock_timeout, cache::CacheOptions{}.lock_timeout);
+  unless_set(options.debug, DebugInfo::none);
+  unless_set(options.portable, false);
+  unless_set(options.log_level, LogLevel::warn);
+  if (!options.jobs) options.jobs = default_job_count();
+
+  for (auto* path :
+       {&options.cache_dir, &options.record, &options.nvrtc, &options.dump_dir, &options.tuning}) {
+    *path = path->value_or("").empty() ? "" : absolute_path(**path);
+  }
+  for (std::string& bundle : *options.bundles) bundle = absolute_path(bundle);
+
+  if (*options.jobs < 1 || *options.jobs > max_jobs) {
+    bad_value("the job count (CUKILN_JOBS)", std::to_string(*options.jobs),
+              detail::concat("1 to ", max_jobs));
+  }
+  if (options.compile_timeout->count() <= 0) {
+    bad_value("the compile time limit (CUKILN_COMPILE_TIMEOUT)",
+              detail::concat(options.compile_timeout->count(), " ms"), "more than 0");
+  }
+  options.compile_timeout = std::min(*options.compile_timeout, longest_wait);
+  options.lock_timeout = std::min(*options.lock_timeout, longest_wait);
+  return options;
+}
+
+}  // namespace cukiln

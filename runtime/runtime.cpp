@@ -1,0 +1,133 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cukiln/detail/text.hpp>
+#include <cukiln/runtime.hpp>
+
+#include "runtime/options.hpp"
+#include "runtime/runtime_state.hpp"
+
+namespace cukiln {
+
+Runtime::State::State(RuntimeOptions given)
+    : options(with_defaults(std::move(given))),
+      on_compile(*options.on_miss),
+      resolver_(new Resolver(options)) {}
+
+Runtime::State::~State() {
+  if (Resolver* last = resolver_.load(); last->owner() == ::getpid()) delete last;
+}
+
+Resolver& Runtime::State::resolver() {
+  Resolver* current = resolver_.load();
+  if (current->owner() == ::getpid()) return *current;
+  // The parent's threads did not come along, so its locks may be held for good. It is abandoned as it is.
+  auto fresh = std::make_unique<Resolver>(options);
+  return resolver_.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+Request Runtime::State::request(const Specialization& specialization, Target target) {
+  return {specialization, target, *options.debug};
+}
+
+Kernel Runtime::State::kernel(const Specialization& specialization, Stream stream) {
+  const Request wanted = request(specialization, device_of(stream).target);
+  const BinaryPtr binary = resolver().get(wanted, on_compile);
+  if (const OnMiss policy = on_load; policy != OnMiss::compile && !loader.is_loaded(*binary, stream)) {
+    resolver().tiers().report_miss(wanted, policy, "loading");
+  }
+  {
+    const std::lock_guard lock(sources_mutex_);
+    sources_.try_emplace(binary->request_key, specialization);
+  }
+  return load(binary, stream);
+}
+
+Kernel Runtime::State::load(const BinaryPtr& binary, Stream stream) {
+  return loader.load(binary, stream, [weak = weak_from_this(), key = binary->request_key](Stream other) {
+    const std::shared_ptr<State> state = weak.lock();
+    detail::require(state != nullptr, "a kernel needs compiling for another GPU, but its Runtime is gone");
+    std::unique_lock lock(state->sources_mutex_);
+    const Specialization specialization = state->sources_.at(key);
+    lock.unlock();
+    return state->kernel(specialization, other);
+  });
+}
+
+Runtime::Runtime(RuntimeOptions options) : state_(std::make_shared<State>(std::move(options))) {}
+
+// Attachments may use the runtime as they go, so they go first.
+Runtime::~Runtime() { delete state_->attachments.exchange(nullptr); }
+
+BinaryPtr Runtime::compile(const Specialization& specialization, Target target) {
+  return state_->resolver().get(state_->request(specialization, target), state_->on_compile);
+}
+
+BinaryPtr Runtime::compile(const Specialization& specialization, Target target,
+                           std::chrono::milliseconds timeout) {
+  const std::shared_future<BinaryPtr> future = compile_async(specialization, target);
+  constexpr std::chrono::milliseconds longest = std::chrono::hours(24 * 365);
+  if (future.wait_for(std::min(timeout, longest)) != std::future_status::ready) {
+    detail::fail(ErrorCode::timeout, specialization.instantiation(), " for ", target.name(),
+                 " was not ready within ", timeout.count(), " ms; its compile goes on");
+  }
+  return future.get();
+}
+
+std::shared_future<BinaryPtr> Runtime::compile_async(const Specialization& specialization, Target target) {
+  return state_->resolver().get_async(state_->request(specialization, target), state_->on_compile);
+}
+
+Kernel Runtime::kernel(const Specialization& specialization, Stream stream) {
+  return state_->kernel(specialization, stream);
+}
+
+Kernel Runtime::try_kernel(const Specialization& specialization, Stream stream) {
+  const std::shared_future<BinaryPtr> future = compile_async(specialization, device_of(stream).target);
+  const bool ready = future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  return ready && state_->loader.is_loaded(*future.get(), stream) ? kernel(specialization, stream) : Kernel();
+}
+
+CompilerInfo Runtime::compiler_info() { return state_->resolver().tiers().compiler().info(); }
+
+bool Runtime::can_compile(Target target) {
+  try {
+    const std::vector<int> known = compiler_info().architectures;
+    return std::find(known.begin(), known.end(), target.sm()) != known.end() &&
+           (target.sm() >= 90 || !target.is_specific());
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::nvrtc_missing) throw;
+    return false;
+  }
+}
+
+std::string Runtime::ptx(const Specialization& specialization, Target target) {
+  const Request request(specialization, target, *options().debug);
+  return state_->resolver().tiers().compiler().compile(request, true).ptx;
+}
+
+const RuntimeOptions& Runtime::options() const { return state_->options; }
+
+Counters Runtime::counters() const {
+  Counters totals;
+  state_->resolver().add_counters(totals);
+  totals.loads = state_->loader.loads();
+  return totals;
+}
+
+void* Runtime::attachment(const void* tag, std::shared_ptr<void> (*make)(Runtime&)) {
+  const auto find = [&]() -> State::Attachment* {
+    State::Attachment* node = state_->attachments.load(std::memory_order_acquire);
+    while (node != nullptr && node->tag != tag) node = node->next.get();
+    return node;
+  };
+  if (const State::Attachment* known = find()) return known->value.get();
+  const std::lock_guard lock(state_->attach_mutex);
+  if (const State::Attachment* known = find()) return known->value.get();
+  auto* added = new State::Attachment{tag, make(*this)};
+  added->next.reset(state_->attachments.load());
+  state_->attachments.store(added, std::memory_order_release);
+  return added->value.get();
+}
+
+}  // namespace cukiln

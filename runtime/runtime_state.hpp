@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cukiln/runtime.hpp>
+#include <mutex>
+#include <unordered_map>
+
+#include "runtime/driver/loader.hpp"
+#include "runtime/resolver.hpp"
+
+namespace cukiln {
+
+struct Runtime::State : std::enable_shared_from_this<State> {
+  explicit State(RuntimeOptions given);
+  ~State();
+
+  /// A forked child gets a new one on its first call, and never touches its parent's.
+  Resolver& resolver();
+  const Log& log() { return resolver().log(); }
+
+  /// Makes the request, and records it if that is switched on.
+  Request request(const Specialization& specialization, Target target);
+  Kernel kernel(const Specialization& specialization, Stream stream);
+  /// Loads whether or not the runtime is frozen.
+  Kernel load(const BinaryPtr& binary, Stream stream);
+
+  struct Attachment {
+    const void* tag;
+    std::shared_ptr<void> value;
+    std::unique_ptr<Attachment> next;
+  };
+
+  const RuntimeOptions options;
+  std::atomic<OnMiss> on_compile;
+  /// `compile` allows loads.
+  std::atomic<OnMiss> on_load{OnMiss::compile};
+  driver::Loader loader;
+  std::recursive_mutex attach_mutex;
+  /// Owns the list, newest first.
+  std::atomic<Attachment*> attachments{nullptr};
+
+ private:
+  std::atomic<Resolver*> resolver_;
+  std::mutex sources_mutex_;
+  /// By request key: what a kernel is made from, for when it is launched on a GPU of another architecture.
+  std::unordered_map<std::string, Specialization> sources_;
+};
+
+}  // namespace cukiln

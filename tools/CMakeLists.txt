@@ -1,0 +1,6 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tools/worker/[^/]*$")
+add_executable(cukiln_tool ${sources})
+add_executable(cukiln::tool ALIAS cukiln_tool)
+set_target_properties(cukiln_tool PROPERTIES OUTPUT_NAME cukiln EXPORT_NAME tool)
+target_link_libraries(cukiln_tool PRIVATE cukiln_runtime cukiln_cache $<TARGET_NAME_IF_EXISTS:cukiln_ops>)

@@ -1,0 +1,108 @@
+#include "tools/cli/output.hpp"
+
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/Unicode.h>
+
+#include "cache/text.hpp"
+
+namespace cukiln::cli {
+namespace {
+
+void print_escaped(llvm::raw_ostream& stream, llvm::StringRef text) {
+  std::string lines;
+  do {
+    const auto [line, rest] = text.split('\n');
+    llvm::SmallVector<llvm::StringRef> pieces;
+    line.rtrim('\r').split(pieces, '\t');
+    for (const llvm::StringRef piece : pieces) lines.append(cache::printable(piece)).push_back('\t');
+    lines.back() = '\n';
+    text = rest;
+  } while (!text.empty());
+  stream << lines;
+}
+
+std::size_t width_of(const std::string& cell) {
+  const int width = llvm::sys::unicode::columnWidthUTF8(cell);
+  return width < 0 ? cell.size() : width;
+}
+
+}  // namespace
+
+json::Value json_text(std::string_view bytes) {
+  return json::isUTF8(bytes) ? std::string(bytes) : json::fixUTF8(bytes);
+}
+
+json::Array json_texts(const std::vector<std::string>& items) {
+  json::Array array;
+  for (const std::string& item : items) array.push_back(json_text(item));
+  return array;
+}
+
+json::Object to_json(const KernelResources& resources) {
+  return json::Object{{"registers", resources.registers},
+                      {"static_shared_bytes", resources.static_shared_bytes},
+                      {"stack_bytes", resources.stack_bytes},
+                      {"spill_store_bytes", resources.spill_store_bytes},
+                      {"spill_load_bytes", resources.spill_load_bytes},
+                      {"max_threads", resources.max_threads},
+                      {"parameter_bytes", json::Array(resources.parameter_bytes)}};
+}
+
+json::Object to_json(const Error& error) {
+  json::Object object{{"code", name_of(error.code())}, {"message", json_text(error.what())}};
+  if (!error.log().empty()) object["log"] = json_text(error.log());
+  if (llvm::Expected<json::Value> entry = json::parse(error.manifest_entry())) {
+    object["manifest_entry"] = std::move(*entry);
+  } else {
+    llvm::consumeError(entry.takeError());
+  }
+  return object;
+}
+
+void print_json(const json::Value& document) { llvm::outs() << llvm::formatv("{0:2}\n", document); }
+
+void print_line(std::string_view text) { print_escaped(llvm::outs(), text); }
+
+void print_note(std::string_view text) {
+  llvm::outs().flush();
+  print_escaped(llvm::errs(), text);
+}
+
+void print_error(const Error& error) {
+  print_note(std::string("cukiln: ") + error.what());
+  if (!error.log().empty()) print_note(error.log());
+}
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string& heading : headings) {
+    right_aligned_.push_back(heading.starts_with('>'));
+    if (right_aligned_.back()) heading.erase(0, 1);
+  }
+  if (!headings.empty()) add(std::move(headings));
+}
+
+void Table::add(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = cache::printable(cell);
+  rows_.push_back(std::move(cells));
+}
+
+void Table::print() const {
+  std::vector<std::size_t> widths;
+  for (const std::vector<std::string>& row : rows_) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], width_of(row[column]));
+    }
+  }
+  for (const std::vector<std::string>& row : rows_) {
+    std::string line;
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      const std::size_t padding = widths[column] - width_of(row[column]);
+      const bool right = column < right_aligned_.size() && right_aligned_[column];
+      line.append(right ? padding : 0, ' ').append(row[column]).append(right ? 2 : padding + 2, ' ');
+    }
+    llvm::outs() << llvm::StringRef(line).rtrim(' ') << '\n';
+  }
+}
+
+}  // namespace cukiln::cli
