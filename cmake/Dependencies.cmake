@@ -7,14 +7,14 @@ find_package(Threads REQUIRED)
 file(GLOB llvm_prefixes /usr/lib/llvm-*)
 list(SORT llvm_prefixes COMPARE NATURAL ORDER DESCENDING)
 find_package(LLVM REQUIRED CONFIG PATHS ${llvm_prefixes})
-find_library(CUKILN_TERMINFO NAMES libtinfo.a tinfo)
 add_library(cukiln_llvm INTERFACE)
 target_include_directories(cukiln_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_compile_definitions(cukiln_llvm INTERFACE LLVM_DISABLE_ABI_BREAKING_CHECKS_ENFORCING)
 target_link_libraries(cukiln_llvm INTERFACE
   $<TARGET_FILE:LLVMSupport> $<TARGET_FILE:LLVMDemangle> Threads::Threads ${CMAKE_DL_LIBS})
 if(LLVM_ENABLE_TERMINFO)
-  target_link_libraries(cukiln_llvm INTERFACE ${CUKILN_TERMINFO})
+  add_library(cukiln_no_terminfo STATIC ${CMAKE_CURRENT_LIST_DIR}/no_terminfo.c)
+  target_link_libraries(cukiln_llvm INTERFACE cukiln_no_terminfo)
 endif()
 
 # spdlog, fmt and xxHash are compiled in from their headers, so nothing is needed of them at run time.
