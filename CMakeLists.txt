@@ -26,6 +26,8 @@ target_compile_features(cukiln_headers INTERFACE cxx_std_17)
 
 add_subdirectory(cache)
 add_subdirectory(runtime)
+add_subdirectory(kernel_templates)
+add_subdirectory(testing)
 add_subdirectory(tools)
 
 if(CUKILN_BUILD_TESTS)

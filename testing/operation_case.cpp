@@ -122,6 +122,8 @@ void DeviceCase::reset() {
     info.role == TensorRole::output ? tensor.poison() : tensor.upload(inputs_->call().list(info.index)[item]);
   });
   const std::size_t bytes = workspace_bytes(*runtime_, nullptr, call().operation(), call().values);
+  // A captured graph holds the workspace's address, so it moves only if its size does.
+  if (workspace_ && call().workspace.bytes == bytes) return workspace_->poison();
   workspace_.emplace(TensorView(nullptr, DType::u8, {static_cast<std::int64_t>(bytes)}));
   call().workspace = {workspace_->data(), bytes};
 }

@@ -1,0 +1,142 @@
+// What every operation must satisfy without a GPU.
+#include "tests/kernel_templates/description/every_operation.hpp"
+
+#include <set>
+
+namespace cukiln::test {
+namespace {
+
+using detail::Plan;
+using detail::Values;
+
+const Target kTunedTarget = Target::parse("sm_90a");
+const std::vector<Target> kOtherTargets = {Target::parse("sm_80"), Target::parse("sm_89"),
+                                           Target::parse("sm_100a"), Target::parse("sm_120")};
+
+/// Null where the operation declines the target, which only the FP8 GEMMs may.
+std::unique_ptr<Plan> plan_if_supported(const detail::Operation& op, const Values& values, Target target) {
+  try {
+    return std::make_unique<Plan>(op, values, target, false);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported_target || target == kTunedTarget ||
+        !std::string_view(op.name()).starts_with("gemm.")) {
+      throw;
+    }
+    return nullptr;
+  }
+}
+
+class EveryOperation : public OperationTest {
+ protected:
+  /// Compiles the variants, and holds a dry run's launches against their binaries.
+  void check_compiles(const Values& values, Target target) const {
+    SCOPED_TRACE(target.name() + " " + text_of(values));
+    const std::unique_ptr<Plan> plan = plan_if_supported(op, values, target);
+    if (!plan) return;
+    for (const Specialization& variant : plan->specializations()) {
+      const KernelResources resources = runtime().compile(variant, target)->resources;
+      if (target == kTunedTarget) {
+        EXPECT_EQ(resources.spill_store_bytes, 0) << variant.instantiation();
+      }
+    }
+    detail::Launches launches(*plan, 132, {}, true);
+    op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+    for (const detail::Launches::Launch& launch : launches) {
+      SCOPED_TRACE(launch.variant->specialization.instantiation());
+      const KernelResources resources = runtime().compile(launch.variant->specialization, target)->resources;
+      EXPECT_EQ(std::vector(launch.sizes, launch.sizes + launch.count), resources.parameter_bytes);
+      EXPECT_LE(launch.config.shared_bytes + resources.static_shared_bytes, target.max_shared_bytes());
+      EXPECT_LE(launch.config.block.count(), resources.max_threads != 0 ? resources.max_threads : 1024);
+      EXPECT_LE(launch.config.block.count() * resources.registers, 65536);
+      EXPECT_TRUE(target.sm() >= 90 || launch.config.cluster.count() == 1);
+    }
+  }
+};
+
+TEST_P(EveryOperation, CompilesForHopperWithoutSpills) {
+  check_compiles(op.usual(), kTunedTarget);
+  for (const Values& values : examples()) check_compiles(values, kTunedTarget);
+}
+
+TEST_P(EveryOperation, CompilesForTheOtherTargets) {
+  for (const Target target : kOtherTargets) check_compiles(op.usual(), target);
+  std::size_t turn = 0;
+  for (const Values& values : examples())
+    check_compiles(values, kOtherTargets[turn++ % kOtherTargets.size()]);
+}
+
+TEST_P(EveryOperation, ListsTheVariantOfEveryTokenCount) {
+  const detail::FieldInfo* count = op.leading_count();
+  if (count == nullptr) GTEST_SKIP() << "no size changes between calls";
+  Values values = op.usual();
+  const Plan plan(op, values, kTunedTarget, false);
+  std::set<std::string> listed;
+  for (const Specialization& variant : plan.specializations()) listed.insert(variant.instantiation());
+  for (std::int64_t tokens = 0; tokens <= 65536; ++tokens) {
+    if (!count->accepts(tokens)) continue;
+    values.set_bits(count->index, tokens);
+    detail::Launches launches(plan, 132, {}, true);
+    op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+    for (const detail::Launches::Launch& launch : launches) {
+      ASSERT_TRUE(listed.contains(launch.variant->specialization.instantiation())) << tokens;
+      ASSERT_LE(std::max(launch.config.grid.y, launch.config.grid.z), 65535) << tokens;
+    }
+  }
+}
+
+TEST_P(EveryOperation, InfersTheValuesThatItsLayoutsCameFrom) {
+  ASSERT_FALSE(op.examples().empty());
+  for (const Values& values : examples()) {
+    const HostCase inputs(op, values);
+    detail::Call call = inputs.call();
+    for (const detail::FieldInfo* info : op.fields()) {
+      if (info->role != detail::FieldRole::inferred) continue;
+      info->default_bits ? call.values.set_bits(info->index, *info->default_bits)
+                         : call.values.clear(info->index);
+    }
+    detail::Call without_outputs = call;
+    for (const detail::TensorInfo* info : op.tensors()) {
+      if (info->role == detail::TensorRole::output) without_outputs.set_list(info->index, {});
+    }
+    op.complete(without_outputs);
+    EXPECT_EQ(text_of(without_outputs.values), text_of(values));
+    op.complete(call);
+    EXPECT_NO_THROW(op.check_tensors(call)) << text_of(values);
+  }
+}
+
+TEST_P(EveryOperation, HasAReferenceThatWritesItsResults) {
+  for (const Values& values : examples()) {
+    const HostCase inputs(op, values);
+    const testing::Comparison repeat = inputs.expected().compare_with(inputs.expected(), true);
+    EXPECT_TRUE(passes(repeat)) << text_of(values);
+    EXPECT_GE(op.cost(inputs.call()).bytes, 0);
+  }
+  const HostCase first(op, examples().front());
+  EXPECT_FALSE(HostCase(first).compare_with(first.expected()).passed)
+      << "doing nothing passes the first example";
+}
+
+TEST_P(EveryOperation, NamesTheTensorWithAWrongDtypeOrShape) {
+  const HostCase inputs(op, examples().front());
+  for (const detail::TensorInfo* info : op.tensors()) {
+    const detail::TensorList given = inputs.call().list(info->index);
+    if (given.count == 0) continue;
+    std::vector<TensorView> views(given.begin(), given.end());
+    detail::Call call = inputs.call();
+    call.set_list(info->index, {views.data(), given.count});
+    views.back().dtype = DType::u16;
+    EXPECT_TRUE(
+        fails_with([&] { op.check_tensors(call); }, ErrorCode::invalid_argument, {info->name, "u16"}));
+    views.back() = given[given.count - 1];
+    views.back().shape[0] += 1;
+    if (views.back().rank == 0) continue;
+    EXPECT_TRUE(
+        fails_with([&] { op.check_tensors(call); }, ErrorCode::invalid_argument, {info->name, "shape"}));
+  }
+}
+
+CUKILN_FOR_EVERY_OPERATION(EveryOperation);
+
+}  // namespace
+}  // namespace cukiln::test

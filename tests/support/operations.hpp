@@ -1,0 +1,55 @@
+// What the tests of shipped operations share.
+#pragma once
+
+#include <cukiln/detail/operation_case.hpp>
+#include <cukiln/ops.hpp>
+#include <cukiln/testing/gtest.hpp>
+
+#include "tests/support/errors.hpp"
+
+namespace cukiln::test {
+
+using detail::DeviceCase;
+using detail::HostCase;
+using testing::GpuTest;
+using testing::passes;
+
+/// Shared by a program's tests, so that each kernel is loaded once.
+inline Runtime& runtime() {
+  static Runtime tuned({.portable = false});
+  return tuned;
+}
+
+inline Runtime& portable_runtime() {
+  static Runtime portable({.portable = true});
+  return portable;
+}
+
+/// Runs a case on the GPU, and checks its results against the reference and its guard bytes.
+inline ::testing::AssertionResult matches_reference(const HostCase& inputs, Runtime& on = runtime()) {
+  DeviceCase device(on, inputs);
+  device.run();
+  return passes(device.check(inputs.expected()));
+}
+
+/// Runs a case on the GPU and returns its tensors.
+inline HostCase results_of(const HostCase& inputs, Runtime& on = runtime()) {
+  DeviceCase device(on, inputs);
+  device.run();
+  EXPECT_TRUE(passes(device.check_bounds()));
+  return device.results();
+}
+
+/// Succeeds when these settings, over the usual ones, are refused with every fragment in the message.
+inline ::testing::AssertionResult refuses(std::string_view operation, std::string_view settings,
+                                          std::initializer_list<std::string_view> fragments) {
+  const detail::Operation& described = detail::find_operation(operation);
+  return fails_with(
+      [&] {
+        detail::Plan(described, described.usual(detail::split_settings(settings)), Target::for_gpu(90),
+                     false);
+      },
+      ErrorCode::invalid_argument, fragments);
+}
+
+}  // namespace cukiln::test
