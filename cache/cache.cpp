@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "cache/bundle_set.hpp"
 #include "cache/disk_store.hpp"
 #include "cache/explain.hpp"
+#include "cache/remote/remote_store.hpp"
 
 namespace cukiln::cache {
 namespace {
@@ -49,6 +51,8 @@ Cache::Cache(CacheOptions options)
   FileSystem& files = options.files != nullptr ? *options.files : FileSystem::real();
   bundles_ = std::make_unique<BundleSet>(files, std::move(options.bundles), *tally_);
   disk_ = std::make_unique<DiskStore>(files, std::move(options.dir), options.max_bytes, *tally_);
+  if (!options.remote.empty())
+    remote_ = std::make_unique<RemoteStore>(options.remote, options.remote_key, *tally_);
 }
 
 Cache::~Cache() = default;
@@ -59,17 +63,30 @@ std::optional<Found> Cache::find_in_bundles(const Digest& request_key) {
   return Found{std::move(*entry), Origin::bundle};
 }
 
-std::optional<Found> Cache::find(const Digest& key) {
+std::optional<Found> Cache::find_on_disk(const Digest& key) {
   EntryFile file = disk_->find(key);
   if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
   disk_->count_miss(file);
   return std::nullopt;
 }
 
+Found Cache::keep_from_fleet(Entry entry) {
+  disk_->publish(entry.key, encode(entry));
+  return {std::move(entry), Origin::remote};
+}
+
+std::optional<Found> Cache::find(const Digest& key) {
+  if (auto found = find_on_disk(key)) return found;
+  auto entry = remote_ ? RemoteStore::Request(*remote_, key).find() : std::nullopt;
+  if (!entry) return std::nullopt;
+  return keep_from_fleet(std::move(*entry));
+}
+
 Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& compile,
                              const std::function<void()>& poll) {
-  if (auto found = find(key)) return std::move(*found);
+  if (auto found = find_on_disk(key)) return std::move(*found);
 
+  // Each tier is searched again after its lock is won, since the last holder may have just published.
   Wait wait(lock_timeout_, poll, *tally_);
   std::optional<KeyLock> lock;
   for (bool busy = true; busy;) {
@@ -80,10 +97,20 @@ Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& co
     if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
   }
 
+  std::optional<RemoteStore::Request> fleet;
+  if (remote_) {
+    fleet.emplace(*remote_, key);
+    std::optional<Entry> entry = fleet->find();
+    for (bool busy = true; busy && !entry; entry = fleet->find()) busy = fleet->must_wait() && wait.go_on();
+    if (entry) return keep_from_fleet(std::move(*entry));
+  }
+
   Entry entry = compile();
   entry.key = key;
   try {
-    disk_->publish(key, encode(entry));
+    std::string bytes = encode(entry);
+    disk_->publish(key, bytes);
+    if (fleet) fleet->publish(bytes);
   } catch (const Error& too_large) {
     disk_->fault(too_large.what());
   }

@@ -76,10 +76,14 @@ class Cache {
   void add_counters(Counters& totals) const;
 
  private:
+  std::optional<Found> find_on_disk(const Digest& key);
+  Found keep_from_fleet(Entry entry);
+
   std::chrono::milliseconds lock_timeout_;
   std::unique_ptr<Tally> tally_;
   std::unique_ptr<BundleSet> bundles_;
   std::unique_ptr<DiskStore> disk_;
+  std::unique_ptr<RemoteStore> remote_;
 };
 
 }  // namespace cukiln::cache

@@ -136,10 +136,13 @@ LockState File::try_lock() {
   return errno == EWOULDBLOCK || errno == EINTR ? LockState::busy : LockState::unsupported;
 }
 
-std::string temporary_path(const std::string& path) {
+std::string unique_token() {
   std::random_device entropy;
-  std::uint64_t noise = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  return path + "." + llvm::utohexstr(noise, /*LowerCase=*/true) + std::string(temporary_suffix);
+  return llvm::utohexstr(std::uniform_int_distribution<std::uint64_t>()(entropy), /*LowerCase=*/true);
+}
+
+std::string temporary_path(const std::string& path) {
+  return path + "." + unique_token() + std::string(temporary_suffix);
 }
 
 void replace_file(FileSystem& files, const std::string& path, const std::vector<std::string_view>& pieces,

@@ -81,7 +81,8 @@ class File {
 
 constexpr std::string_view temporary_suffix = ".cukiln-tmp";
 
-/// A name beside `path` that no other process or host will choose.
+/// Hex digits that no other process or host will choose.
+std::string unique_token();
 std::string temporary_path(const std::string& path);
 
 /// Writes `pieces` to a temporary file, syncs it and renames it, so `path` is always either old or new and

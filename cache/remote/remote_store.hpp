@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cukiln/error.hpp>
+#include <thread>
+
+#include "cache/entry.hpp"
+#include "cache/remote/redis_client.hpp"
+#include "cache/remote/signer.hpp"
+#include "cache/tally.hpp"
+
+namespace cukiln::cache {
+
+/// The fleet tier. After any fault the server is left alone for a while, and until then every request is a
+/// miss at once. Thread-safe.
+class RemoteStore {
+ public:
+  /// Throws invalid_argument for a malformed address or an empty secret; touches nothing.
+  RemoteStore(std::string_view url, std::string secret, Tally& tally);
+
+  /// One request's dealings with the server. Faults go to the tally and are never thrown.
+  class Request {
+   public:
+    Request(RemoteStore& store, const Digest& key) : store_(store), key_(key) {}
+    Request(const Request&) = delete;
+    Request& operator=(const Request&) = delete;
+    /// Gives back the lease.
+    ~Request();
+
+    std::optional<Entry> find();
+    /// Tries for the right to compile the key. True while a live process elsewhere has it.
+    bool must_wait();
+    void publish(std::string_view bytes);
+
+   private:
+    std::string entry_name() const;
+    std::string lease_name() const { return entry_name() + ":lease"; }
+    std::string next_lease_value();
+    bool holds_lease();
+    void renew_until_stopped(const std::stop_token& stop);
+    Error lie(const std::string& problem);
+
+    RemoteStore& store_;
+    Digest key_;
+    /// What the server holds for this key is false, so the true entry is written even during the pause.
+    bool needs_repair_ = false;
+    bool newer_format_ = false;
+
+    std::string holder_id_;
+    std::uint64_t beats_ = 0;
+    std::jthread heartbeat_;
+
+    /// Another holder's last heartbeat, and when it was first seen.
+    std::string seen_lease_;
+    std::chrono::steady_clock::time_point seen_at_;
+  };
+
+ private:
+  /// Runs `action` unless the server is being left alone.
+  template <class Action>
+  void attempt(const Action& action, bool despite_pause = false);
+
+  RedisClient client_;
+  Signer signer_;
+  Tally& tally_;
+  std::atomic<std::chrono::steady_clock::time_point> paused_until_{};
+};
+
+}  // namespace cukiln::cache
