@@ -95,6 +95,7 @@ Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& co
     busy = turn.busy && wait.go_on();
     EntryFile file = disk_->find(key);
     if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
+    if (file.state == EntryState::unreadable && !busy) disk_->fault(file.problem);
   }
 
   std::optional<RemoteStore::Request> fleet;

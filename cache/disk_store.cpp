@@ -83,7 +83,9 @@ void DiskStore::publish(const Digest& key, std::string_view bytes) {
   }
   try {
     Folder place = Folder::create(files_, dir_);
-    if (read_entry_file(place, key, ReadPurpose::inspection).state == EntryState::newer_format) return;
+    EntryFile old = read_entry_file(place, key, ReadPurpose::inspection);
+    if (old.state == EntryState::newer_format) return;
+    if (old.state == EntryState::unreadable) fault(old.problem);
     place.make_shard(key);
     replace_file(files_, place.entry_path(key), {bytes}, place.file_mode());
     keep_within_limit(place, key, bytes.size());

@@ -22,8 +22,12 @@ bool remove_file(const Folder& folder, const std::string& path, PruneReport& rep
 bool remove_unheld_lock(const Folder& folder, const Digest& key, PruneReport& report) {
   try {
     return KeyLock::try_acquire(folder, key).has_value();
-  } catch (const Error&) {
-    return remove_file(folder, folder.lock_path(key), report);
+  } catch (const Error& error) {
+    // Where there are no locks, the attempt fails and still removes the file.
+    struct stat left {};
+    bool gone = folder.files().lstat(folder.lock_path(key), left) != 0;
+    if (!gone) note_failure(report, error);
+    return gone;
   }
 }
 
