@@ -1,0 +1,44 @@
+// A driver that runs nothing and records what it is asked. GPU 0 and 2 are sm_90, GPU 1 is sm_80.
+#pragma once
+
+#include <cuda.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace fake_cuda {
+
+struct Launch {
+  std::string symbol;
+  int device;
+  CUlaunchConfig config;
+  std::vector<CUlaunchAttribute> attributes;
+};
+
+struct Driver {
+  int version = 13000;
+  CUresult init_status = CUDA_SUCCESS;
+  /// Recording a launch allocates, which the allocation test must not see.
+  bool records_launches = true;
+  /// Every call fails from then on, as while a process exits.
+  bool shut_down = false;
+
+  std::atomic<int> calls{0};
+  std::mutex mutex;
+  std::vector<Launch> launches;
+  int libraries_loaded = 0;
+  int libraries_unloaded = 0;
+  int contexts_created[3] = {};
+};
+
+Driver& driver();
+
+/// Not made current.
+CUcontext create_context(int device);
+/// Gives the address to a new context, as the real driver may after a destroy.
+void remake_context(CUcontext context);
+CUstream create_stream(CUcontext context);
+
+}  // namespace fake_cuda
