@@ -173,6 +173,7 @@ const Description& described() {
 /// At namespace scope, `const Registration r = registration<Description>();` adds it to `operations()`.
 struct CUKILN_API Registration {
   explicit Registration(const Operation& (*describe)()) noexcept;
+  Registration(const Registration&) = delete;
 
   const Operation& (*get)();
   const Registration* next;
