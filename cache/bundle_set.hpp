@@ -18,6 +18,7 @@ class BundleSet {
   BundleSet(FileSystem& files, std::vector<std::string> paths, Tally& tally)
       : files_(files), paths_(std::move(paths)), tally_(tally) {}
 
+  const std::vector<std::string>& paths() const { return paths_; }
   std::optional<Entry> find(const Digest& request_key);
 
  private:

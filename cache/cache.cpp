@@ -63,28 +63,28 @@ std::optional<Found> Cache::find_in_bundles(const Digest& request_key) {
   return Found{std::move(*entry), Origin::bundle};
 }
 
-std::optional<Found> Cache::find_on_disk(const Digest& key) {
-  EntryFile file = disk_->find(key);
-  if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
-  disk_->count_miss(file);
-  return std::nullopt;
-}
-
 Found Cache::keep_from_fleet(Entry entry) {
   disk_->publish(entry.key, encode(entry));
   return {std::move(entry), Origin::remote};
 }
 
 std::optional<Found> Cache::find(const Digest& key) {
-  if (auto found = find_on_disk(key)) return found;
-  auto entry = remote_ ? RemoteStore::Request(*remote_, key).find() : std::nullopt;
-  if (!entry) return std::nullopt;
-  return keep_from_fleet(std::move(*entry));
+  EntryFile file = disk_->find(key);
+  if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
+  if (auto entry = remote_ ? RemoteStore::Request(*remote_, key).find() : std::nullopt) {
+    disk_->count_miss(file);
+    return keep_from_fleet(std::move(*entry));
+  }
+  // The miss is counted when the caller goes on to find_or_compile.
+  if (!file.problem.empty()) disk_->fault(file.problem);
+  return std::nullopt;
 }
 
 Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& compile,
                              const std::function<void()>& poll) {
-  if (auto found = find_on_disk(key)) return std::move(*found);
+  EntryFile file = disk_->find(key);
+  if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
+  disk_->count_miss(file);
 
   // Each tier is searched again after its lock is won, since the last holder may have just published.
   Wait wait(lock_timeout_, poll, *tally_);
@@ -93,7 +93,7 @@ Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& co
     DiskStore::Turn turn = disk_->try_lock(key);
     if (turn.lock) lock.emplace(std::move(*turn.lock));
     busy = turn.busy && wait.go_on();
-    EntryFile file = disk_->find(key);
+    file = disk_->find(key);
     if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
     if (file.state == EntryState::unreadable && !busy) disk_->fault(file.problem);
   }
@@ -119,12 +119,7 @@ Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& co
 }
 
 std::string Cache::explain_miss(const Inputs& inputs) {
-  try {
-    auto folder = disk_->folder();
-    return describe(folder ? nearest_entry(*folder, inputs) : std::nullopt);
-  } catch (const Error& error) {
-    return error.what();
-  }
+  return describe(nearest_entry(disk_->files(), disk_->dir(), bundles_->paths(), inputs));
 }
 
 void Cache::add_counters(Counters& totals) const { tally_->add_to(totals); }

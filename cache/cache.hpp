@@ -68,15 +68,14 @@ class Cache {
   Found find_or_compile(const Digest& key, const std::function<Entry()>& compile,
                         const std::function<void()>& poll = {});
 
-  /// One line on how `inputs` differ from the nearest entry on disk. Reads every entry, so it is for logs
-  /// that are switched on.
+  /// One line on how `inputs` differ from the nearest entry on disk or in a bundle. Reads every entry, so it
+  /// is for logs that are switched on.
   std::string explain_miss(const Inputs& inputs);
 
   /// Adds the misses by cause, waits, evictions and faults. Hits and compiles are the caller's to count.
   void add_counters(Counters& totals) const;
 
  private:
-  std::optional<Found> find_on_disk(const Digest& key);
   Found keep_from_fleet(Entry entry);
 
   std::chrono::milliseconds lock_timeout_;

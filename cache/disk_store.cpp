@@ -46,7 +46,7 @@ bool wait_for_ledger(File& file) {
 
 EntryFile DiskStore::find(const Digest& key) const {
   try {
-    auto place = folder();
+    auto place = Folder::open(files_, dir_);
     return place ? read_entry_file(*place, key, ReadPurpose::hit) : EntryFile{};
   } catch (const Error& error) {
     return {EntryState::unreadable, {}, error.what()};

@@ -17,8 +17,8 @@ class DiskStore {
   DiskStore(FileSystem& files, std::string dir, std::uint64_t max_bytes, Tally& tally)
       : files_(files), dir_(std::move(dir)), max_bytes_(max_bytes), tally_(tally) {}
 
-  /// Nothing when there is none yet. Throws io when it cannot be used.
-  std::optional<Folder> folder() const { return Folder::open(files_, dir_); }
+  FileSystem& files() const { return files_; }
+  const std::string& dir() const { return dir_; }
 
   /// Counts nothing, since a waiter looks many times.
   EntryFile find(const Digest& key) const;

@@ -6,6 +6,7 @@
 #include <map>
 #include <tuple>
 
+#include "cache/bundle.hpp"
 #include "cache/entry_file.hpp"
 #include "cache/text.hpp"
 
@@ -94,6 +95,15 @@ NamedValues headers_by_name(const Inputs& inputs) {
 
 Part source_of(const Inputs& inputs) { return inputs.parts.empty() ? Part{} : inputs.parts.front(); }
 
+/// A tier's faults are reported where it is used, and must not stop an explanation.
+void unless_unreadable(const std::function<void()>& search) {
+  try {
+    search();
+  } catch (const Error&) {
+    return;
+  }
+}
+
 }  // namespace
 
 std::string Difference::describe() const {
@@ -120,23 +130,39 @@ std::vector<Difference> differences(const Inputs& cached, const Inputs& requeste
   return found;
 }
 
-std::optional<Nearest> nearest_entry(const Folder& folder, const Inputs& requested) {
+std::optional<Nearest> nearest_entry(FileSystem& files, const std::string& dir,
+                                     const std::vector<std::string>& bundles, const Inputs& requested) {
   std::optional<Nearest> nearest;
   // Lower is nearer: another kernel, the number of differences, then disuse.
   std::tuple<bool, std::size_t, Clock::duration> best;
-  folder.scan([&](const StoredFile& file, const std::string& path) {
-    if (file.kind != FileKind::entry) return;
-    EntryFile read = read_entry_file(folder, path, file.key, ReadPurpose::inspection);
-    if (read.state != EntryState::good) return;
-    const Inputs& cached = read.entry.inputs;
+  auto consider = [&](const Entry& entry, const std::string& bundle, Clock::time_point last_used) {
+    const Inputs& cached = entry.inputs;
     bool other_kernel = kernel_name(cached.instantiation) != kernel_name(requested.instantiation);
     if (other_kernel && source_of(cached).digest != source_of(requested).digest) return;
-
     Differences found = differences(cached, requested);
-    std::tuple distance(other_kernel, found.size(), -file.modified.time_since_epoch());
+    // A bundle serves whatever compiler built it.
+    std::erase_if(found,
+                  [&](auto& d) { return !bundle.empty() && (d.kind == "nvrtc" || d.kind == "toolkit"); });
+    std::tuple distance(other_kernel, found.size(), -last_used.time_since_epoch());
     if (nearest && distance >= best) return;
-    nearest = {file.key, std::move(found)};
+    nearest = {entry.key, bundle, std::move(found)};
     best = distance;
+  };
+
+  for (const std::string& path : bundles) {
+    unless_unreadable([&] {
+      Bundle::open(path, files)
+          .for_each([&](Entry&& entry, auto) { consider(entry, path, {}); }, [](auto&) {});
+    });
+  }
+  unless_unreadable([&] {
+    std::optional<Folder> folder = Folder::open(files, dir);
+    if (!folder) return;
+    folder->scan([&](const StoredFile& file, const std::string& path) {
+      if (file.kind != FileKind::entry) return;
+      EntryFile read = read_entry_file(*folder, path, file.key, ReadPurpose::inspection);
+      if (read.state == EntryState::good) consider(read.entry, {}, file.modified);
+    });
   });
   return nearest;
 }
@@ -146,7 +172,8 @@ std::string describe(const std::optional<Nearest>& nearest) {
   std::vector<std::string> lines;
   lines.reserve(nearest->differences.size());
   for (const Difference& difference : nearest->differences) lines.push_back(difference.describe());
-  return "against entry " + nearest->key.hex() + ": " +
+  std::string place = nearest->bundle.empty() ? "" : " of " + printable(nearest->bundle);
+  return "against entry " + nearest->key.hex() + place + ": " +
          (lines.empty() ? "the inputs are the same, so another release of cuKiln made it"
                         : llvm::join(lines, "; "));
 }

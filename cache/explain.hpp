@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cache/entry.hpp"
-#include "cache/folder.hpp"
+#include "cache/files.hpp"
 
 namespace cukiln::cache {
 
@@ -28,12 +28,15 @@ std::vector<Difference> differences(const Inputs& cached, const Inputs& requeste
 
 struct Nearest {
   Digest key;
+  /// The bundle that holds it; empty for the disk.
+  std::string bundle;
   std::vector<Difference> differences;
 };
 
 /// Among entries of the same kernel or the same source, the one with the fewest differences, and of those the
-/// most recently used.
-std::optional<Nearest> nearest_entry(const Folder& folder, const Inputs& requested);
+/// most recently used. It reads every entry, and passes over whatever cannot be read.
+std::optional<Nearest> nearest_entry(FileSystem& files, const std::string& dir,
+                                     const std::vector<std::string>& bundles, const Inputs& requested);
 
 /// One line, safe to print.
 std::string describe(const std::optional<Nearest>& nearest);

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "cache/bundle.hpp"
 #include "tests/cache/support/client.hpp"
 #include "tests/support/scratch.hpp"
 
@@ -71,6 +72,16 @@ TEST_F(Explain, PicksTheNearestRelatedEntry) {
   requested.target = "sm_80";
   EXPECT_EQ(cache.explain_miss(requested),
             "against entry " + sample_key(128).hex() + ": target: sm_90a -> sm_80");
+}
+
+TEST_F(Explain, LooksInBundlesWhereTheCompilerDoesNotMatter) {
+  ScratchDir dir;
+  BundleWriter writer;
+  writer.add(sample_entry(64));
+  writer.write(dir / "b");
+  requested.compiler = "another";
+  EXPECT_EQ(Cache({.bundles = {dir / "absent", dir / "b"}}).explain_miss(requested),
+            "against entry " + sample_key(64).hex() + " of " + dir / "b" + ": argument 2: 64 -> 128");
 }
 
 }  // namespace cukiln::cache

@@ -1,8 +1,10 @@
 #include "tools/cli/output.hpp"
 
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/Unicode.h>
 
+#include "cache/files.hpp"
 #include "cache/text.hpp"
 
 namespace cukiln::cli {
@@ -71,6 +73,21 @@ void print_note(std::string_view text) {
 void print_error(const Error& error) {
   print_note(std::string("cukiln: ") + error.what());
   if (!error.log().empty()) print_note(error.log());
+}
+
+void write_output(const std::string& path, const std::string& bytes) {
+  if (!llvm::sys::fs::exists(path) ||
+      llvm::sys::fs::get_file_type(path, false) == llvm::sys::fs::file_type::regular_file) {
+    return cache::replace_file(cache::FileSystem::real(), path, {bytes});
+  }
+  std::error_code error;
+  llvm::raw_fd_ostream stream(path, error);
+  if (!error) {
+    (stream << bytes).flush();
+    error = stream.error();
+    stream.clear_error();
+  }
+  if (error) throw Error(ErrorCode::io, "cannot write " + path + ": " + error.message());
 }
 
 Table::Table(std::vector<std::string> headings) {

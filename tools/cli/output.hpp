@@ -31,6 +31,9 @@ void print_note(std::string_view text);
 /// "cukiln: " and the message, then any log, on standard error.
 void print_error(const Error& error);
 
+/// Replaces a regular file whole, and writes straight into a device or a pipe.
+void write_output(const std::string& path, const std::string& bytes);
+
 /// Aligned columns of escaped text.
 class Table {
  public:

@@ -7,7 +7,6 @@
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
 
-#include "cache/files.hpp"
 #include "cache/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/request_options.hpp"
@@ -16,22 +15,6 @@ namespace cukiln::cli {
 namespace {
 
 enum class Emit { cubin, ptx, sass };
-
-/// Replaces a regular file whole, and writes straight into a device or a pipe.
-void write_output(const std::string& path, const std::string& bytes) {
-  if (!llvm::sys::fs::exists(path) ||
-      llvm::sys::fs::get_file_type(path, false) == llvm::sys::fs::file_type::regular_file) {
-    return cache::replace_file(cache::FileSystem::real(), path, {bytes});
-  }
-  std::error_code error;
-  llvm::raw_fd_ostream stream(path, error);
-  if (!error) {
-    (stream << bytes).flush();
-    error = stream.error();
-    stream.clear_error();
-  }
-  if (error) throw Error(ErrorCode::io, "cannot write " + path + ": " + error.message());
-}
 
 std::string find_disassembler(Runtime& runtime) {
   if (llvm::ErrorOr<std::string> on_path = llvm::sys::findProgramByName("nvdisasm")) return *on_path;

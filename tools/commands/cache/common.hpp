@@ -1,0 +1,54 @@
+// What the `cache` and `bundle` commands share.
+#pragma once
+
+#include <cukiln/detail/text.hpp>
+#include <optional>
+
+#include "cache/entry_file.hpp"
+#include "cache/text.hpp"
+#include "tools/cli/command.hpp"
+#include "tools/cli/output.hpp"
+
+namespace cukiln::cli {
+
+/// --dir, or else the folder that a Runtime would use. Declare it before `parse`.
+class CacheFolderOption {
+ public:
+  CacheFolderOption();
+
+  std::string dir() const;
+  /// Nothing when it does not exist yet, which commands take as an empty cache.
+  std::optional<cache::Folder> open() const;
+
+ private:
+  Text dir_;
+};
+
+/// --kernel and --arch, for listings. Declare it before `parse`.
+class EntryFilter {
+ public:
+  EntryFilter();
+  bool accepts(const cache::Entry& entry) const;
+
+ private:
+  Text kernel_;
+  Text arch_;
+};
+
+/// Nothing when the option was not given. Throw UsageError.
+std::optional<std::uint64_t> size_in(const Text& option);
+std::optional<std::chrono::seconds> age_in(const Text& option);
+
+/// Enough of a key to name it to `cache show`.
+inline std::string short_key(const cache::Digest& key) { return key.hex().substr(0, 12); }
+inline json::Value json_count(std::uint64_t count) { return static_cast<std::int64_t>(count); }
+/// Such as "1 entry" or "3 entries".
+inline std::string entry_count(std::uint64_t count) {
+  return detail::concat(count, count == 1 ? " entry" : " entries");
+}
+
+/// Prints `summary` with one more member, a list that is made an item at a time and so can be of any length.
+void print_json_list(const json::Object& summary, const char* name, std::size_t count,
+                     llvm::function_ref<json::Object(std::size_t)> item);
+
+}  // namespace cukiln::cli
