@@ -14,6 +14,7 @@ endif()
 
 include(cmake/BuildSettings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Deploy.cmake)
 include(cmake/EmbedFiles.cmake)
 
 configure_file(cmake/version.hpp.in include/cukiln/version.hpp)

@@ -49,6 +49,8 @@ struct Bundle::Record {
   }
 };
 
+bool Bundle::starts_like_one(std::string_view first_bytes) { return first_bytes.starts_with(header::magic); }
+
 Bundle Bundle::open(const std::string& path, FileSystem& files) {
   auto file = File::open(files, path, O_RDONLY);
   if (!file) throw file_error("open bundle", path);

@@ -20,6 +20,8 @@ constexpr std::uint32_t bundle_format = 1;
 class Bundle {
  public:
   static Bundle open(const std::string& path, FileSystem& files = FileSystem::real());
+  /// Tells a bundle from other kinds of file by its first 8 bytes.
+  static bool starts_like_one(std::string_view first_bytes);
 
   const std::string& path() const { return file_.path(); }
   /// The number of entries.

@@ -14,6 +14,6 @@ constexpr std::size_t instantiation_bytes = std::size_t{64} << 10;
 
 constexpr std::size_t manifest_bytes = std::size_t{64} << 20;
 constexpr int manifest_depth = 32;
-constexpr std::size_t manifest_variants = 1'000'000;
+constexpr std::size_t manifest_variants = 100'000;
 
 }  // namespace cukiln::limits

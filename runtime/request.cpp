@@ -66,6 +66,10 @@ cache::Inputs Request::inputs() const {
   return inputs;
 }
 
+std::string Request::stored_manifest_entry() const {
+  return specialization.has_manifest_entry() ? specialization.manifest_entry() : "";
+}
+
 std::string Request::label() const { return specialization.instantiation() + " for " + target.name(); }
 
 cache::Digest artifact_key(const cache::Digest& request_key, const cache::Inputs& inputs) {

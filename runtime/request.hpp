@@ -24,6 +24,9 @@ struct Request {
   std::vector<std::string> standard_options() const;
   /// All but the compiler and the toolkit.
   cache::Inputs inputs() const;
+  /// The manifest entry that a stored entry keeps: an operation's. A template's would hold this machine's
+  /// paths.
+  std::string stored_manifest_entry() const;
   /// Such as "scale<float,128> for sm_90a".
   std::string label() const;
 };

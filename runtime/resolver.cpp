@@ -40,6 +40,7 @@ Resolver::Resolver(const RuntimeOptions& options)
     : owner_(::getpid()),
       log_(options),
       tiers_(options, log_),
+      recorder_(options, log_),
       compiles_(*options.jobs),
       lookups_(lookup_threads) {}
 
@@ -97,11 +98,14 @@ void Resolver::reject(const Request& request, std::promise<BinaryPtr>& promise) 
 
 BinaryPtr Resolver::adopt(cache::Found found) {
   const cache::Digest key = found.entry.request_key;
+  const Origin origin = found.origin;
   std::promise<BinaryPtr> ready;
   ready.set_value(to_binary(std::move(found)));
   std::unique_lock lock(mutex_);
-  const std::shared_future<BinaryPtr> future = binaries_.emplace(key, ready.get_future()).first->second;
+  const auto [kept, is_new] = binaries_.emplace(key, ready.get_future());
+  const std::shared_future<BinaryPtr> future = kept->second;
   lock.unlock();
+  if (is_new) tiers_.count_hit(origin);
   return future.get();
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 
+#include "runtime/deploy/recorder.hpp"
 #include "runtime/task_queue.hpp"
 #include "runtime/tiers.hpp"
 
@@ -30,6 +31,7 @@ class Resolver {
   pid_t owner() const { return owner_; }
   const Log& log() const { return log_; }
   Tiers& tiers() { return tiers_; }
+  Recorder& recorder() { return recorder_; }
   void add_counters(Counters& totals) const;
 
  private:
@@ -43,6 +45,7 @@ class Resolver {
   const pid_t owner_;
   const Log log_;
   Tiers tiers_;
+  Recorder recorder_;
   std::mutex mutex_;
   std::map<cache::Digest, std::shared_future<BinaryPtr>> binaries_;
   std::atomic<std::uint64_t> memory_hits_{0};

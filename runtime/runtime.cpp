@@ -27,6 +27,7 @@ Resolver& Runtime::State::resolver() {
 }
 
 Request Runtime::State::request(const Specialization& specialization, Target target) {
+  if (!options.record->empty()) resolver().recorder().add(specialization, target);
   return {specialization, target, *options.debug};
 }
 

@@ -23,6 +23,9 @@ class Tiers {
   /// The entry if a tier has it now.
   std::optional<cache::Found> find(const Request& request);
 
+  /// Counts an entry that came by another route than `find`.
+  void count_hit(Origin origin) { ++served_[static_cast<int>(origin)]; }
+
   compiler::Compiler& compiler() { return compiler_; }
   void add_counters(Counters& totals) const;
   /// Counts a compile or load that freezing forbids, and then warns of it or throws `frozen`.

@@ -86,6 +86,7 @@ class CUKILN_API Specialization {
 
   /// A copy that recording and frozen misses report as this JSON object. It does not enter a key.
   Specialization with_manifest_entry(std::string json) const;
+  bool has_manifest_entry() const { return !manifest_entry_.empty(); }
   /// The JSON object that makes `precompile` build this specialisation.
   std::string manifest_entry() const;
 

@@ -67,7 +67,9 @@ std::string Compiler::source_root(const Request& request) const {
 
 cache::Entry Compiler::identify(const Request& request) {
   const Template::Data& data = request.specialization.source().data();
-  cache::Entry entry{.request_key = request.key, .inputs = request.inputs()};
+  cache::Entry entry{.request_key = request.key,
+                     .inputs = request.inputs(),
+                     .manifest_entry = request.stored_manifest_entry()};
   entry.inputs.compiler = nvrtc().description();
   // Line information that points into one dump folder must not be served to a user of another.
   if (const std::string root = source_root(request); root != virtual_root) {

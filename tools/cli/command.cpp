@@ -47,7 +47,11 @@ void Arguments::parse() {
   llvm::raw_string_ostream stream(problems);
   if (!llvm::cl::ParseCommandLineOptions(static_cast<int>(argv.size()), argv.data(), command_.summary,
                                          &stream, nullptr)) {
-    throw UsageError(problems.empty() ? "wrong usage" : llvm::StringRef(problems).trim().str());
+    // LLVM prints a bad value itself, and collects the other problems here, each after the program's name.
+    llvm::StringRef first = llvm::StringRef(problems).split('\n').first;
+    first.consume_front(program + ": ");
+    const std::string problem = first.split(".  Try").first.rtrim(".!").str();
+    throw UsageError((problem.empty() ? "wrong usage" : problem) + "; see `" + program + " --help`");
   }
 }
 

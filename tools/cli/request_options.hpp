@@ -7,23 +7,35 @@
 
 namespace cukiln::cli {
 
-/// FILE --kernel --arch -I -D --option: how a command line names one specialisation. Declare it before
-/// `parse`.
-class RequestOptions {
+/// FILE -I -D --option: how a command line names a template. Declare it before `parse`.
+class SourceOptions {
  public:
-  RequestOptions();
+  SourceOptions();
 
-  Specialization specialization() const;
-  /// Without --arch, that of the first GPU, or sm_90a where there is none.
-  Target target() const;
+  Template read() const;
 
  private:
   Text file_;
-  Text kernel_;
-  Text arch_;
   TextList include_dirs_;
   TextList defines_;
   TextList options_;
 };
+
+/// The same with --kernel and --arch, which makes it one specialisation.
+class RequestOptions {
+ public:
+  RequestOptions();
+
+  Specialization specialization() const { return source_.read().specialize(kernel_.getValue()); }
+  /// Without --arch, that of the first GPU, or sm_90a where there is none.
+  Target target() const;
+
+ private:
+  SourceOptions source_;
+  Text kernel_;
+  Text arch_;
+};
+
+std::vector<Target> parse_targets(const TextList& names);
 
 }  // namespace cukiln::cli

@@ -1,0 +1,48 @@
+# For engines that serve with no source, headers or compiler on the host. Both run the cukiln::tool target.
+
+# cukiln_add_bundle(<target> MANIFEST <file> OUTPUT <file> [ARCHS <sm>...])
+#
+# A target, built by default, that precompiles a manifest into a bundle. Only the cache's keys know every input,
+# so it runs on each build; it compiles only what changed, and touches OUTPUT only when its bytes change.
+function(cukiln_add_bundle target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MANIFEST;OUTPUT" "ARCHS")
+  if(NOT arg_MANIFEST OR NOT arg_OUTPUT OR arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "Usage: cukiln_add_bundle(<target> MANIFEST <file> OUTPUT <file> [ARCHS <sm>...])")
+  endif()
+  get_filename_component(manifest "${arg_MANIFEST}" ABSOLUTE)
+  get_filename_component(output "${arg_OUTPUT}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
+  set(staged "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.bundle")
+  list(TRANSFORM arg_ARCHS PREPEND "--arch=")
+  add_custom_target(${target} ALL
+    COMMAND cukiln::tool precompile "${manifest}" --bundle "${staged}" ${arg_ARCHS}
+    COMMAND ${CMAKE_COMMAND} -E copy_if_different "${staged}" "${output}"
+    BYPRODUCTS "${output}" "${staged}"
+    COMMENT "Precompiling ${arg_MANIFEST}"
+    VERBATIM)
+endfunction()
+
+# cukiln_embed_template(<target> FUNCTION <ns::name> SOURCE <file>
+#                       [INCLUDE_DIRS <dir>...] [DEFINES <NAME=VALUE>...] [OPTIONS <flag>...])
+#
+# Adds to <target> a function `const cukiln::Template& ns::name()`. It holds the source and only the headers that
+# it reaches, and has the keys of a manifest entry with the same source, folders, defines and options.
+function(cukiln_embed_template target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FUNCTION;SOURCE" "INCLUDE_DIRS;DEFINES;OPTIONS")
+  if(NOT arg_FUNCTION OR NOT arg_SOURCE OR arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "Usage: cukiln_embed_template(<target> FUNCTION <name> SOURCE <file> [INCLUDE_DIRS ...] [DEFINES ...] [OPTIONS ...])")
+  endif()
+  string(MAKE_C_IDENTIFIER "${target}_${arg_FUNCTION}" stem)
+  set(output "${CMAKE_CURRENT_BINARY_DIR}/${stem}.cpp")
+  list(TRANSFORM arg_INCLUDE_DIRS PREPEND "-I")
+  list(TRANSFORM arg_DEFINES PREPEND "-D")
+  list(TRANSFORM arg_OPTIONS PREPEND "--option=")
+  add_custom_command(OUTPUT "${output}"
+    COMMAND cukiln::tool embed "${arg_SOURCE}" --function ${arg_FUNCTION} -o "${output}" --depfile "${output}.d"
+            ${arg_INCLUDE_DIRS} ${arg_DEFINES} ${arg_OPTIONS}
+    DEPENDS "${arg_SOURCE}" cukiln::tool
+    DEPFILE "${output}.d"
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    COMMENT "Embedding ${arg_SOURCE}"
+    VERBATIM)
+  target_sources(${target} PRIVATE "${output}")
+endfunction()

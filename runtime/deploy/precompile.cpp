@@ -1,0 +1,131 @@
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/Support/FileSystem.h>
+
+#include <cukiln/deploy.hpp>
+#include <cukiln/detail/text.hpp>
+#include <deque>
+
+#include "cache/bundle.hpp"
+#include "runtime/files.hpp"
+#include "runtime/runtime_state.hpp"
+
+namespace cukiln {
+namespace {
+
+struct Finished {
+  std::size_t index;
+  Outcome outcome = Outcome::pending;
+  cache::Entry entry;
+  std::optional<Error> error;
+};
+
+/// Bypasses the memory tier, so that a large manifest's cubins do not pile up there.
+Finished build_variant(Runtime::State& state, std::size_t index, const Variant& variant, bool dry_run) {
+  Finished finished{index};
+  try {
+    const Request request(variant.specialization, variant.target, *state.options.debug);
+    Tiers& tiers = state.resolver().tiers();
+    std::optional<cache::Found> found =
+        dry_run ? tiers.find(request) : tiers.obtain(request, OnMiss::compile);
+    if (!found) return finished;
+    finished.outcome = found->origin == Origin::compiled ? Outcome::compiled : Outcome::cached;
+    // A hit may have been stored under other names, and a bundle must depend on its manifest alone.
+    finished.entry = std::move(found->entry);
+    finished.entry.inputs.parts = request.inputs().parts;
+    finished.entry.manifest_entry = request.stored_manifest_entry();
+  } catch (const Error& error) {
+    finished.error = error;
+  } catch (const std::exception& error) {
+    finished.error = Error(ErrorCode::internal, error.what());
+  }
+  if (finished.error) finished.outcome = Outcome::failed;
+  return finished;
+}
+
+/// Carries results from the threads that compile to the one that reports.
+class FinishedQueue {
+ public:
+  void push(Finished finished) {
+    const std::lock_guard lock(mutex_);
+    items_.push_back(std::move(finished));
+    arrived_.notify_one();
+  }
+
+  Finished pop() {
+    std::unique_lock lock(mutex_);
+    arrived_.wait(lock, [&] { return !items_.empty(); });
+    Finished finished = std::move(items_.front());
+    items_.pop_front();
+    return finished;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<Finished> items_;
+};
+
+std::vector<const Variant*> shard_of(const Manifest& manifest, const PrecompileOptions& options) {
+  detail::require(options.shards >= 1 && options.shard >= 0 && options.shard <= options.shards,
+                  "the shard is ", options.shard, "/", options.shards,
+                  "; expected I/N with N at least 1 and I from 0 to N");
+  std::vector<const Variant*> variants;
+  for (std::size_t at = options.shard % options.shards; at < manifest.variants.size(); at += options.shards) {
+    variants.push_back(&manifest.variants[at]);
+  }
+  return variants;
+}
+
+/// Before the compiles, not after an hour of them.
+void prepare_bundle_folder(const std::string& bundle) {
+  const std::string folder = parent_path(absolute_path(bundle));
+  std::error_code error = llvm::sys::fs::create_directories(folder);
+  if (!error) error = llvm::sys::fs::access(folder + "/.", llvm::sys::fs::AccessMode::Write);
+  if (!error && llvm::sys::fs::is_directory(bundle)) error = std::make_error_code(std::errc::is_a_directory);
+  if (error) detail::fail(ErrorCode::io, "cannot write the bundle '", bundle, "': ", error.message());
+}
+
+}  // namespace
+
+PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const PrecompileOptions& options) {
+  const std::vector<const Variant*> variants = shard_of(manifest, options);
+  const bool writes_bundle = !options.bundle.empty() && !options.dry_run;
+  if (writes_bundle) prepare_bundle_folder(options.bundle);
+
+  FinishedQueue results;
+  std::atomic<bool> stopped{false};
+  TaskQueue threads(*runtime.options().jobs);
+  const auto stop = llvm::make_scope_exit([&] { stopped = true; });
+  for (std::size_t index = 0; index < variants.size(); ++index) {
+    threads.add([&, index] {
+      if (!stopped) results.push(build_variant(runtime.state(), index, *variants[index], options.dry_run));
+    });
+  }
+
+  PrecompileReport report{.failures = manifest.failures};
+  std::map<std::size_t, Error> errors;
+  cache::BundleWriter bundle;
+  for (std::size_t done = 1; done <= variants.size(); ++done) {
+    Finished finished = results.pop();
+    if (finished.error) {
+      if (finished.error->code() == ErrorCode::nvrtc_missing) throw Error(*finished.error);
+      errors.emplace(finished.index, *finished.error);
+    } else {
+      ++(finished.outcome == Outcome::compiled ? report.compiled
+         : finished.outcome == Outcome::cached ? report.cached
+                                               : report.pending);
+      if (writes_bundle) bundle.add(std::move(finished.entry));
+    }
+    if (options.on_progress)
+      options.on_progress({*variants[finished.index], finished.outcome, done, variants.size()});
+  }
+  for (const auto& [index, error] : errors) {
+    const Variant& variant = *variants[index];
+    report.failures.push_back(
+        {detail::concat(variant.specialization.instantiation(), " for ", variant.target.name()), error});
+  }
+  if (writes_bundle && report.failures.empty()) bundle.write(options.bundle);
+  return report;
+}
+
+}  // namespace cukiln

@@ -1,0 +1,159 @@
+#include <cukiln/deploy.hpp>
+#include <cukiln/detail/text.hpp>
+#include <set>
+
+#include "cache/bundle.hpp"
+#include "runtime/deploy/manifest.hpp"
+#include "runtime/files.hpp"
+#include "runtime/runtime_state.hpp"
+
+namespace cukiln {
+namespace {
+
+using detail::concat;
+
+/// Loads for the device that is current.
+class Preloader {
+ public:
+  Preloader(Runtime& runtime, const Catalogue* catalogue)
+      : runtime_(runtime), state_(runtime.state()), catalogue_(catalogue) {}
+
+  void load_manifest(const std::string& path) {
+    const Manifest manifest = read_manifest(runtime_, path, {catalogue_, {device_of().target}});
+    for (const Failure& failure : manifest.failures) note(failure.error);
+    std::vector<std::shared_future<BinaryPtr>> binaries;
+    binaries.reserve(manifest.variants.size());
+    for (const Variant& variant : manifest.variants)
+      binaries.push_back(runtime_.compile_async(variant.specialization, variant.target));
+    for (std::size_t at = 0; at < binaries.size(); ++at) {
+      attempt([&] {
+        const BinaryPtr& binary = binaries[at].get();
+        load(binary);
+        if (binary->origin != Origin::bundle && !state_.options.bundles->empty()) {
+          stale(concat(binary->instantiation, " for ", binary->target.name(), " is in no bundle"));
+        }
+      });
+    }
+  }
+
+  void load_bundle(const std::string& path) {
+    const cache::Bundle bundle = cache::Bundle::open(path);
+    const DeviceInfo& device = device_of();
+    const std::string target = device.target.name();
+    std::set<std::string> targets;
+    std::set<std::string> operations;
+    std::vector<cache::Entry> entries;
+    bundle.for_each(
+        [&](cache::Entry&& entry, std::uint64_t) {
+          targets.insert(entry.inputs.target);
+          if (entry.inputs.target != target) return;
+          if (catalogue_ != nullptr && !entry.manifest_entry.empty()) operations.insert(entry.manifest_entry);
+          entries.push_back(std::move(entry));
+        },
+        [&](const std::string& problem) {
+          note({ErrorCode::invalid_file, problem});
+        });
+    if (!targets.empty() && entries.empty()) {
+      std::string held;
+      for (const std::string& name : targets) held += concat(held.empty() ? "" : ", ", name);
+      note({ErrorCode::unsupported_target, concat("the bundle ", path, " is for ", held, ", but GPU ",
+                                                  device.index, " (", device.name, ") needs ", target)});
+    }
+
+    std::set<cache::Digest> present;
+    for (const cache::Entry& entry : entries) present.insert(entry.request_key);
+    std::set<cache::Digest> current;
+    for (const std::string& operation : operations) check_operation(path, operation, present, current);
+    for (cache::Entry& entry : entries) {
+      // No call of this release can ask for an operation's kernel of another.
+      if (operations.contains(entry.manifest_entry) && !current.contains(entry.request_key)) continue;
+      attempt([&] { load(state_.resolver().adopt({std::move(entry), Origin::bundle})); });
+    }
+  }
+
+  PreloadReport finish() {
+    if (first_error_) throw Error(*first_error_);
+    return std::move(report_);
+  }
+
+ private:
+  /// Plans an operation's entry afresh, and reports it if the bundle lacks any of its present variants.
+  void check_operation(const std::string& path, const std::string& entry,
+                       const std::set<cache::Digest>& present, std::set<cache::Digest>& current) {
+    try {
+      const JsonDocument document(path, concat(R"({"kernels": [)", entry, "]}"));
+      const Manifest manifest = expand_manifest(runtime_, document, "", {catalogue_, {device_of().target}});
+      if (!manifest.failures.empty()) throw Error(manifest.failures.front().error);
+      bool complete = true;
+      for (const Variant& variant : manifest.variants) {
+        const cache::Digest key = Request(variant.specialization, variant.target, *state_.options.debug).key;
+        current.insert(key);
+        complete = complete && present.contains(key);
+      }
+      if (!complete) stale(concat(path, " lacks this release's kernels for ", entry));
+    } catch (const Error& error) {
+      stale(concat(path, " holds ", entry, ", which this release cannot plan: ", error.what()));
+    }
+  }
+
+  void load(const BinaryPtr& binary) {
+    state_.load(binary, nullptr);
+    ++report_.loaded;
+  }
+
+  void stale(const std::string& what) {
+    if (!reported_.insert(what).second) return;
+    state_.log().write(LogLevel::warn, what + "; build the bundle again with `cukiln precompile`");
+    report_.stale.push_back(what);
+  }
+
+  void note(const Error& error) {
+    if (first_error_) {
+      state_.log().write(LogLevel::error, error.what());
+    } else {
+      first_error_ = error;
+    }
+  }
+
+  template <class Step>
+  void attempt(Step step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      note(error);
+    }
+  }
+
+  Runtime& runtime_;
+  Runtime::State& state_;
+  const Catalogue* catalogue_;
+  PreloadReport report_;
+  std::set<std::string> reported_;
+  std::optional<Error> first_error_;
+};
+
+}  // namespace
+
+PreloadReport preload(Runtime& runtime, const std::string& manifest_or_bundle,
+                      const PreloadOptions& options) {
+  const bool is_bundle = cache::Bundle::starts_like_one(read_start(manifest_or_bundle, 16));
+  Preloader preloader(runtime, options.catalogue);
+  for (const int device : options.devices.empty() ? std::vector{device_of().index} : options.devices) {
+    const DeviceScope scope(device);
+    is_bundle ? preloader.load_bundle(manifest_or_bundle) : preloader.load_manifest(manifest_or_bundle);
+  }
+  return preloader.finish();
+}
+
+void freeze(Runtime& runtime, const FreezeOptions& options) {
+  const OnMiss policy = options.warn_only ? OnMiss::warn : OnMiss::fail;
+  runtime.state().on_compile = policy;
+  runtime.state().on_load = options.forbid_loads ? policy : OnMiss::compile;
+}
+
+void unfreeze(Runtime& runtime) {
+  runtime.state().on_compile = OnMiss::compile;
+  runtime.state().on_load = OnMiss::compile;
+}
+
+}  // namespace cukiln
