@@ -33,8 +33,8 @@ target_compile_definitions(cukiln_xxhash INTERFACE XXH_INLINE_ALL)
 
 # Only CUDA's headers are needed to build. FindCUDAToolkit would insist on nvcc and link the driver.
 find_path(CUKILN_CUDA_INCLUDE nvrtc.h
-  HINTS ${CUKILN_CUDA_ROOT} ENV CUDA_HOME ENV CUDA_PATH
-  PATHS /usr/local/cuda ${PROJECT_SOURCE_DIR}/.deps/cuda
+  HINTS ${CUKILN_CUDA_ROOT} ${PROJECT_SOURCE_DIR}/.deps/cuda/nvidia/cu13 ENV CUDA_HOME ENV CUDA_PATH
+  PATHS /usr/local/cuda
   PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include targets/sbsa-linux/include)
 if(NOT CUKILN_CUDA_INCLUDE)
   message(FATAL_ERROR "No CUDA headers were found. Run scripts/provision.sh, or set CUKILN_CUDA_ROOT.")

@@ -189,7 +189,7 @@ TEST_F(LaunchGpu, OutlivesTheContextsItRanIn) {
 }
 
 TEST_F(LaunchGpu, AKernelInAStaticLetsTheProcessExitCleanly) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto run = [this] {
     static Runtime lasting({.cache_dir = ""});
     static const Kernel put = lasting.kernel(source.specialize("put", 7));

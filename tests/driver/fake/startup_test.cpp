@@ -9,7 +9,7 @@ namespace {
 
 class Startup : public ::testing::Test {
  protected:
-  Startup() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+  Startup() { ::testing::GTEST_FLAG(death_test_style) = "threadsafe"; }
 
   static void in_new_process(::testing::AssertionResult (*scenario)(fake_cuda::Driver&, Runtime&)) {
     const auto run = [scenario] {

@@ -1,0 +1,110 @@
+// The host's cost of a warm launch and a warm operation, beside the bare driver, and the memory that cuKiln
+// adds.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cukiln/cukiln.hpp>
+#include <cukiln/ops/quant.hpp>
+#include <fstream>
+#include <functional>
+
+namespace {
+
+using cukiln::DType;
+constexpr int kBatch = 300;
+constexpr int kRounds = 101;
+constexpr std::int64_t kHidden = 4096;
+
+double resident_mb() {
+  long size = 0;
+  long resident = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident;
+  return static_cast<double>(resident * ::sysconf(_SC_PAGESIZE)) / 1e6;
+}
+
+template <class Function>
+Function driver_function(const char* name) {
+  return reinterpret_cast<Function>(::dlsym(::dlopen("libcuda.so.1", RTLD_NOW), name));
+}
+
+struct Route {
+  const char* name;
+  const char* target;
+  std::function<void()> call;
+  std::vector<double> samples_us;
+
+  double median_us() {
+    std::sort(samples_us.begin(), samples_us.end());
+    return samples_us[samples_us.size() / 2];
+  }
+};
+
+/// Batches take turns, and are short enough never to fill the launch queue.
+void measure(std::vector<Route>& routes, cukiln::Stream stream) {
+  for (int round = 0; round < kRounds; ++round) {
+    for (Route& route : routes) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < kBatch; ++i) route.call();
+      const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
+      route.samples_us.push_back(taken.count() / kBatch);
+      cukiln::synchronize(stream);
+    }
+  }
+}
+
+}  // namespace
+
+int main() try {
+  const cukiln::OwnedStream stream;
+  const cukiln::DeviceBuffer memory(std::vector<char>(1 << 20));
+  char* const base = static_cast<char*>(memory.data());
+  const double resident_before = resident_mb();
+
+  cukiln::Runtime runtime({.cache_dir = ""});
+  const cukiln::Kernel kernel = runtime.kernel(
+      cukiln::Template::from_string("__global__ void axpy(const float* x, float* y, float a, int n) {"
+                                    "  if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x]; }")
+          .specialize("axpy"));
+  const cukiln::TensorView x(base, DType::bf16, {1, kHidden});
+  const cukiln::TensorView codes(base + (1 << 16), DType::e4m3, {1, kHidden});
+  const cukiln::TensorView scales(base + (1 << 17), DType::f32, {1, kHidden / 128});
+  const auto cast = [&] { cukiln::quant::per_token_cast(runtime, stream, x, {}, codes, scales); };
+  cast();
+  const double resident_added = resident_mb() - resident_before;
+
+  const auto launch = driver_function<decltype(&cuLaunchKernelEx)>("cuLaunchKernelEx");
+  const auto handle = static_cast<CUkernel>(kernel.native_handle());
+  CUfunction function = nullptr;
+  driver_function<decltype(&cuKernelGetFunction)>("cuKernelGetFunction")(&function, handle);
+  const CUlaunchConfig config{1, 1, 1, 32, 1, 1, 0, stream, nullptr, 0};
+  void* y = base + (1 << 18);
+  float factor = 2;
+  int count = 32;
+  void* arguments[] = {const_cast<char**>(&base), &y, &factor, &count};
+
+  std::vector<Route> routes = {
+      {"cuLaunchKernelEx with a CUfunction", "", [&] { launch(&config, function, arguments, nullptr); }},
+      {"cuLaunchKernelEx with a CUkernel", "",
+       [&] { launch(&config, reinterpret_cast<CUfunction>(handle), arguments, nullptr); }},
+      {"Kernel::launch", "<= 1.03",
+       [&] { kernel.launch({.block = 32, .stream = stream}, base, y, factor, count); }},
+      {"quant::per_token_cast", "<= 1.10", cast},
+  };
+  measure(routes, stream);
+
+  std::printf("%s; medians of %d batches of %d calls\n", cukiln::device_of().name.c_str(), kRounds, kBatch);
+  for (Route& route : routes) {
+    std::printf("%-36s %6.3f us  %5.3fx  %s\n", route.name, route.median_us(),
+                route.median_us() / routes.front().median_us(), route.target);
+  }
+  std::printf("resident memory added by a runtime with two compiled kernels: %.1f MB  <= 20\n",
+              resident_added);
+  return 0;
+} catch (const cukiln::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

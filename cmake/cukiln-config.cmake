@@ -1,0 +1,2 @@
+include(${CMAKE_CURRENT_LIST_DIR}/cukiln-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/EmbedFiles.cmake)
