@@ -12,7 +12,8 @@ install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ DESTINATION include)
 install(EXPORT cukiln NAMESPACE cukiln:: FILE cukiln-targets.cmake DESTINATION lib/cmake/cukiln)
 # Every release keeps the programs of earlier ones working.
 write_basic_package_version_file(cukiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/cukiln-config.cmake cmake/EmbedFiles.cmake ${PROJECT_BINARY_DIR}/cukiln-config-version.cmake
+install(FILES cmake/cukiln-config.cmake cmake/Deploy.cmake cmake/EmbedFiles.cmake
+  ${PROJECT_BINARY_DIR}/cukiln-config-version.cmake
   DESTINATION lib/cmake/cukiln)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,2 +1,3 @@
 include(${CMAKE_CURRENT_LIST_DIR}/cukiln-targets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/EmbedFiles.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Deploy.cmake)

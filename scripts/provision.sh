@@ -78,4 +78,5 @@ if ((${#wheels[@]})); then unpack_wheels .deps/cuda "${wheels[@]}"; fi
 
 if $with_tests; then
   unpack_wheels .deps/old-nvrtc 'nvidia-cuda-nvrtc-cu12==12.8.*'
+  unpack_wheels .deps/cutlass 'nvidia-cutlass==4.2.0.0'
 fi

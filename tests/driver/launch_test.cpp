@@ -170,6 +170,27 @@ TEST_F(LaunchGpu, LaunchesFromAThreadWithNoContext) {
   EXPECT_EQ(out.to_vector<int>()[0], 7);
 }
 
+TEST_F(LaunchGpu, SharesMemoryAndStreamsWithTheRuntimeApi) {
+  const CompilerInfo nvrtc = runtime.compiler_info();
+  const std::string path = std::filesystem::path(nvrtc.path)
+                               .replace_filename("libcudart.so." + std::to_string(nvrtc.version / 1000));
+  void* cudart = ::dlopen(path.c_str(), RTLD_NOW);
+  if (cudart == nullptr) GTEST_SKIP() << "no " << path;
+  const auto call = [cudart](const char* name, auto... arguments) {
+    return reinterpret_cast<int (*)(decltype(arguments)...)>(::dlsym(cudart, name))(arguments...);
+  };
+  void* memory = nullptr;
+  Stream stream = nullptr;
+  int value = 0;
+  ASSERT_EQ(call("cudaMalloc", &memory, sizeof value), 0);
+  ASSERT_EQ(call("cudaStreamCreate", &stream), 0);
+  kernel("put", 7).launch({.stream = stream}, memory);
+  constexpr int kDeviceToHost = 2;
+  EXPECT_EQ(call("cudaMemcpyAsync", &value, memory, sizeof value, kDeviceToHost, stream), 0);
+  EXPECT_EQ(call("cudaStreamSynchronize", stream), 0);
+  EXPECT_EQ(value, 7);
+}
+
 TEST_F(LaunchGpu, OutlivesTheContextsItRanIn) {
   constexpr int kWords = 24000;
   const Kernel through_shared = kernel("through_shared", kWords);
