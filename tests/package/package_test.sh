@@ -37,7 +37,7 @@ fetch_content_serves_an_outside_project() {
 libraries_export_and_need_nothing_foreign() {
   local library exported
   for library in "$build_dir"/lib/libcukiln_{runtime,ops}.so; do
-    exported=$(nm --dynamic --defined-only --demangle "$library")
+    exported=$(nm --dynamic --extern-only --defined-only --demangle "$library")
     grep -q 'cukiln::' <<<"$exported" || fail "$library exports nothing"
     if grep -v cukiln <<<"$exported" || grep -E 'llvm|spdlog|fmt::|XXH' <<<"$exported"; then
       fail "$library exports foreign symbols"
