@@ -1,46 +1,22 @@
-// How the disk cache, its tool and bundles scale. Needs no GPU, and 1 GB in TMPDIR for a while.
+// How the disk cache and its tool scale. Needs no GPU, and 1 GB in TMPDIR for a while.
 #include <fcntl.h>
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/Path.h>
-#include <llvm/Support/Program.h>
-#include <malloc.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "cache/bundle.hpp"
+#include "benchmarks/measure.hpp"
 #include "tests/cache/support/client.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace {
 
 using namespace cukiln;
-using Work = std::function<void(int round)>;
+using benchmark::median_seconds;
+using benchmark::Work;
 
 // That of a small real kernel.
 constexpr std::size_t cubin_bytes = 4400;
-
-/// Each one's median, in seconds. They take turns, so that a busy machine slows all alike.
-std::vector<double> median_seconds(int rounds, const std::vector<Work>& rivals) {
-  std::vector<std::vector<double>> samples(rivals.size());
-  for (int round = 0; round < rounds; ++round) {
-    for (std::size_t rival = 0; rival < rivals.size(); ++rival) {
-      const auto start = std::chrono::steady_clock::now();
-      rivals[rival](round);
-      samples[rival].push_back(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    }
-  }
-  std::vector<double> medians;
-  for (std::vector<double>& times : samples) {
-    std::sort(times.begin(), times.end());
-    medians.push_back(times[times.size() / 2]);
-  }
-  return medians;
-}
 
 struct FilledCache {
   explicit FilledCache(int entries) : count(entries) {
@@ -62,17 +38,10 @@ struct FilledCache {
 /// Runs `cukiln cache ...`, and keeps the most memory that it has held.
 Work cache_command(const FilledCache& filled, const std::vector<llvm::StringRef>& words, double& peak_mb) {
   return [&filled, words, &peak_mb](int) {
-    const std::string tool =
-        llvm::sys::path::parent_path(llvm::sys::fs::getMainExecutable("", nullptr)).str() + "/cukiln";
-    std::vector<llvm::StringRef> command{tool, "cache"};
+    std::vector<std::string> command{benchmark::tool(), "cache"};
     command.insert(command.end(), words.begin(), words.end());
     command.insert(command.end(), {"--dir", filled.dir.path()});
-    const pid_t child = llvm::sys::ExecuteNoWait(tool, command, {}, {{}, llvm::StringRef(), {}}).Pid;
-    int status = -1;
-    rusage usage{};
-    if (child == 0 || ::wait4(child, &status, 0, &usage) != child || status != 0)
-      throw std::runtime_error(tool + " failed");
-    peak_mb = std::max(peak_mb, static_cast<double>(usage.ru_maxrss) * 1024 / 1e6);
+    peak_mb = std::max(peak_mb, benchmark::run_program(command));
   };
 }
 
@@ -124,31 +93,6 @@ void report_real_prune(const FilledCache& tenth, const FilledCache& many) {
       times[0], tenth.count, times[1], many.count, times[1] / times[0], peak_mb);
 }
 
-void report_bundles() {
-  const test::ScratchDir dir;
-  std::vector<Work> lookups;
-  std::vector<std::size_t> heap_bytes;
-  for (const int count : {100, 10'000}) {
-    const std::string path = dir / std::to_string(count + 1'000'000);
-    cache::BundleWriter writer;
-    for (int number = 0; number < count; ++number) writer.add(test::sample_entry(number, cubin_bytes));
-    writer.write(path);
-    lookups.emplace_back(
-        [=](int round) { cache::Bundle::open(path).find(test::sample_request_key(round % count)).value(); });
-
-    const auto in_use = [] { return ::mallinfo2().uordblks + ::mallinfo2().hblkhd; };
-    const std::size_t before = in_use();
-    const cache::Bundle bundle = cache::Bundle::open(path);
-    const auto entry = bundle.find(test::sample_request_key(1));
-    heap_bytes.push_back(in_use() - before);
-  }
-  const auto times = median_seconds(10'000, lookups);
-  std::printf(
-      "open a bundle and find one of 100: %.2f us, %zu B held; of 10000: %.2f us, %zu B held; ratio %.2f "
-      "(target <= 2)\n",
-      times[0] * 1e6, heap_bytes[0], times[1] * 1e6, heap_bytes[1], times[1] / times[0]);
-}
-
 }  // namespace
 
 int main() {
@@ -162,6 +106,4 @@ int main() {
   report_commands(tenth, many);
   report_verify(many);
   report_real_prune(tenth, many);
-  // Last, since a child's peak memory starts from its parent's.
-  report_bundles();
 }

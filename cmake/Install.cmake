@@ -8,6 +8,7 @@ install(TARGETS cukiln_headers cukiln_runtime cukiln_ops cukiln_testing cukiln_t
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
 install(TARGETS cukiln_worker RUNTIME DESTINATION libexec/cukiln)
 install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ DESTINATION include)
+install(FILES docs/manifest.schema.json DESTINATION share/cukiln)
 
 install(EXPORT cukiln NAMESPACE cukiln:: FILE cukiln-targets.cmake DESTINATION lib/cmake/cukiln)
 # Every release keeps the programs of earlier ones working.

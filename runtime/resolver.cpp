@@ -68,7 +68,7 @@ std::shared_future<BinaryPtr> Resolver::get_async(const Request& request, OnMiss
   lookups_.add([this, request, on_miss, promise = joined.second] {
     if (on_miss == OnMiss::fail) return fulfil(request, on_miss, *promise);
     try {
-      if (std::optional<cache::Found> found = tiers_.find(request)) {
+      if (std::optional<cache::Found> found = tiers_.find(request, on_miss)) {
         promise->set_value(to_binary(std::move(*found)));
       } else {
         compiles_.add([this, request, on_miss, promise] { fulfil(request, on_miss, *promise); });

@@ -104,7 +104,10 @@ bool Runtime::can_compile(Target target) {
 
 std::string Runtime::ptx(const Specialization& specialization, Target target) {
   const Request request(specialization, target, *options().debug);
-  return state_->resolver().tiers().compiler().compile(request, true).ptx;
+  Tiers& tiers = state_->resolver().tiers();
+  if (const OnMiss policy = state_->on_compile; policy != OnMiss::compile)
+    tiers.report_miss(request, policy, "compiling the PTX of");
+  return tiers.compiler().compile(request, true).ptx;
 }
 
 const RuntimeOptions& Runtime::options() const { return state_->options; }

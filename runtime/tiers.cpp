@@ -26,7 +26,7 @@ Tiers::Tiers(const RuntimeOptions& options, const Log& log)
 
 cache::Found Tiers::obtain(const Request& request, OnMiss on_miss) {
   if (on_miss == OnMiss::fail) {
-    std::optional<cache::Found> found = find(request);
+    std::optional<cache::Found> found = find(request, on_miss);
     if (!found) report_miss(request, on_miss, "compiling");
     return std::move(*found);
   }
@@ -40,10 +40,10 @@ cache::Found Tiers::obtain(const Request& request, OnMiss on_miss) {
     found = cache_.find_or_compile(
         compiler_.identify(request).key, [&] { return compile(request, on_miss); }, stop_if_cancelled);
   }
-  return counted(request, std::move(*found));
+  return counted(request, on_miss, std::move(*found));
 }
 
-std::optional<cache::Found> Tiers::find(const Request& request) {
+std::optional<cache::Found> Tiers::find(const Request& request, OnMiss on_miss) {
   std::optional<cache::Found> found = cache_.find_in_bundles(request.key);
   try {
     if (!found) found = cache_.find(compiler_.identify(request).key);
@@ -52,15 +52,15 @@ std::optional<cache::Found> Tiers::find(const Request& request) {
     if (error.code() != ErrorCode::nvrtc_missing) throw;
   }
   if (!found) return std::nullopt;
-  return counted(request, std::move(*found));
+  return counted(request, on_miss, std::move(*found));
 }
 
-cache::Found Tiers::counted(const Request& request, cache::Found found) {
+cache::Found Tiers::counted(const Request& request, OnMiss on_miss, cache::Found found) {
   if (found.origin == Origin::compiled) return found;
   ++served_[static_cast<int>(found.origin)];
   if (log_.wants(LogLevel::debug))
     log_.write(LogLevel::debug, concat(name_of(found.origin), " hit: ", request.label()));
-  dump(request, &found.entry, nullptr);
+  dump(request, &found.entry, nullptr, on_miss == OnMiss::compile);
   return found;
 }
 
@@ -87,7 +87,8 @@ cache::Entry Tiers::compile(const Request& request, OnMiss on_miss) {
   }
 }
 
-void Tiers::dump(const Request& request, const cache::Entry* entry, const std::string* ptx) {
+void Tiers::dump(const Request& request, const cache::Entry* entry, const std::string* ptx,
+                 bool may_compile) {
   if (options_.dump_dir->empty()) return;
   try {
     const compiler::Dump folder(*options_.dump_dir, request);
@@ -97,7 +98,7 @@ void Tiers::dump(const Request& request, const cache::Entry* entry, const std::s
     folder.write("cubin", entry->cubin);
     if (ptx != nullptr) {
       folder.write("ptx", *ptx);
-    } else if (!folder.has("ptx") && options_.on_miss == OnMiss::compile) {
+    } else if (may_compile && !folder.has("ptx")) {
       // Entries keep no PTX.
       folder.write("ptx", compiler_.compile(request, true).ptx);
     }

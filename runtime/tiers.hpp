@@ -20,8 +20,8 @@ class Tiers {
 
   /// The entry, compiled if need be and if `on_miss` allows.
   cache::Found obtain(const Request& request, OnMiss on_miss);
-  /// The entry if a tier has it now.
-  std::optional<cache::Found> find(const Request& request);
+  /// The entry if a tier has it now. Unless `on_miss` is `compile`, not even a dump compiles.
+  std::optional<cache::Found> find(const Request& request, OnMiss on_miss);
 
   /// Counts an entry that came by another route than `find`.
   void count_hit(Origin origin) { ++served_[static_cast<int>(origin)]; }
@@ -35,8 +35,9 @@ class Tiers {
 
  private:
   cache::Entry compile(const Request& request, OnMiss on_miss);
-  cache::Found counted(const Request& request, cache::Found found);
-  void dump(const Request& request, const cache::Entry* entry, const std::string* ptx);
+  cache::Found counted(const Request& request, OnMiss on_miss, cache::Found found);
+  void dump(const Request& request, const cache::Entry* entry, const std::string* ptx,
+            bool may_compile = false);
 
   const RuntimeOptions& options_;
   const Log& log_;

@@ -1,5 +1,7 @@
 #include "runtime/tool_api.hpp"
 
+#include "cache/bundle.hpp"
+#include "runtime/deploy/bundle_audit.hpp"
 #include "runtime/runtime_state.hpp"
 
 namespace cukiln::detail {
@@ -11,6 +13,26 @@ cache::Entry identify(Runtime& runtime, const Specialization& specialization, Ta
 
 cache::Digest request_key(const Runtime& runtime, const Specialization& specialization, Target target) {
   return Request(specialization, target, *runtime.options().debug).key;
+}
+
+BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Catalogue& catalogue,
+                            const std::vector<Variant>& wanted) {
+  BundleVerdict verdict;
+  BundleAudit audit;
+  cache::Bundle::open(path).for_each(
+      [&](cache::Entry&& entry, std::uint64_t) {
+        ++verdict.good;
+        audit.add(entry);
+      },
+      [&](const std::string& problem) { verdict.damaged.push_back(problem); });
+  BundleAudit::Findings findings = audit.run(runtime, catalogue, path);
+  verdict.stale = std::move(findings.stale);
+  verdict.incomplete = std::move(findings.incomplete);
+  for (const Variant& variant : wanted) {
+    if (!audit.has(request_key(runtime, variant.specialization, variant.target)))
+      verdict.missing.push_back(variant);
+  }
+  return verdict;
 }
 
 }  // namespace cukiln::detail

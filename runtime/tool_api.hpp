@@ -1,7 +1,7 @@
 // What the library exports for the `cukiln` command alone. This header is not installed and may change.
 #pragma once
 
-#include <cukiln/runtime.hpp>
+#include <cukiln/deploy.hpp>
 
 #include "cache/entry.hpp"
 
@@ -13,5 +13,18 @@ CUKILN_API cache::Entry identify(Runtime& runtime, const Specialization& special
 /// The key that bundles index by. Needs no NVRTC.
 CUKILN_API cache::Digest request_key(const Runtime& runtime, const Specialization& specialization,
                                      Target target);
+
+struct BundleVerdict {
+  std::size_t good = 0;
+  std::vector<std::string> damaged;
+  std::vector<std::string> stale;
+  std::vector<std::string> incomplete;
+  /// The variants of `wanted` that it cannot serve.
+  std::vector<Variant> missing;
+};
+
+/// Reads every byte of a bundle. Needs no NVRTC. Throws if it cannot be opened.
+CUKILN_API BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Catalogue& catalogue,
+                                       const std::vector<Variant>& wanted);
 
 }  // namespace cukiln::detail

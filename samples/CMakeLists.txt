@@ -9,3 +9,6 @@ foreach(main IN LISTS mains)
     target_link_libraries(${name}_sample PRIVATE cukiln::ops)
   endif()
 endforeach()
+
+# An outside project that is built here too, since the GPU tests run it.
+add_subdirectory(frozen_serving)

@@ -53,7 +53,7 @@ class CUKILN_API Runtime {
   CompilerInfo compiler_info();
   /// Whether that NVRTC compiles for `target`.
   bool can_compile(Target target);
-  /// PTX for reading. Always compiles, and stores nothing.
+  /// PTX for reading. Always compiles, so a frozen runtime refuses; stores nothing.
   std::string ptx(const Specialization& specialization, Target target);
 
   /// The options in force, with the environment and the defaults filled in.

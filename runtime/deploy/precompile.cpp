@@ -26,7 +26,7 @@ Finished build_variant(Runtime::State& state, std::size_t index, const Variant& 
     const Request request(variant.specialization, variant.target, *state.options.debug);
     Tiers& tiers = state.resolver().tiers();
     std::optional<cache::Found> found =
-        dry_run ? tiers.find(request) : tiers.obtain(request, OnMiss::compile);
+        dry_run ? tiers.find(request, OnMiss::fail) : tiers.obtain(request, OnMiss::compile);
     if (!found) return finished;
     finished.outcome = found->origin == Origin::compiled ? Outcome::compiled : Outcome::cached;
     // A hit may have been stored under other names, and a bundle must depend on its manifest alone.

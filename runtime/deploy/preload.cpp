@@ -3,7 +3,7 @@
 #include <set>
 
 #include "cache/bundle.hpp"
-#include "runtime/deploy/manifest.hpp"
+#include "runtime/deploy/bundle_audit.hpp"
 #include "runtime/files.hpp"
 #include "runtime/runtime_state.hpp"
 
@@ -41,13 +41,13 @@ class Preloader {
     const DeviceInfo& device = device_of();
     const std::string target = device.target.name();
     std::set<std::string> targets;
-    std::set<std::string> operations;
+    BundleAudit audit;
     std::vector<cache::Entry> entries;
     bundle.for_each(
         [&](cache::Entry&& entry, std::uint64_t) {
           targets.insert(entry.inputs.target);
           if (entry.inputs.target != target) return;
-          if (catalogue_ != nullptr && !entry.manifest_entry.empty()) operations.insert(entry.manifest_entry);
+          audit.add(entry);
           entries.push_back(std::move(entry));
         },
         [&](const std::string& problem) {
@@ -60,13 +60,12 @@ class Preloader {
                                                   device.index, " (", device.name, ") needs ", target)});
     }
 
-    std::set<cache::Digest> present;
-    for (const cache::Entry& entry : entries) present.insert(entry.request_key);
-    std::set<cache::Digest> current;
-    for (const std::string& operation : operations) check_operation(path, operation, present, current);
+    BundleAudit::Findings findings;
+    if (catalogue_ != nullptr) findings = audit.run(runtime_, *catalogue_, path);
+    for (const std::string& what : findings.stale) stale(what);
+    for (const std::string& what : findings.incomplete) stale(what);
     for (cache::Entry& entry : entries) {
-      // No call of this release can ask for an operation's kernel of another.
-      if (operations.contains(entry.manifest_entry) && !current.contains(entry.request_key)) continue;
+      if (findings.unreachable.contains(entry.request_key)) continue;
       attempt([&] { load(state_.resolver().adopt({std::move(entry), Origin::bundle})); });
     }
   }
@@ -77,25 +76,6 @@ class Preloader {
   }
 
  private:
-  /// Plans an operation's entry afresh, and reports it if the bundle lacks any of its present variants.
-  void check_operation(const std::string& path, const std::string& entry,
-                       const std::set<cache::Digest>& present, std::set<cache::Digest>& current) {
-    try {
-      const JsonDocument document(path, concat(R"({"kernels": [)", entry, "]}"));
-      const Manifest manifest = expand_manifest(runtime_, document, "", {catalogue_, {device_of().target}});
-      if (!manifest.failures.empty()) throw Error(manifest.failures.front().error);
-      bool complete = true;
-      for (const Variant& variant : manifest.variants) {
-        const cache::Digest key = Request(variant.specialization, variant.target, *state_.options.debug).key;
-        current.insert(key);
-        complete = complete && present.contains(key);
-      }
-      if (!complete) stale(concat(path, " lacks this release's kernels for ", entry));
-    } catch (const Error& error) {
-      stale(concat(path, " holds ", entry, ", which this release cannot plan: ", error.what()));
-    }
-  }
-
   void load(const BinaryPtr& binary) {
     state_.load(binary, nullptr);
     ++report_.loaded;

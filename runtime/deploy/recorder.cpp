@@ -47,28 +47,55 @@ void make_relative(json::Object& entry, const std::string& folder) {
   if (json::Array* dirs = entry.getArray("include_dirs")) llvm::for_each(*dirs, shorten);
 }
 
-/// Adds to a field that is one value or a list of them. Returns whether that changed it.
+/// A sweep is a field that is one value or a list of them.
+bool sweep_has(const json::Value& sweep, const json::Value& item) {
+  return sweep == item || (sweep.getAsArray() != nullptr && llvm::is_contained(*sweep.getAsArray(), item));
+}
+
+/// Returns whether that changed it.
 bool add_to_sweep(json::Value& sweep, const json::Value& item) {
-  if (sweep == item) return false;
+  if (sweep_has(sweep, item)) return false;
   if (sweep.getAsArray() == nullptr) sweep = json::Array{json::Value(sweep)};
-  if (llvm::is_contained(*sweep.getAsArray(), item)) return false;
   sweep.getAsArray()->push_back(item);
   return true;
 }
 
-/// The kernels of one template share an entry, so that its text is there once.
-bool add_entry(json::Array& kernels, json::Object entry) {
+/// The entry that differs from `entry` in its kernels at most.
+json::Object* find_sibling(json::Array& kernels, const json::Object& entry) {
   for (json::Value& item : kernels) {
     json::Object* known = item.getAsObject();
     const auto matches = [&](const auto& field) {
       const json::Value* other = known->get(field.first);
       return other != nullptr && (field.first == json::ObjectKey("kernel") || *other == field.second);
     };
-    if (known == nullptr || known->size() != entry.size() || !llvm::all_of(entry, matches)) continue;
-    return entry.get("kernel") != nullptr && add_to_sweep(*known->get("kernel"), *entry.get("kernel"));
+    if (known != nullptr && known->size() == entry.size() && llvm::all_of(entry, matches)) return known;
   }
-  kernels.push_back(std::move(entry));
-  return true;
+  return nullptr;
+}
+
+/// Returns whether the manifest changed. Once it has several architectures each new entry names its own,
+/// since what one GPU asked for may not compile for another.
+bool add_entry(json::Object& manifest, json::Object entry, const std::string& target) {
+  json::Array& kernels = *manifest.getArray("kernels");
+  json::Value& archs = manifest.try_emplace("archs", json::Array()).first->second;
+  if (const json::Value before = archs; add_to_sweep(archs, target) && before != json::Array()) {
+    for (json::Value& item : kernels) {
+      if (json::Object* known = item.getAsObject()) known->try_emplace("archs", before);
+    }
+  }
+  const json::Value* kernel = entry.get("kernel");
+  json::Object* sibling = find_sibling(kernels, entry);
+  if (sibling != nullptr && (kernel == nullptr || sweep_has(*sibling->get("kernel"), *kernel))) return false;
+  if (archs.getAsArray() != nullptr && archs.getAsArray()->size() > 1) {
+    entry["archs"] = json::Array{target};
+    sibling = find_sibling(kernels, entry);
+  }
+  if (sibling == nullptr) {
+    kernels.push_back(std::move(entry));
+    return true;
+  }
+  // The kernels of one template share an entry, so that its text is there once.
+  return entry.get("kernel") != nullptr && add_to_sweep(*sibling->get("kernel"), *entry.get("kernel"));
 }
 
 /// One entry a line, which suits diff and grep.
@@ -127,7 +154,6 @@ void Recorder::write_pending() {
   const auto unlock = llvm::make_scope_exit([&] { files.unlink(lock.path()); });
 
   json::Object manifest = read_recording(path);
-  manifest.try_emplace("archs", json::Array());
   bool changed = false;
   for (const auto& [text, target] : pending_) {
     llvm::Expected<json::Value> entry = json::parse(text);
@@ -137,8 +163,7 @@ void Recorder::write_pending() {
       continue;
     }
     make_relative(*entry->getAsObject(), folder);
-    changed |= add_to_sweep(*manifest.get("archs"), target);
-    changed |= add_entry(*manifest.getArray("kernels"), std::move(*entry->getAsObject()));
+    changed |= add_entry(manifest, std::move(*entry->getAsObject()), target);
   }
   if (!changed) return;
   const std::string text = manifest_text(std::move(manifest));

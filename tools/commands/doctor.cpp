@@ -2,8 +2,8 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FileSystem.h>
 
+#include <cukiln/deploy.hpp>
 #include <cukiln/detail/text.hpp>
-#include <cukiln/runtime.hpp>
 #include <cukiln/version.hpp>
 
 #include "cache/bundle.hpp"
@@ -171,6 +171,7 @@ int run_doctor(Arguments& arguments) {
   examination.check_gpus();
   try {
     Runtime runtime;
+    unfreeze(runtime);
     examination.check_compiler(runtime);
     examination.check_cache(runtime.options());
     examination.check_bundles(runtime.options());

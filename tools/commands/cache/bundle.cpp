@@ -2,7 +2,10 @@
 #include "cache/bundle.hpp"
 
 #include <algorithm>
+#include <cukiln/ops.hpp>
 
+#include "runtime/tool_api.hpp"
+#include "tools/cli/request_options.hpp"
 #include "tools/commands/cache/common.hpp"
 
 namespace cukiln::cli {
@@ -54,22 +57,53 @@ int run_bundle_ls(Arguments& arguments) {
   return exit_success;
 }
 
-int run_bundle_verify(Arguments& arguments) {
-  Text path(llvm::cl::Positional, llvm::cl::Required, llvm::cl::desc("BUNDLE"));
-  arguments.parse();
+void print_verdict_json(const detail::BundleVerdict& verdict, bool ok) {
+  const json::Object summary{{"ok", ok},
+                             {"good", json_count(verdict.good)},
+                             {"damaged", json_texts(verdict.damaged)},
+                             {"stale", json_texts(verdict.stale)},
+                             {"incomplete", json_texts(verdict.incomplete)}};
+  print_json_list(summary, "missing", verdict.missing.size(), [&](std::size_t index) {
+    const auto& [specialization, target] = verdict.missing[index];
+    return json::Object{{"kernel", json_text(specialization.instantiation())}, {"arch", target.name()}};
+  });
+}
 
-  std::uint64_t good = 0;
-  std::vector<std::string> damage;
-  cache::Bundle::open(path).for_each([&](cache::Entry&&, std::uint64_t) { ++good; },
-                                     [&](const std::string& problem) { damage.push_back(problem); });
-  if (arguments.json()) {
-    print_json(
-        json::Object{{"ok", damage.empty()}, {"good", json_count(good)}, {"damaged", json_texts(damage)}});
-  } else {
-    for (const std::string& problem : damage) print_line(cache::printable(problem));
-    print_line(detail::concat(good, " good, ", damage.size(), " damaged"));
+void print_verdict(const detail::BundleVerdict& verdict) {
+  for (const auto* problems : {&verdict.damaged, &verdict.stale, &verdict.incomplete}) {
+    for (const std::string& problem : *problems) print_line(cache::printable(problem));
   }
-  return damage.empty() ? exit_success : exit_failure;
+  for (const auto& [specialization, target] : verdict.missing)
+    print_line(
+        detail::concat("missing ", target.name(), " ", cache::printable(specialization.instantiation())));
+  print_line(detail::concat(verdict.good, " good, ", verdict.damaged.size(), " damaged, ",
+                            verdict.stale.size(), " stale, ", verdict.missing.size(), " missing"));
+}
+
+int run_bundle_verify(Arguments& arguments) {
+  namespace cl = llvm::cl;
+  Text path(cl::Positional, cl::Required, cl::desc("BUNDLE"));
+  Text manifest_path("manifest", cl::value_desc("file"),
+                     cl::desc("Also check that it has this manifest's variants"));
+  TextList archs("arch", cl::CommaSeparated, cl::value_desc("sm"),
+                 cl::desc("Architectures in place of the manifest's"));
+  arguments.parse();
+  const bool has_manifest = manifest_path.getNumOccurrences() > 0;
+  if (!archs.empty() && !has_manifest) throw UsageError("--arch needs --manifest");
+
+  Runtime runtime;
+  const Manifest manifest =
+      has_manifest ? read_manifest(runtime, manifest_path, {&ops::catalogue(), parse_targets(archs)})
+                   : Manifest();
+  if (!manifest.failures.empty()) {
+    const auto& [what, error] = manifest.failures.front();
+    detail::fail(error.code(), what, ": ", error.what());
+  }
+  const detail::BundleVerdict verdict =
+      detail::verify_bundle(runtime, path, ops::catalogue(), manifest.variants);
+  const bool ok = verdict.damaged.empty() && verdict.stale.empty() && verdict.missing.empty();
+  arguments.json() ? print_verdict_json(verdict, ok) : print_verdict(verdict);
+  return ok ? exit_success : exit_failure;
 }
 
 int run_bundle_merge(Arguments& arguments) {
