@@ -17,6 +17,8 @@ cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_stan
   BASE compiler/builtin FILES cstddef cstdint stddef.h stdint.h type_traits)
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_device_headers
   BASE ${PROJECT_SOURCE_DIR}/include FILES cukiln/device/types.cuh)
+cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::timing::embedded_timer_kernels
+  BASE timing FILES timer_kernels.cu)
 
 # The worker holds no more than it needs, so that it starts quickly.
 add_executable(cukiln_worker ${PROJECT_SOURCE_DIR}/tools/worker/main.cpp compiler/job.cpp compiler/nvrtc_library.cpp)
