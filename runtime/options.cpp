@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <cukiln/detail/named.hpp>
 #include <cukiln/detail/text.hpp>
 
 #include "cache/cache.hpp"
@@ -20,13 +21,6 @@ constexpr milliseconds longest_wait = std::chrono::hours(24 * 365);
 
 [[noreturn]] void bad_value(const char* variable, const std::string& text, const std::string& expected) {
   detail::fail(ErrorCode::invalid_argument, variable, " is '", text, "'; expected ", expected);
-}
-
-/// An empty variable counts as unset, as in a container's `-e NAME=`.
-template <class Value, class Parse>
-void read_variable(std::optional<Value>& option, const char* variable, Parse parse) {
-  const std::string text = environment(variable);
-  if (!option && !text.empty()) option = parse(text, variable);
 }
 
 template <class Value>
@@ -54,41 +48,40 @@ int parse_jobs(const std::string& text, const char* variable) {
   return jobs;
 }
 
-void read_environment(RuntimeOptions& options) {
+/// Calls `visit(option, variable, parse)` for each option.
+template <class Visit>
+void for_each_option(RuntimeOptions& options, const Visit& visit) {
   const auto as_is = [](const std::string& text, const char*) { return text; };
-  read_variable(options.cache_dir, "CUKILN_CACHE_DIR", as_is);
-  read_variable(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", cache::parse_size);
-  read_variable(options.bundles, "CUKILN_BUNDLES",
-                [](const std::string& text, const char*) { return split_list(text); });
-  read_variable(
-      options.on_miss, "CUKILN_ON_MISS",
-      one_of<OnMiss>({{"compile", OnMiss::compile}, {"warn", OnMiss::warn}, {"fail", OnMiss::fail}}));
-  read_variable(options.record, "CUKILN_RECORD", as_is);
-  read_variable(options.remote, "CUKILN_REMOTE", as_is);
-  read_variable(options.remote_key, "CUKILN_REMOTE_KEY", as_is);
-  read_variable(options.nvrtc, "CUKILN_NVRTC", as_is);
-  read_variable(
-      options.compiler, "CUKILN_COMPILER",
-      one_of<CompilerMode>({{"worker", CompilerMode::worker}, {"in-process", CompilerMode::in_process}}));
-  read_variable(options.jobs, "CUKILN_JOBS", parse_jobs);
-  read_variable(options.compile_timeout, "CUKILN_COMPILE_TIMEOUT", parse_seconds);
-  read_variable(options.lock_timeout, "CUKILN_LOCK_TIMEOUT", parse_seconds);
-  read_variable(
-      options.debug, "CUKILN_DEBUG",
-      one_of<DebugInfo>(
-          {{"none", DebugInfo::none}, {"lineinfo", DebugInfo::lineinfo}, {"device", DebugInfo::device}}));
-  read_variable(options.dump_dir, "CUKILN_DUMP_DIR", as_is);
-  read_variable(options.portable, "CUKILN_PORTABLE",
-                one_of<bool>({{"0", false}, {"1", true}, {"false", false}, {"true", true}}));
-  read_variable(options.tuning, "CUKILN_TUNING", as_is);
-  read_variable(options.log_level, "CUKILN_LOG",
-                one_of<LogLevel>({{"trace", LogLevel::trace},
-                                  {"debug", LogLevel::debug},
-                                  {"info", LogLevel::info},
-                                  {"warn", LogLevel::warn},
-                                  {"warning", LogLevel::warn},
-                                  {"error", LogLevel::error},
-                                  {"off", LogLevel::off}}));
+  visit(options.cache_dir, "CUKILN_CACHE_DIR", as_is);
+  visit(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", cache::parse_size);
+  visit(options.bundles, "CUKILN_BUNDLES",
+        [](const std::string& text, const char*) { return split_list(text); });
+  visit(options.on_miss, "CUKILN_ON_MISS",
+        one_of<OnMiss>({{"compile", OnMiss::compile}, {"warn", OnMiss::warn}, {"fail", OnMiss::fail}}));
+  visit(options.record, "CUKILN_RECORD", as_is);
+  visit(options.remote, "CUKILN_REMOTE", as_is);
+  visit(options.remote_key, "CUKILN_REMOTE_KEY", as_is);
+  visit(options.nvrtc, "CUKILN_NVRTC", as_is);
+  visit(options.compiler, "CUKILN_COMPILER",
+        one_of<CompilerMode>({{"worker", CompilerMode::worker}, {"in-process", CompilerMode::in_process}}));
+  visit(options.jobs, "CUKILN_JOBS", parse_jobs);
+  visit(options.compile_timeout, "CUKILN_COMPILE_TIMEOUT", parse_seconds);
+  visit(options.lock_timeout, "CUKILN_LOCK_TIMEOUT", parse_seconds);
+  visit(options.debug, "CUKILN_DEBUG",
+        one_of<DebugInfo>(
+            {{"none", DebugInfo::none}, {"lineinfo", DebugInfo::lineinfo}, {"device", DebugInfo::device}}));
+  visit(options.dump_dir, "CUKILN_DUMP_DIR", as_is);
+  visit(options.portable, "CUKILN_PORTABLE",
+        one_of<bool>({{"0", false}, {"1", true}, {"false", false}, {"true", true}}));
+  visit(options.tuning, "CUKILN_TUNING", as_is);
+  visit(options.log_level, "CUKILN_LOG",
+        one_of<LogLevel>({{"trace", LogLevel::trace},
+                          {"debug", LogLevel::debug},
+                          {"info", LogLevel::info},
+                          {"warn", LogLevel::warn},
+                          {"warning", LogLevel::warn},
+                          {"error", LogLevel::error},
+                          {"off", LogLevel::off}}));
 }
 
 template <class Value>
@@ -98,8 +91,22 @@ void unless_set(std::optional<Value>& option, std::type_identity_t<Value> value 
 
 }  // namespace
 
+void detail::set_option(RuntimeOptions& options, std::string_view name, const std::string& text) {
+  std::vector<std::string> names;
+  for_each_option(options, [&](auto& option, llvm::StringRef variable, const auto& parse) {
+    names.push_back(variable.split('_').second.lower());
+    if (names.back() == name) option = parse(text, names.back().c_str());
+  });
+  require(llvm::is_contained(names, name), "a runtime has no option '", name, "'; expected one of ",
+          llvm::join(names, ", "));
+}
+
 RuntimeOptions with_defaults(RuntimeOptions options) {
-  read_environment(options);
+  for_each_option(options, [](auto& option, const char* variable, const auto& parse) {
+    // An empty variable counts as unset, as in a container's `-e NAME=`.
+    const std::string text = environment(variable);
+    if (!option && !text.empty()) option = parse(text, variable);
+  });
   unless_set(options.cache_dir, cache::default_dir());
   unless_set(options.cache_max_bytes, cache::default_max_bytes);
   unless_set(options.bundles);

@@ -87,14 +87,19 @@ bool is_loaded(const Launches::Launch& launch) {
 }
 
 /// Compiles the missing kernels side by side, then loads them, so that a failure comes before any launch.
-void load_missing(Runtime& runtime, Stream stream, Target target, const Launches& launches) {
-  if (std::count_if(launches.begin(), launches.end(), std::not_fn(is_loaded)) > 1) {
+void load_missing(Runtime& runtime, Stream stream, Target target, const Launches& launches, void (*poll)()) {
+  if (poll != nullptr || std::count_if(launches.begin(), launches.end(), std::not_fn(is_loaded)) > 1) {
     std::vector<std::shared_future<BinaryPtr>> pending;
     for (const Launches::Launch& launch : launches) {
       if (!is_loaded(launch))
         pending.push_back(runtime.compile_async(launch.variant->specialization, target));
     }
-    for (const auto& binary : pending) binary.get();
+    for (const auto& binary : pending) {
+      while (poll != nullptr && binary.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+        poll();
+      }
+      binary.get();
+    }
   }
   for (const Launches::Launch& launch : launches) {
     if (is_loaded(launch)) continue;
@@ -140,7 +145,7 @@ std::size_t PreparedCall::workspace_bytes() const {
   return dry_workspace_bytes(*plan_, shapes.call, sm_count_);
 }
 
-void PreparedCall::run(WorkspaceSource source) const {
+void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
   const Operation& operation = call_->operation();
   const int named = operation.check_tensors(*call_);
   require(named < 0 || named == device_, operation.name(), ": the outputs are on GPU ", named,
@@ -158,7 +163,7 @@ void PreparedCall::run(WorkspaceSource source) const {
   if (const std::size_t needed = launches.workspace_bytes(); needed != 0) {
     if (needed > workspace.bytes && source.allocate != nullptr) {
       call_->workspace = {source.allocate(source.context, needed), needed};
-      return run();
+      return run({}, poll);
     }
     require(needed <= workspace.bytes, operation.name(), ": the workspace has ", workspace.bytes,
             " bytes; expected at least ", needed);
@@ -166,7 +171,7 @@ void PreparedCall::run(WorkspaceSource source) const {
             operation.name(), ": the workspace's address is null or not on 256 bytes");
   }
   if (!std::all_of(launches.begin(), launches.end(), is_loaded)) {
-    load_missing(*runtime_, stream_, plan_->target(), launches);
+    load_missing(*runtime_, stream_, plan_->target(), launches, poll);
   }
   for (const Launches::Launch& launch : launches) {
     LaunchConfig config = launch.config;

@@ -22,9 +22,11 @@ class CUKILN_API PreparedCall {
   PreparedCall(Runtime& runtime, Stream stream, Call& call);
 
   const Plan& plan() const { return *plan_; }
+  int device() const { return device_; }
   std::size_t workspace_bytes() const;
   /// Checks the tensors, gets any kernel that is missing, and launches. Warm, it allocates nothing.
-  void run(WorkspaceSource source = {}) const;
+  /// While it waits for a compile it calls `poll` now and then, which may throw to give up.
+  void run(WorkspaceSource source = {}, void (*poll)() = nullptr) const;
 
  private:
   Runtime* runtime_;

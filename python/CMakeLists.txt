@@ -1,0 +1,35 @@
+# Builds the wheel's native parts; pyproject.toml drives it. The wheel holds the tool, the worker and the two
+# libraries in the folders that they have in any installation.
+cmake_minimum_required(VERSION 3.26)
+project(cukiln_python LANGUAGES CXX)
+
+set(CUKILN_PREFIX "" CACHE PATH "An installed cuKiln of this version to package, in place of building it again")
+if(CUKILN_PREFIX)
+  find_package(cukiln ${SKBUILD_PROJECT_VERSION} EXACT REQUIRED CONFIG PATHS ${CUKILN_PREFIX} NO_DEFAULT_PATH)
+  set(worker ${CUKILN_PREFIX}/libexec/cukiln/cukiln-worker)
+else()
+  set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+  add_subdirectory(.. cukiln EXCLUDE_FROM_ALL)
+  add_custom_target(tool ALL DEPENDS cukiln_tool)
+  set(worker $<TARGET_FILE:cukiln_worker>)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_compile_features(_native PRIVATE cxx_std_20)
+target_compile_options(_native PRIVATE -O2 -Wall -Wextra -Wno-missing-field-initializers)
+target_link_libraries(_native PRIVATE cukiln::ops)
+target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib" CXX_SCAN_FOR_MODULES OFF)
+
+install(TARGETS _native LIBRARY DESTINATION cukiln COMPONENT python)
+install(PROGRAMS $<TARGET_FILE:cukiln::tool> DESTINATION cukiln/bin COMPONENT python)
+install(PROGRAMS ${worker} DESTINATION cukiln/libexec/cukiln COMPONENT python)
+# A wheel cannot hold links, so each library goes in under the name that the loader asks for.
+foreach(library cukiln::runtime cukiln::ops)
+  install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION cukiln/lib RENAME $<TARGET_SONAME_FILE_NAME:${library}>
+    COMPONENT python)
+endforeach()

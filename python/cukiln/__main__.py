@@ -1,0 +1,19 @@
+"""Runs the `cukiln` command that the wheel carries."""
+
+import os
+import signal
+import sys
+
+from cukiln import _native
+
+
+def main() -> None:
+    tool = os.path.join(os.path.dirname(_native.__file__), "bin", "cukiln")
+    # Python ignores these, and a program that it starts would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execv(tool, ["cukiln", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

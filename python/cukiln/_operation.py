@@ -1,0 +1,42 @@
+"""Calling a shipped operation by its description."""
+
+import sys
+from typing import Any
+
+from cukiln import _native
+
+
+class Operation:
+    """A shipped operation, called with the tensors and options that `cukiln ops NAME` lists, by keyword.
+
+    None leaves an argument out. Outputs and `workspace` that are left out come from PyTorch's allocator, and
+    `stream` defaults to the current one. The result holds every output, in the description's order, with None
+    for those that the options do not use.
+    """
+
+    __module__ = "cukiln"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._described = _native.Operation(name)
+        self._run = self._described.run
+
+    def __call__(self, /, **arguments: Any) -> tuple[Any, ...]:
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.compiler.is_dynamo_compiling():
+            outputs = self._run(arguments)
+            if outputs is not None:
+                return outputs
+        from cukiln import _custom_op
+
+        return _custom_op.call(self.name, arguments)
+
+    def workspace_bytes(self, /, **arguments: Any) -> int:
+        """The size of the `workspace` that a call with these arguments needs."""
+        return self._described.workspace_bytes(arguments)
+
+    def __reduce__(self) -> tuple[type["Operation"], tuple[str]]:
+        return Operation, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"cukiln.Operation({self.name!r})"

@@ -1,0 +1,1 @@
+"""Routing and dispatch for mixtures of experts."""

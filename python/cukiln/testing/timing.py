@@ -1,0 +1,97 @@
+"""Timing the GPU work of any callable."""
+
+import functools
+import math
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from cukiln import _native
+from cukiln._errors import ArgumentError
+
+_RUNS_BEFORE_CAPTURE = 3
+_PILOT_SAMPLES = 5
+
+
+def bench_gpu_time(
+    fn: Callable[..., object],
+    dry_run_iters: int | None = None,
+    repeat_iters: int | None = None,
+    dry_run_time_ms: float = 25,
+    repeat_time_ms: float = 100,
+    l2_flush: bool | None = None,
+    l2_flush_size_mb: int | None = None,
+    l2_flush_device: str | None = None,
+    sleep_after_run: bool = False,
+    enable_cupti: bool = False,
+    use_cuda_graph: bool = False,
+    num_iters_within_graph: int = 10,
+    input_args: Sequence[Any] = (),
+    input_kwargs: Mapping[str, Any] | None = None,
+    cold_l2_cache: bool = True,
+    aggregate_op: Callable[[Sequence[float]], float] = max,
+) -> list[float]:
+    """The time of each timed call of `fn(*input_args, **input_kwargs)`, in milliseconds.
+
+    Counts that are None follow from the time budgets. With `enable_cupti` a sample spans the call's work on
+    the GPU; otherwise it lies between two events. Under torch.distributed every rank must call this, and
+    `aggregate_op` combines the ranks' times sample by sample.
+    """
+    if (l2_flush, l2_flush_size_mb, l2_flush_device) != (None, None, None):
+        warnings.warn(
+            "the l2_flush parameters are obsolete; use cold_l2_cache", DeprecationWarning, stacklevel=2
+        )
+    if not callable(fn):
+        raise ArgumentError(f"fn is {fn!r}; expected a callable")
+    for name, budget in (("dry_run_time_ms", dry_run_time_ms), ("repeat_time_ms", repeat_time_ms)):
+        if not 0 <= budget < math.inf:
+            raise ArgumentError(f"{name} is {budget}; expected a time from 0 up")
+    call = functools.partial(fn, *input_args, **(input_kwargs or {}))
+    distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    timer = functools.partial(
+        _native.time_callable,
+        use_cupti=enable_cupti,
+        use_graph=use_cuda_graph,
+        calls_per_graph=num_iters_within_graph,
+        cold_l2=cold_l2_cache if l2_flush is None else l2_flush,
+        warmup_ms=dry_run_time_ms,
+        sample_ms=repeat_time_ms,
+        rest=sleep_after_run,
+        retake_throttled=not distributed,
+    )
+    caller = torch.cuda.current_stream()
+    # The default stream cannot be captured.
+    stream = torch.cuda.Stream() if use_cuda_graph else caller
+    stream.wait_stream(caller)
+    with torch.cuda.stream(stream):
+        for _ in range(_RUNS_BEFORE_CAPTURE if use_cuda_graph else 0):
+            call()
+        if distributed and None in (dry_run_iters, repeat_iters):
+            # `fn` may hold a collective, so every rank must call it equally often.
+            estimate_ms = max(_gather(_estimate_ms(functools.partial(timer, call, stream=stream))))
+            if dry_run_iters is None:
+                dry_run_iters = max(1, int(dry_run_time_ms / estimate_ms))
+            if repeat_iters is None:
+                repeat_iters = max(1, int(repeat_time_ms / estimate_ms))
+        samples_us, notes = timer(call, stream=stream, warmup_runs=dry_run_iters, samples=repeat_iters)
+    caller.wait_stream(stream)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    samples = [sample / 1000 for sample in samples_us]
+    return [aggregate_op(times) for times in zip(*_gather(samples), strict=True)] if distributed else samples
+
+
+def _estimate_ms(timer: Callable[..., object]) -> float:
+    timer(warmup_runs=1, samples=1)
+    start = time.perf_counter()
+    timer(warmup_runs=1, samples=_PILOT_SAMPLES)
+    return (time.perf_counter() - start) * 1000 / (_PILOT_SAMPLES + 1)
+
+
+def _gather(value: Any) -> list[Any]:
+    gathered = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(gathered, value)
+    return gathered

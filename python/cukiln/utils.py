@@ -1,0 +1,14 @@
+"""Integer helpers."""
+
+
+def ceil_div(x: int, y: int) -> int:
+    return (x + y - 1) // y
+
+
+def align(x: int, y: int) -> int:
+    """The least multiple of `y` that is not below `x`."""
+    return ceil_div(x, y) * y
+
+
+def is_power_of_two(x: int) -> bool:
+    return x > 0 and x.bit_count() == 1

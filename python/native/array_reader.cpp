@@ -1,0 +1,38 @@
+#include "array_reader.hpp"
+
+namespace cukiln::python {
+namespace {
+
+Stream to_stream(nb::handle handle) { return static_cast<Stream>(PyLong_AsVoidPtr(handle.ptr())); }
+
+}  // namespace
+
+Stream read_stream(nb::handle stream) {
+  return to_stream(PyLong_CheckExact(stream.ptr()) ? nb::borrow(stream) : interop("stream_handle")(stream));
+}
+
+bool ArrayReader::is_array(nb::handle value) const {
+  return (torch_ != nullptr && torch_->is_tensor(value)) || nb::hasattr(value, "__dlpack__");
+}
+
+TensorView ArrayReader::read(nb::handle array, const char* name) {
+  if (torch_ == nullptr || !torch_->is_tensor(array)) return read_by_protocol(array, name);
+  const TensorView view = torch_->view(array, name);
+  if (!stream_) stream_ = torch_->current_stream(view.device);
+  return view;
+}
+
+TensorView ArrayReader::read_by_protocol(nb::handle array, const char* name) {
+  if (!is_array(array)) refuse(name, array, "a CUDA tensor, or an array with __dlpack__");
+  if (!stream_) stream_ = to_stream(interop("stream_of")(array));
+  // The capsule is not consumed, so its own destructor gives the array back.
+  const nb::object& capsule =
+      lent_.emplace_back(interop("lend")(array, name, reinterpret_cast<std::uintptr_t>(*stream_)));
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") == 0) {
+    refuse(detail::concat(name, ".__dlpack__()"), capsule, "a capsule named 'dltensor'");
+  }
+  return from_dlpack(
+      static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->dl_tensor, name);
+}
+
+}  // namespace cukiln::python

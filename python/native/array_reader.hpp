@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "pytorch.hpp"
+
+namespace cukiln::python {
+
+/// None for the current stream of the library in use, a handle, or a stream of PyTorch or CuPy.
+Stream read_stream(nb::handle stream);
+
+/// Reads the arrays of one call, and keeps what they lend until it ends. Unless the call names a stream, it
+/// runs on the current one of its first array's library and device.
+class ArrayReader {
+ public:
+  explicit ArrayReader(nb::handle stream) {
+    if (stream && !stream.is_none()) stream_ = read_stream(stream);
+  }
+
+  bool is_array(nb::handle value) const;
+  TensorView read(nb::handle array, const char* name);
+  Stream stream() { return stream_ ? *stream_ : stream_.emplace(read_stream(nb::none())); }
+
+ private:
+  TensorView read_by_protocol(nb::handle array, const char* name);
+
+  const PyTorch* torch_ = PyTorch::if_imported();
+  std::optional<Stream> stream_;
+  std::vector<nb::object> lent_;
+};
+
+}  // namespace cukiln::python

@@ -1,0 +1,193 @@
+// Launching a user's kernel with Python's values.
+#include "kernel.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+#include <cukiln/tensor_map.hpp>
+
+#include "array_reader.hpp"
+
+namespace cukiln::python {
+namespace {
+
+using namespace nb::literals;
+using Kind = KernelParameter::Kind;
+
+static_assert(std::endian::native == std::endian::little, "narrow arguments are the low bytes of a word");
+
+Dim3 read_dim3(nb::handle value, const char* name) {
+  std::int64_t sizes[3] = {1, 1, 1};
+  const bool is_sequence = PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+  const std::size_t count = is_sequence ? nb::len(value) : 0;
+  bool valid = is_sequence ? count >= 1 && count <= 3 : read_integer(value, sizes[0]);
+  for (std::size_t axis = 0; valid && axis < count; ++axis) valid = read_integer(value[axis], sizes[axis]);
+  if (!valid) refuse(name, value, "an int, or a tuple of one to three");
+  return {sizes[0], sizes[1], sizes[2]};
+}
+
+nb::bytes read_bytes(nb::handle value, std::string_view name, std::string_view expected) {
+  if (PyObject_CheckBuffer(value.ptr()) == 0) refuse(name, value, expected);
+  return nb::steal<nb::bytes>(checked(PyBytes_FromObject(value.ptr())).release());
+}
+
+/// Turns one launch's Python values into the bytes of the kernel's parameters.
+class ArgumentPacker {
+ public:
+  explicit ArgumentPacker(nb::handle stream) : arrays_(stream) {}
+
+  /// The address of the value: `word`, or a copy that this packer keeps.
+  const void* pack(const KernelParameter& parameter, nb::handle value, std::uint64_t& word) {
+    const Kind kind = parameter.kind == Kind::other ? kind_of(parameter, value) : parameter.kind;
+    if (kind == Kind::other) return pack_bytes(parameter, value);
+    if (kind == Kind::pointer) {
+      word = address_of(parameter, value);
+    } else if (kind == Kind::real) {
+      double real = 0;
+      if (!read_real(value, real)) refuse(parameter.label, value, "a number");
+      word = parameter.bytes == 4 ? std::bit_cast<std::uint32_t>(static_cast<float>(real))
+                                  : std::bit_cast<std::uint64_t>(real);
+    } else {
+      word = integer_of(parameter, value);
+    }
+    return &word;
+  }
+
+  Stream stream() { return arrays_.stream(); }
+  int device() const { return device_; }
+
+ private:
+  /// Where the kernel's name does not tell the type, the value does.
+  Kind kind_of(const KernelParameter& parameter, nb::handle value) const {
+    if (parameter.bytes > 8) return Kind::other;
+    if (PyLong_Check(value.ptr())) return Kind::signed_integer;
+    if (PyFloat_Check(value.ptr()) && (parameter.bytes == 4 || parameter.bytes == 8)) return Kind::real;
+    return parameter.bytes == 8 && (value.is_none() || arrays_.is_array(value)) ? Kind::pointer : Kind::other;
+  }
+
+  const void* pack_bytes(const KernelParameter& parameter, nb::handle value) {
+    const std::string expected = detail::concat(parameter.bytes, " bytes, such as a ctypes structure");
+    const nb::bytes& bytes = copies_.emplace_back(read_bytes(value, parameter.label, expected));
+    detail::require(bytes.size() == parameter.bytes, parameter.label, " has ", bytes.size(),
+                    " bytes; expected ", parameter.bytes);
+    return bytes.data();
+  }
+
+  std::uint64_t address_of(const KernelParameter& parameter, nb::handle value) {
+    if (value.is_none()) return 0;
+    if (PyLong_CheckExact(value.ptr())) return integer_of(parameter, value);
+    const TensorView view = arrays_.read(value, parameter.label.c_str());
+    if (const std::optional<DType> element = parameter.element; element && view.dtype != *element) {
+      const bool differs_in_sign =
+          !is_floating(view.dtype) && !is_floating(*element) && size_of(view.dtype) == size_of(*element);
+      detail::require(differs_in_sign, parameter.label, " has dtype ", view.dtype, "; expected ", *element);
+    }
+    detail::require(view.data != nullptr || view.numel() == 0, parameter.label,
+                    " has a null address but is not empty");
+    if (device_ < 0) device_ = view.device;
+    return reinterpret_cast<std::uintptr_t>(view.data);
+  }
+
+  static std::uint64_t integer_of(const KernelParameter& parameter, nb::handle value) {
+    const int bits = parameter.kind == Kind::boolean ? 1 : 8 * static_cast<int>(parameter.bytes);
+    const std::uint64_t all = ~std::uint64_t{0} >> (64 - bits);
+    const std::uint64_t max = parameter.kind == Kind::signed_integer ? all >> 1 : all;
+    const bool is_signed = parameter.kind == Kind::signed_integer || parameter.kind == Kind::other;
+    const auto min = static_cast<std::int64_t>(is_signed ? ~(all >> 1) : 0);
+    if (std::int64_t integer = value.ptr() == Py_True;
+        PyBool_Check(value.ptr()) || read_integer(value, integer)) {
+      if (integer >= min && std::cmp_less_equal(integer, max)) return static_cast<std::uint64_t>(integer);
+    } else if (std::uint64_t large = 0;
+               PyIndex_Check(value.ptr()) != 0 && nb::try_cast(value, large) && large <= max) {
+      return large;
+    }
+    refuse(parameter.label, value, detail::concat("an integer from ", min, " to ", max));
+  }
+
+  ArrayReader arrays_;
+  int device_ = -1;
+  std::vector<nb::bytes> copies_;
+};
+
+void launch(const LoadedKernel& self, nb::handle grid, nb::handle block, const nb::args& arguments,
+            std::int64_t shared_bytes, nb::handle stream, nb::handle cluster, bool pdl, bool cooperative) {
+  const Binary& binary = self.kernel.binary();
+  const std::size_t count = self.parameters.size();
+  if (arguments.size() != count) {
+    detail::fail(ErrorCode::signature_mismatch, binary.instantiation, " was given ", arguments.size(),
+                 " arguments; expected ", count);
+  }
+  // Kernels with more parameters than these pay for an allocation.
+  constexpr std::size_t kUsualCount = 32;
+  std::uint64_t usual_words[kUsualCount];
+  const void* usual_pointers[kUsualCount];
+  std::vector<std::uint64_t> more_words(count > kUsualCount ? count : 0);
+  std::vector<const void*> more_pointers(more_words.size());
+  std::uint64_t* const words = count > kUsualCount ? more_words.data() : usual_words;
+  const void** const pointers = count > kUsualCount ? more_pointers.data() : usual_pointers;
+
+  ArgumentPacker packer(stream);
+  for (std::size_t index = 0; index < count; ++index) {
+    pointers[index] = packer.pack(self.parameters[index], arguments[index], words[index]);
+  }
+  const LaunchConfig config{.grid = read_dim3(grid, "grid"),
+                            .block = read_dim3(block, "block"),
+                            .shared_bytes = shared_bytes,
+                            .stream = packer.stream(),
+                            .cluster = cluster.is_none() ? Dim3() : read_dim3(cluster, "cluster"),
+                            .pdl = pdl,
+                            .cooperative = cooperative};
+  // A launch blocks while the GPU's queue is full.
+  const nb::gil_scoped_release unlocked;
+  std::optional<DeviceScope> scope;
+  if (packer.device() >= 0 && devices().size() > 1) scope.emplace(packer.device());
+  self.kernel.launch_raw(config, pointers, binary.resources.parameter_bytes.data(), count);
+}
+
+void set_variable(const LoadedKernel& self, const std::string& name, nb::handle data, nb::handle stream) {
+  const nb::bytes bytes = read_bytes(data, "data", "bytes on the host, such as a NumPy array");
+  self.kernel.set_variable(name, bytes.data(), bytes.size(), read_stream(stream));
+}
+
+nb::bytes tensor_map(nb::handle array, const std::vector<int>& box, int swizzle_bytes) {
+  detail::require(swizzle_bytes == 0 || swizzle_bytes == 32 || swizzle_bytes == 64 || swizzle_bytes == 128,
+                  "swizzle_bytes is ", swizzle_bytes, "; expected 0, 32, 64 or 128");
+  const auto swizzle = static_cast<Swizzle>(std::bit_width(static_cast<unsigned>(swizzle_bytes) / 32));
+  ArrayReader reader{nb::none()};
+  const TensorView view = reader.read(array, "array");
+  const auto encode = [&](std::initializer_list<int> sizes) {
+    const TensorMap map = make_tensor_map(view, sizes, swizzle);
+    return nb::bytes(&map, sizeof map);
+  };
+  // clang-format off
+  switch (box.size()) {
+    case 1: return encode({box[0]});
+    case 2: return encode({box[0], box[1]});
+    case 3: return encode({box[0], box[1], box[2]});
+    case 4: return encode({box[0], box[1], box[2], box[3]});
+    case 5: return encode({box[0], box[1], box[2], box[3], box[4]});
+    default: detail::fail(ErrorCode::invalid_argument, "box has ", box.size(), " sizes; expected 1 to 5");
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+void bind_kernel(nb::module_& module) {
+  nb::class_<LoadedKernel>(module, "Kernel", "A loaded kernel, usable from any thread.")
+      .def("launch", launch, "grid"_a, "block"_a, "arguments"_a, "shared_bytes"_a = 0,
+           "stream"_a = nb::none(), "cluster"_a = nb::none(), "pdl"_a = false, "cooperative"_a = false)
+      .def("set_variable", set_variable, "name"_a, "data"_a, "stream"_a = nb::none())
+      .def(
+          "max_blocks_per_sm",
+          [](const LoadedKernel& self, nb::handle block, std::int64_t shared_bytes) {
+            return self.kernel.max_blocks_per_sm(
+                {.block = read_dim3(block, "block"), .shared_bytes = shared_bytes});
+          },
+          "block"_a, "shared_bytes"_a = 0)
+      .def_prop_ro("binary", [](const LoadedKernel& self) -> const Binary& { return self.kernel.binary(); });
+  module.def("tensor_map", tensor_map, "array"_a, "box"_a, "swizzle_bytes"_a = 0);
+}
+
+}  // namespace cukiln::python

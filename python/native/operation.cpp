@@ -1,0 +1,318 @@
+// One binding for every described operation: keyword arguments in, a tuple of outputs out.
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/ops.hpp>
+
+#include "array_reader.hpp"
+
+namespace cukiln::python {
+namespace {
+
+using namespace detail;
+
+bool read_pair(nb::handle value, Pair& pair) {
+  if ((!PyTuple_Check(value.ptr()) && !PyList_Check(value.ptr())) || nb::len(value) != 2) return false;
+  for (int index = 0; index < 2; ++index) {
+    std::int64_t size = 0;
+    if (!read_integer(value[index], size) || !std::in_range<std::int32_t>(size)) return false;
+    pair[index] = static_cast<std::int32_t>(size);
+  }
+  return true;
+}
+
+std::int64_t read_option(const FieldInfo& info, nb::handle value) {
+  switch (info.type) {
+    case FieldType::integer:
+      if (std::int64_t integer = 0; read_integer(value, integer)) return integer;
+      break;
+    case FieldType::real:
+      if (double real = 0; read_real(value, real)) return to_bits(real);
+      break;
+    case FieldType::flag:
+      if (value.ptr() == Py_True || value.ptr() == Py_False) return value.ptr() == Py_True;
+      // Also 0, 1 and NumPy's bool.
+      if (double real = 0; read_real(value, real) && (real == 0 || real == 1)) return real == 1;
+      break;
+    case FieldType::choice:
+      if (std::string_view text; nb::try_cast(value, text)) return info.parse(text);
+      break;
+    case FieldType::dtype:
+      if (DType dtype{}; read_dtype(value, dtype)) return to_bits(dtype);
+      break;
+    case FieldType::pair:
+      if (Pair pair; read_pair(value, pair)) return to_bits(pair);
+  }
+  refuse(info.name, value, info.type == FieldType::pair ? "a pair of integers" : info.accepted_text());
+}
+
+/// What one call was given, and the views that its Call points at.
+struct Arguments {
+  explicit Arguments(const Operation& operation) : call(operation) {}
+
+  Call call;
+  std::array<nb::object, kMaxTensors> tensors;
+  nb::handle stream;
+  nb::handle workspace;
+  std::array<TensorView, kMaxTensors> views;
+  std::vector<std::vector<TensorView>> lists;
+};
+
+/// Takes outputs and workspace from PyTorch.
+struct Allocator {
+  Stream stream;
+  int device;
+  nb::object workspace;
+
+  nb::object allocate(TensorView& view) const { return PyTorch::import().allocate(view, device, stream); }
+
+  static void* allocate_workspace(void* context, std::size_t bytes) {
+    const nb::gil_scoped_acquire gil;
+    auto& self = *static_cast<Allocator*>(context);
+    TensorView view(nullptr, DType::u8, {static_cast<std::int64_t>(bytes)});
+    self.workspace = self.allocate(view);
+    return view.data;
+  }
+};
+
+class BoundOperation {
+ public:
+  explicit BoundOperation(std::string_view name) : operation_(find_operation(name)) {
+    const auto add = [this](const char* keyword, Kind kind, int index) {
+      parameters_.push_back({checked(PyUnicode_InternFromString(keyword)), keyword, kind, index});
+    };
+    for (const TensorInfo* info : operation_.tensors()) {
+      add(info->name, Kind::tensor, info->index);
+      if (info->role == TensorRole::output) outputs_.push_back(info);
+    }
+    for (const FieldInfo* info : operation_.fields()) {
+      if (info->role != FieldRole::inferred) add(info->name, Kind::option, info->index);
+    }
+    add("stream", Kind::stream, 0);
+    add("workspace", Kind::workspace, 0);
+  }
+
+  const Operation& operation() const { return operation_; }
+
+  /// Gives None, and does nothing, if a tensor needs PyTorch's dispatcher.
+  nb::object run(const nb::dict& keywords) const {
+    Arguments arguments(operation_);
+    sort(keywords, arguments);
+    ArrayReader reader(arguments.stream);
+    try {
+      read_arrays(arguments, reader);
+    } catch (const NeedsDispatch&) {
+      return nb::none();
+    }
+    Call& call = arguments.call;
+    const PreparedCall prepared(default_runtime(), reader.stream(), call);
+    Allocator allocator{reader.stream(), prepared.device()};
+    nb::object results = complete_outputs(arguments, allocator);
+    const WorkspaceSource source{arguments.workspace ? nullptr : Allocator::allocate_workspace, &allocator};
+    {
+      // A launch blocks while the GPU's queue is full.
+      const nb::gil_scoped_release unlocked;
+      prepared.run(source, poll_signals);
+    }
+    return results;
+  }
+
+  std::size_t workspace_bytes(const nb::dict& keywords) const {
+    Arguments arguments(operation_);
+    sort(keywords, arguments);
+    ArrayReader reader(arguments.stream);
+    read_arrays(arguments, reader);
+    return PreparedCall(default_runtime(), reader.stream(), arguments.call).workspace_bytes();
+  }
+
+  /// For tensors given as (dtype, shape, strides): the per-call integers, and each tensor's formulas in them.
+  nb::tuple trace(const nb::dict& keywords) const {
+    Arguments arguments(operation_);
+    sort(keywords, arguments);
+    read_tensors(arguments, view_of_layout);
+    operation_.complete(arguments.call);
+    const Values& values = arguments.call.values;
+    // Checks the options, on the one architecture that runs every operation.
+    const Plan checked_plan(operation_, values, Target::for_gpu(90), false);
+
+    std::array<TracedLayout, kMaxTensors> traced;
+    Layouts layouts(values, traced.data());
+    operation_.layout(layouts);
+    const auto to_list = [](const std::vector<std::string>& formulas) {
+      nb::list list;
+      for (const std::string& formula : formulas) list.append(formula.c_str());
+      return list;
+    };
+    nb::dict counts;
+    nb::dict tensors;
+    for (const FieldInfo* info : operation_.fields()) {
+      if (info->per_call && info->type == FieldType::integer) counts[info->name] = values.bits(info->index);
+    }
+    for (const TensorInfo* info : operation_.tensors()) {
+      if (!layouts.has(info->index)) continue;
+      tensors[info->name] =
+          nb::make_tuple(static_cast<int>(layouts.at(info->index).view.dtype),
+                         to_list(traced[info->index].shape), to_list(traced[info->index].strides));
+    }
+    return nb::make_tuple(counts, tensors);
+  }
+
+ private:
+  enum class Kind { tensor, option, stream, workspace };
+  struct Parameter {
+    nb::object key;
+    const char* name;
+    Kind kind;
+    int index;
+  };
+
+  const Parameter& find(nb::handle key) const {
+    for (const Parameter& parameter : parameters_) {
+      if (parameter.key.is(key)) return parameter;
+    }
+    std::string known;
+    for (const Parameter& parameter : parameters_) {
+      if (parameter.key.equal(key)) return parameter;
+      known.append(known.empty() ? "" : ", ").append(parameter.name);
+    }
+    fail(ErrorCode::invalid_argument, "there is no argument ", nb::repr(key).c_str(), "; expected ", known);
+  }
+
+  template <class Step>
+  void naming_the_operation(const Step& step) const {
+    try {
+      step();
+    } catch (const NeedsDispatch&) {
+      throw;
+    } catch (const Error& error) {
+      fail(error.code(), operation_.name(), ": ", error.what());
+    } catch (nb::python_error& error) {
+      if (!error.matches(nb::module_::import_("cukiln._errors").attr("ArgumentError"))) throw;
+      fail(ErrorCode::invalid_argument, operation_.name(), ": ", nb::str(error.value()).c_str());
+    }
+  }
+
+  void sort(const nb::dict& keywords, Arguments& arguments) const {
+    naming_the_operation([&] {
+      for (const auto [key, value] : keywords) {
+        const Parameter& parameter = find(key);
+        if (value.is_none()) continue;
+        if (parameter.kind == Kind::tensor) {
+          arguments.tensors[parameter.index] = nb::borrow(value);
+        } else if (parameter.kind == Kind::option) {
+          arguments.call.values.set_bits(parameter.index,
+                                         read_option(*operation_.fields()[parameter.index], value));
+        } else {
+          (parameter.kind == Kind::stream ? arguments.stream : arguments.workspace) = value;
+        }
+      }
+    });
+  }
+
+  template <class Read>
+  void read_tensors(Arguments& arguments, const Read& read) const {
+    naming_the_operation([&] {
+      for (const TensorInfo* info : operation_.tensors()) {
+        const nb::handle given = arguments.tensors[info->index];
+        if (!given) continue;
+        if (!info->is_list) {
+          arguments.call.set_list(info->index,
+                                  {&(arguments.views[info->index] = read(given, info->name)), 1});
+          continue;
+        }
+        if (!PyList_Check(given.ptr()) && !PyTuple_Check(given.ptr()))
+          refuse(info->name, given, "a list of tensors");
+        std::vector<TensorView>& list = arguments.lists.emplace_back();
+        for (const nb::handle item : given) {
+          list.push_back(read(item, concat(info->name, "[", list.size(), "]").c_str()));
+        }
+        arguments.call.set_list(info->index, {list.data(), std::ssize(list)});
+      }
+    });
+  }
+
+  void read_arrays(Arguments& arguments, ArrayReader& reader) const {
+    read_tensors(arguments,
+                 [&reader](nb::handle array, const char* name) { return reader.read(array, name); });
+    if (!arguments.workspace) return;
+    naming_the_operation([&] {
+      const TensorView view = reader.read(arguments.workspace, "workspace");
+      require(view.rank == 1 && (view.shape[0] <= 1 || view.strides[0] == 1),
+              "workspace is not one contiguous run; expected rank 1 and stride 1");
+      arguments.call.workspace = {view.data, view.storage_bytes()};
+    });
+  }
+
+  /// Allocates the outputs that take part and were not passed.
+  nb::object complete_outputs(Arguments& arguments, Allocator& allocator) const {
+    Layouts layouts(arguments.call.values);
+    operation_.layout(layouts);
+    nb::object results = checked(PyTuple_New(std::ssize(outputs_)));
+    for (Py_ssize_t place = 0; const TensorInfo* info : outputs_) {
+      nb::object& output = arguments.tensors[info->index];
+      if (!output && layouts.has(info->index)) {
+        const TensorLayout& layout = layouts.at(info->index);
+        if (info->is_list) {
+          std::vector<TensorView>& views = arguments.lists.emplace_back(layout.count, layout.view);
+          nb::list items;
+          for (TensorView& view : views) items.append(allocator.allocate(view));
+          output = items;
+          arguments.call.set_list(info->index, {views.data(), layout.count});
+        } else {
+          TensorView& view = arguments.views[info->index] = layout.view;
+          output = allocator.allocate(view);
+          arguments.call.set_list(info->index, {&view, 1});
+        }
+      }
+      PyTuple_SetItem(results.ptr(), place++, (output ? output : nb::none()).inc_ref().ptr());
+    }
+    return results;
+  }
+
+  const Operation& operation_;
+  std::vector<Parameter> parameters_;
+  std::vector<const TensorInfo*> outputs_;
+};
+
+nb::list describe_tensors(const BoundOperation& bound) {
+  constexpr const char* roles[] = {"input", "output", "inout"};
+  nb::list described;
+  for (const TensorInfo* info : bound.operation().tensors()) {
+    described.append(nb::make_tuple(info->name, roles[static_cast<int>(info->role)], info->is_list));
+  }
+  return described;
+}
+
+nb::list describe_options(const BoundOperation& bound) {
+  constexpr const char* types[] = {"integer", "real", "flag", "choice", "dtype", "pair"};
+  nb::list described;
+  for (const FieldInfo* info : bound.operation().fields()) {
+    if (info->role == FieldRole::inferred) continue;
+    described.append(nb::make_tuple(info->name, types[static_cast<int>(info->type)], info->per_call));
+  }
+  return described;
+}
+
+}  // namespace
+
+void bind_operation(nb::module_& module) {
+  nb::class_<BoundOperation>(module, "Operation")
+      .def(nb::init<std::string_view>())
+      .def_prop_ro("summary", [](const BoundOperation& bound) { return bound.operation().summary(); })
+      .def_prop_ro("tensors", describe_tensors)
+      .def_prop_ro("options", describe_options)
+      .def("run", &BoundOperation::run)
+      .def("workspace_bytes", &BoundOperation::workspace_bytes)
+      .def("trace", &BoundOperation::trace);
+  module.def("operation_names", [] {
+    nb::list names;
+    for (const Operation* operation : operations()) names.append(operation->name());
+    return names;
+  });
+  module.def("dtype_index", [](std::string_view name) { return static_cast<int>(parse_dtype(name)); });
+  module.def("set_sm_budget", [](int sm_count) { ops::set_sm_budget(default_runtime(), sm_count); });
+  module.def("sm_budget", [] { return ops::sm_budget(default_runtime()); });
+}
+
+}  // namespace cukiln::python

@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+import cukiln
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU; skipped without one unless CUKILN_REQUIRE_GPU=1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not cukiln.has_gpu():
+        (pytest.fail if os.environ.get("CUKILN_REQUIRE_GPU") == "1" else pytest.skip)("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    import torch
+
+    torch.manual_seed(0)
