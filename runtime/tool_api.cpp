@@ -2,6 +2,8 @@
 
 #include "cache/bundle.hpp"
 #include "runtime/deploy/bundle_audit.hpp"
+#include "runtime/deploy/json_document.hpp"
+#include "runtime/files.hpp"
 #include "runtime/runtime_state.hpp"
 
 namespace cukiln::detail {
@@ -34,5 +36,12 @@ BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Cat
   }
   return verdict;
 }
+
+std::string read_text_file(const std::string& path, std::string_view kind) {
+  constexpr std::size_t kMaxBytes = std::size_t{256} << 20;
+  return without_byte_order_mark(read_bytes(path, kMaxBytes, kind));
+}
+
+void check_json(const std::string& path, const std::string& text) { const JsonDocument document(path, text); }
 
 }  // namespace cukiln::detail

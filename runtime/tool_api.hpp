@@ -27,4 +27,10 @@ struct BundleVerdict {
 CUKILN_API BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Catalogue& catalogue,
                                        const std::vector<Variant>& wanted);
 
+/// A file as an editor saved it, as UTF-8. `kind` names it in errors.
+CUKILN_API std::string read_text_file(const std::string& path, std::string_view kind);
+
+/// Throws invalid_file, with the line and column, unless `text` is JSON that is safe to parse.
+CUKILN_API void check_json(const std::string& path, const std::string& text);
+
 }  // namespace cukiln::detail

@@ -56,6 +56,9 @@ CUKILN_API void copy(const TensorView& source, const TensorView& destination);
 /// Seeded inputs, the same on every machine.
 class CUKILN_API Random {
  public:
+  /// A prime.
+  static constexpr std::int64_t kPeriod = 262139;
+
   explicit Random(std::uint64_t seed) : state_(seed) {}
 
   std::uint64_t bits();
@@ -64,7 +67,7 @@ class CUKILN_API Random {
   double uniform(double low = 0, double high = 1);
   double normal(double mean = 0, double deviation = 1);
 
-  /// Draws each element. A large tensor repeats after a prime number of draws, about a quarter of a million.
+  /// Draws each element. A large tensor repeats after kPeriod draws.
   static void fill(const TensorView& view, const std::function<double()>& draw);
   void fill_normal(const TensorView& view, double mean = 0, double deviation = 1);
   void fill_uniform(const TensorView& view, double low = 0, double high = 1);

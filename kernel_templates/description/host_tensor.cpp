@@ -179,7 +179,6 @@ double Random::normal(double mean, double deviation) {
 }
 
 void Random::fill(const TensorView& view, const std::function<double()>& draw) {
-  constexpr std::int64_t kPeriod = 262139;
   const std::int64_t bytes = size_of(view.dtype);
   const std::int64_t period = std::min(view.numel(), kPeriod);
   std::vector<char> drawn(period * bytes);

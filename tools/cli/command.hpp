@@ -44,6 +44,8 @@ class Arguments {
   void parse();
   /// Whether --json was given: print one document with print_json, and nothing else on standard output.
   bool json() const;
+  /// For a command that reads its own flags, in place of `parse`.
+  const std::vector<const char*>& words() const { return words_; }
 
  private:
   const Command& command_;

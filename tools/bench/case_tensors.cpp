@@ -1,0 +1,81 @@
+#include "tools/bench/case_tensors.hpp"
+
+#include <algorithm>
+
+#include "cache/text.hpp"
+
+namespace cukiln::bench {
+namespace {
+
+void write_repeating(const std::vector<char>& period, const TensorView& tensor) {
+  auto* bytes = static_cast<char*>(tensor.data);
+  const std::size_t size = tensor.storage_bytes();
+  copy_async(bytes, period.data(), period.size(), nullptr);
+  for (std::size_t done = period.size(); done < size; done *= 2) {
+    copy_async(bytes + done, bytes, std::min(done, size - done), nullptr);
+  }
+}
+
+}  // namespace
+
+CaseTensors::CaseTensors(const Case& of, const Inputs& inputs, std::size_t workspace_bytes)
+    : inputs_(&inputs), shapes_(*of.operation, of.values) {
+  const std::size_t needed = static_cast<std::size_t>(footprint_bytes(of)) + workspace_bytes;
+  if (const std::size_t room = free_device_bytes(); needed > room) {
+    detail::fail(ErrorCode::out_of_memory, "the case needs ", cache::format_size(needed), "; the GPU has ",
+                 cache::format_size(room), " free");
+  }
+  for (std::vector<TensorView>& views : shapes_.views) {
+    std::vector<testing::DeviceTensor>& tensors = tensors_.emplace_back();
+    for (TensorView& view : views) view = tensors.emplace_back(view).view();
+  }
+  workspace_.emplace(TensorView(nullptr, DType::u8, {static_cast<std::int64_t>(workspace_bytes)}));
+  shapes_.call.workspace = {workspace_->data(), workspace_bytes};
+  reset();
+}
+
+std::vector<DeviceRange> CaseTensors::state() const {
+  std::vector<DeviceRange> ranges;
+  for (const detail::TensorInfo* info : call().operation().tensors()) {
+    if (info->role != detail::TensorRole::inout) continue;
+    for (const TensorView& view : call().list(info->index))
+      ranges.push_back({view.data, view.storage_bytes()});
+  }
+  return ranges;
+}
+
+void CaseTensors::reset() {
+  for (std::size_t index = 0; index < tensors_.size(); ++index) {
+    const auto& periods = inputs_->periods[index];
+    for (std::size_t item = 0; item < tensors_[index].size(); ++item) {
+      testing::DeviceTensor& tensor = tensors_[index][item];
+      periods.empty() ? tensor.poison() : write_repeating(periods[item], tensor.view());
+    }
+  }
+  // This waits for the copies too.
+  workspace_->poison();
+}
+
+void CaseTensors::download(const detail::HostCase& into) const {
+  for (int index = 0; index < std::ssize(tensors_); ++index) {
+    for (std::int64_t item = 0; item < call().list(index).count; ++item) {
+      const TensorView& view = call().list(index)[item];
+      copy_async(into.call().list(index)[item].data, view.data, view.storage_bytes(), nullptr);
+    }
+  }
+  synchronize(nullptr);
+}
+
+testing::Comparison CaseTensors::check(const detail::HostCase& expected) const {
+  if (!workspace_->guards_intact()) return {false, "bytes were written outside the workspace"};
+  for (const detail::TensorInfo* info : call().operation().tensors()) {
+    if (!std::ranges::all_of(tensors_[info->index], &testing::DeviceTensor::guards_intact)) {
+      return {false, detail::concat("bytes were written outside ", info->name)};
+    }
+  }
+  const detail::HostCase results(expected);
+  download(results);
+  return results.compare_with(expected);
+}
+
+}  // namespace cukiln::bench

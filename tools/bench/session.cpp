@@ -1,0 +1,183 @@
+#include "tools/bench/session.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <ctime>
+#include <cukiln/version.hpp>
+
+#include "tools/bench/measure.hpp"
+#include "tools/bench/result_files.hpp"
+#include "tools/cli/output.hpp"
+
+namespace cukiln::bench {
+namespace {
+
+using detail::concat;
+
+volatile std::sig_atomic_t stop_requested = 0;
+
+/// A second signal ends the process at once.
+void stop_after_case_on(int signal_number) {
+  struct sigaction action {};
+  action.sa_handler = [](int) { stop_requested = 1; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  ::sigaction(signal_number, &action, nullptr);
+}
+
+class Turn {
+ public:
+  explicit Turn(const std::string& path) {
+    if (path.empty()) return;
+    descriptor_ = ::open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor_ < 0 || ::flock(descriptor_, LOCK_EX) != 0) {
+      detail::fail(ErrorCode::io, "cannot lock ", path, ": ", std::strerror(errno));
+    }
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+
+ private:
+  int descriptor_ = -1;
+};
+
+void say(const std::string& line, bool keep_output_free) {
+  keep_output_free ? cli::print_note(line) : cli::print_line(line);
+  llvm::outs().flush();
+}
+
+std::string cuda_version_text(int version) { return concat(version / 1000, ".", version % 1000 / 10); }
+
+Settings environment_of(Runtime& runtime, const DeviceInfo& device) {
+  char date[32];
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  const std::size_t length = std::strftime(date, sizeof date, "%FT%TZ", ::gmtime_r(&now, &parts));
+  return {{"gpu", device.name},
+          {"arch", device.target.name()},
+          {"cuda_driver", cuda_version_text(driver_version())},
+          {"nvrtc", cuda_version_text(runtime.compiler_info().version)},
+          {"cukiln", CUKILN_VERSION},
+          {"date", std::string(date, length)}};
+}
+
+std::vector<std::string> setting_names_in(std::span<const Case> cases) {
+  std::vector<std::string> names;
+  for (const Case& one : cases) {
+    for (const auto& [name, value] : one.operation != nullptr ? one.settings() : Settings{}) {
+      if (!llvm::is_contained(names, name)) names.push_back(name);
+    }
+  }
+  return names;
+}
+
+class Progress {
+ public:
+  Progress(const Settings& environment, bool keep_output_free)
+      : environment_(&environment), keep_output_free_(keep_output_free) {}
+
+  void start(const Case& of) const {
+    if (of.operation == nullptr) return;
+    print(concat("[INFO] ", of.routine, " ", settings_text(of.settings())));
+    if (of.options.print_repro_command || of.options.verbosity > 0) {
+      print(concat(of.options.print_repro_command ? "[INFO]" : "[VERBOSE]", " To repeat: ", of.command()));
+    }
+    if (of.options.verbosity > 0) print("[VERBOSE] " + settings_text(*environment_, ", "));
+    for (const std::string& warning : of.warnings) print("[WARNING] " + warning);
+  }
+
+  void show(const Case& of, const Row& row) const {
+    const std::string named = row.backend.empty() ? row.message : concat(row.backend, ": ", row.message);
+    if (row.status == "skipped") print("[WARNING] skipped " + named);
+    if (row.status == "failed" || row.check == "failed") print_failure(of, named, keep_output_free_);
+    for (const std::string& warning : row.timing.warnings)
+      print(concat("[WARNING] ", row.backend, ": ", warning));
+    if (!row.is_timed()) return;
+    print(perf_line(row));
+    for (const Timing::Part& part : row.timing.parts) {
+      if (of.options.verbosity > 0)
+        print(concat("[VERBOSE]   ", fixed(part.median_us, 2), " us  ", part.name));
+    }
+  }
+
+  void show_tensors(const Case& of) const {
+    const detail::ShapeOnlyCall shapes(*of.operation, of.values);
+    for (const detail::TensorInfo* info : of.operation->tensors()) {
+      for (const TensorView& view : shapes.views[info->index]) {
+        std::string line = concat("[VVERBOSE] ", info->name, ": ", view.dtype);
+        for (int axis = 0; axis < view.rank; ++axis)
+          line += concat(axis == 0 ? " " : " x ", view.shape[axis]);
+        print(line);
+      }
+    }
+  }
+
+ private:
+  void print(const std::string& line) const { say(line, keep_output_free_); }
+
+  const Settings* environment_;
+  bool keep_output_free_;
+};
+
+/// One row for a case that could not run at all.
+std::vector<Row> failed_case(const Case& of, std::string reason) {
+  Row row = of.contenders.empty() ? Row{.command = of.origin} : blank_row(of, of.contenders.front());
+  row.status = "failed";
+  row.message = std::move(reason);
+  if (of.contenders.size() > 1) row.backend = row.resolved_backend = "";
+  return {row};
+}
+
+}  // namespace
+
+void print_failure(const Case& of, const std::string& reason, bool keep_output_free) {
+  say("[ERROR] " + (of.origin.empty() ? of.command() : of.origin), keep_output_free);
+  say("[ERROR] " + reason, keep_output_free);
+}
+
+SessionOutcome run_session(Runtime& runtime, std::span<const Case> cases, const SessionOptions& options) {
+  const DeviceInfo& device = device_of();
+  // First, so that the host makes inputs while the driver makes its context.
+  InputQueue queue(runtime, device, cases);
+  Timer timer(runtime);
+  SessionOutcome outcome{{environment_of(runtime, device), {}}};
+  std::vector<ResultFile> files;
+  for (const std::string& path : options.output_paths) {
+    files.emplace_back(path, outcome.results.environment, setting_names_in(cases));
+  }
+  const Progress progress(outcome.results.environment, options.keep_output_free);
+  for (const int signal_number : {SIGINT, SIGTERM}) stop_after_case_on(signal_number);
+
+  for (const Case& one : cases) {
+    outcome.interrupted = stop_requested != 0;
+    if (outcome.interrupted) break;
+    progress.start(one);
+    std::vector<Row> rows;
+    try {
+      const std::unique_ptr<Inputs> inputs = queue.next();
+      if (one.options.verbosity > 1) progress.show_tensors(one);
+      const Turn turn(options.lock_file);
+      rows = measure(runtime, timer, one, *inputs);
+      const auto is_skipped = [](const Row& row) { return row.status == "skipped"; };
+      if (std::ranges::all_of(rows, is_skipped)) rows.front().status = "failed";
+    } catch (const std::bad_alloc&) {
+      rows = failed_case(one, "the host ran out of memory");
+    } catch (const std::exception& error) {
+      rows = failed_case(one, error.what());
+    }
+    for (Row& row : rows) {
+      for (ResultFile& file : files) file.add(row);
+      progress.show(one, row);
+      outcome.results.rows.push_back(std::move(row));
+    }
+  }
+  return outcome;
+}
+
+}  // namespace cukiln::bench
