@@ -16,6 +16,31 @@ _RUNS_BEFORE_CAPTURE = 3
 _PILOT_SAMPLES = 5
 
 
+class Timer:
+    """Compares callables on the current GPU, by CUPTI with a cold L2. Samples are in microseconds."""
+
+    def __init__(self) -> None:
+        # Gives this thread the context of PyTorch's current device.
+        torch.cuda.synchronize()
+        self._timer = _native.Timer()
+
+    def time_interleaved(
+        self,
+        calls: Sequence[Callable[[], object]],
+        *,
+        warmup_runs: int | None = None,
+        samples: int | None = None,
+    ) -> list[list[float]]:
+        """The samples of each call, taken in turn so that a drift in clock or temperature favours none."""
+        return self._timer.time_interleaved(calls, torch.cuda.current_stream(), warmup_runs, samples)
+
+    def time_copy(
+        self, traffic_bytes: int, *, warmup_runs: int | None = None, samples: int | None = None
+    ) -> list[float]:
+        """The samples of the fastest copy that reads and writes `traffic_bytes` in all."""
+        return self._timer.time_copy(traffic_bytes, warmup_runs, samples)
+
+
 def bench_gpu_time(
     fn: Callable[..., object],
     dry_run_iters: int | None = None,
