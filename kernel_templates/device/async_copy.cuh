@@ -12,6 +12,10 @@ CUKILN_DEVICE void copy_async_16(u32 destination, const void* source, bool prese
                : "memory");
 }
 
+CUKILN_DEVICE void copy_async_4(u32 destination, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
+}
+
 /// Closes the group of copies that this thread has started since the last call.
 CUKILN_DEVICE void commit_async_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

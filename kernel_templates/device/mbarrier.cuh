@@ -25,6 +25,20 @@ struct Mbarrier {
     if (lane_index() == 0) arrive();
   }
 
+  /// Arrives once the copies that this thread has started with device/async_copy.cuh are done.
+  CUKILN_DEVICE void arrive_after_async_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  /// Arrives on this barrier's twin in a block of the cluster (sm_90 and later).
+  CUKILN_DEVICE void arrive_in_block(int rank) {
+    asm volatile(
+        "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1; mbarrier.arrive.shared::cluster.b64 _, "
+        "[twin]; }" ::"r"(shared_address(this)),
+        "r"(rank)
+        : "memory");
+  }
+
   /// Arrives, and holds the phase open until TMA has delivered this many more bytes (sm_90 and later).
   CUKILN_DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
@@ -47,6 +61,14 @@ struct Mbarrier {
     } while (ended == 0);
   }
 };
+
+/// In place of __syncthreads after `init`, where other blocks of the cluster use the barriers (sm_90 and
+/// later).
+CUKILN_DEVICE void share_barriers_with_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  __syncthreads();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
 
 /// Orders this thread's ordinary accesses to shared memory before later ones by TMA or WGMMA.
 CUKILN_DEVICE void fence_async_proxy() {

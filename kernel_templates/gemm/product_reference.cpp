@@ -1,0 +1,134 @@
+// The products on the host: their inputs, their results in f64, and their cost.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "gemm/product.hpp"
+
+namespace cukiln::gemm {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t kUnused = -1;
+
+/// The group of each row of `out`, through all its matrices.
+std::vector<std::int64_t> groups_of_rows(const Product& product) {
+  const std::int64_t rows = product.out.shape[1];
+  std::vector<std::int64_t> groups(product.out.shape[0] * rows, kUnused);
+  const host::Elements index(product.index);
+  const auto row_at = [&](std::int64_t at) {
+    return std::clamp<std::int64_t>(index.raw<std::int32_t>(at), 0, rows);
+  };
+  const auto assign = [&](std::int64_t group, std::int64_t first, std::int64_t end) {
+    for (std::int64_t row = first; row < end; ++row) groups[row] = group;
+  };
+  if (product.form == Form::row_groups) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const std::int64_t group = index.raw<std::int32_t>(row);
+      if (group >= 0 && group < product.b.shape[0]) groups[row] = group;
+    }
+    return groups;
+  }
+  for (std::int64_t group = 0; group < product.b.shape[0]; ++group) {
+    if (product.form == Form::indptr) {
+      assign(group, row_at(group), row_at(group + 1));
+    } else if (product.form == Form::ends) {
+      assign(group, group == 0 ? 0 : round_up(row_at(group - 1), product.group_alignment), row_at(group));
+    } else {
+      assign(group, group * rows, group * rows + (product.form == Form::masked ? row_at(group) : rows));
+    }
+  }
+  return groups;
+}
+
+std::vector<float> decoded_rows(const TensorView& operand, std::int64_t matrix, std::int64_t first,
+                                std::int64_t rows) {
+  static const std::array<float, 256> kValues = [] {
+    std::array<float, 256> values{};
+    for (std::size_t code = 0; code < values.size(); ++code) {
+      const auto byte = static_cast<std::uint8_t>(code);
+      values[code] = static_cast<float>(host::decode(DType::e4m3, &byte));
+    }
+    return values;
+  }();
+  std::vector<float> values;
+  values.reserve(rows * operand.shape[2]);
+  for (std::int64_t row = first; row < first + rows; ++row) {
+    const std::uint8_t* codes = &host::Elements(operand).raw<std::uint8_t>(matrix, row, 0);
+    for (std::int64_t at = 0; at < operand.shape[2]; ++at) values.push_back(kValues[codes[at]]);
+  }
+  return values;
+}
+
+}  // namespace
+
+void ProductOperation::generate(const Call& call, host::Random& random) const {
+  // As a cast leaves normal values: the largest of a block near 448. The results are then about 1.
+  constexpr double kDeviation = 128;
+  random.fill_normal(call[a], 0, kDeviation);
+  random.fill_normal(call[b], 0, kDeviation);
+  const double b_unit = 1 / (kDeviation * std::sqrt(static_cast<double>(call[k])));
+  random.fill_uniform(call[a_scale], 0.5 / kDeviation, 1.5 / kDeviation);
+  random.fill_uniform(call[b_scale], 0.5 * b_unit, 1.5 * b_unit);
+}
+
+void ProductOperation::reference(const Call& call) const {
+  const Product product = product_of(call);
+  const std::vector<std::int64_t> groups = groups_of_rows(product);
+  const host::Elements left_scale(product.a_scale);
+  const host::Elements right_scale(product.b_scale);
+  const host::Elements result(product.out);
+  const std::int64_t length = call[k];
+  std::int64_t decoded_group = kUnused;
+  std::vector<float> right;
+  for (std::int64_t flat = 0; flat < std::ssize(groups); ++flat) {
+    const std::int64_t group = groups[flat];
+    if (group == kUnused) continue;
+    if (std::exchange(decoded_group, group) != group) right = decoded_rows(product.b, group, 0, call[n]);
+    const std::int64_t matrix = flat / call[m];
+    const std::int64_t row = flat % call[m];
+    const std::vector<float> left = decoded_rows(product.a, matrix, row, 1);
+    for (std::int64_t column = 0; column < call[n]; ++column) {
+      double sum = 0;
+      for (std::int64_t first = 0; first < length; first += kScaleBlock) {
+        const std::int64_t block = first / kScaleBlock;
+        // The product of two e4m3 values is exact in f32.
+        const double inner =
+            std::inner_product(left.begin() + first, left.begin() + std::min(first + kScaleBlock, length),
+                               right.begin() + column * length + first, 0.0);
+        sum += inner * left_scale.raw<float>(matrix, row, block) *
+               right_scale.raw<float>(group, column / kScaleBlock, block);
+      }
+      result.set(sum, matrix, row, column);
+    }
+  }
+}
+
+host::Tolerance ProductOperation::tolerance(const Values& /*values*/, const TensorInfo& /*tensor*/) const {
+  return {.relative = 0.01, .absolute = 0.01};
+}
+
+void ProductOperation::erase_unspecified(const Call& call) const {
+  const Product product = product_of(call);
+  const std::vector<std::int64_t> groups = groups_of_rows(product);
+  host::for_each_row(product.out, [&](char* row, std::int64_t flat) {
+    if (groups[flat] == kUnused) std::fill_n(row, call[n] * size_of(product.out.dtype), 0);
+  });
+}
+
+Cost ProductOperation::cost(const Call& call) const {
+  // As the usual benchmarks count: the rows in use and their groups' matrices, without scales.
+  std::vector<std::int64_t> groups = groups_of_rows(product_of(call));
+  std::erase(groups, kUnused);
+  const auto rows = static_cast<double>(groups.size());
+  std::ranges::sort(groups);
+  const auto matrices = static_cast<double>(std::unique(groups.begin(), groups.end()) - groups.begin());
+  const auto columns = static_cast<double>(call[n]);
+  const auto length = static_cast<double>(call[k]);
+  return {.bytes = rows * (length + 2 * columns) + matrices * columns * length,
+          .flops = 2 * rows * columns * length};
+}
+
+}  // namespace cukiln::gemm

@@ -1,0 +1,132 @@
+// The sizes that follow from a tiling, and the block's shared memory.
+#pragma once
+
+#include "device/tma.cuh"
+#include "device/vector.cuh"
+#include "gemm/problem.cuh"
+
+namespace cukiln::gemm {
+
+/// A tile is `kTileRows` of a by `kTileColumns` rows of b. A stage of the pipeline holds `kStageBlocks`
+/// blocks along k, and a warp has room to stage `kStagedPanels` panels of results.
+template <int kSizeN, int kSizeK, int kTileRows, int kTileColumns, int kPairingCode, int kStageBlocks,
+          int kStagedPanels>
+struct Shape {
+  static constexpr int kN = kSizeN;
+  static constexpr int kBlocks = ceil_div(kSizeK, kScaleBlock);
+  static constexpr bool kWholeBlocks = kSizeK % kScaleBlock == 0;
+  static constexpr int kRows = kTileRows;
+  static constexpr int kColumns = kTileColumns;
+  static constexpr int kDepth = kStageBlocks;
+
+  static constexpr auto kPairing = static_cast<Pairing>(kPairingCode);
+  static constexpr int kBlocksPerA = kPairing == Pairing::same_a ? 2 : 1;
+  static constexpr int kBlocksPerB = kPairing == Pairing::same_b ? 2 : 1;
+  static constexpr int kCluster = kBlocksPerA * kBlocksPerB;
+
+  /// Warpgroups that multiply, and the slabs of each.
+  static constexpr int kSlabs = kRows == 256 ? 2 : 1;
+  static constexpr int kConsumers = ceil_div(kRows, kSlabs* kSlabRows);
+  static constexpr int kConsumerWarps = 4 * kConsumers;
+  static constexpr int kThreads = (kConsumers + 1) * 128;
+
+  /// The widest run of a tile's columns that never spans two scales of b.
+  static constexpr int kRunColumns = smaller(kColumns & -kColumns, kScaleBlock);
+  static constexpr int kRuns = kColumns / kRunColumns;
+
+  /// Results leave in panels of one strip's rows: swizzled ones of 128 bytes if they fit, else the whole
+  /// width.
+  static constexpr bool kSwizzledPanels = kColumns % 64 == 0;
+  static constexpr int kPanelColumns = kSwizzledPanels ? 64 : kColumns;
+  static constexpr int kPanelBytes = kStripRows * kPanelColumns * 2;
+  static constexpr int kStaged = kStagedPanels;
+};
+
+/// The rows from `row` and the columns from `column` of one group. An idle half of a pair has no rows.
+struct alignas(16) Tile {
+  int group;
+  int row;
+  int rows;
+  int column;
+};
+
+/// The group of the tile that ends a block's work.
+constexpr int kNoGroup = -1;
+/// Scales travel in chunks of this many blocks along k.
+constexpr int kChunkBlocks = 4;
+
+/// The barriers of a ring of slots that producers fill and consumers empty.
+template <int kSlots>
+struct Ring {
+  Mbarrier full[kSlots];
+  Mbarrier empty[kSlots];
+
+  /// By a whole warp.
+  CUKILN_DEVICE void init(int fillers, int emptiers) {
+    static_assert(kSlots <= kWarpSize);
+    if (lane_index() >= kSlots) return;
+    full[lane_index()].init(fillers);
+    empty[lane_index()].init(emptiers);
+  }
+
+  struct Cursor {
+    int slot = 0;
+    int lap = 0;
+
+    CUKILN_DEVICE void advance() {
+      if (++slot == kSlots) slot = 0, lap ^= 1;
+    }
+  };
+
+  CUKILN_DEVICE void wait_full(Cursor at) { full[at.slot].wait(at.lap); }
+  CUKILN_DEVICE void wait_empty(Cursor at) { empty[at.slot].wait(at.lap ^ 1); }
+};
+
+template <class S>
+struct Shared {
+  struct Stage {
+    u8 a[S::kDepth][S::kRows * kScaleBlock];
+    u8 b[S::kDepth][S::kColumns * kScaleBlock];
+  };
+  struct Chunk {
+    /// Set in a tile's first chunk.
+    Tile tile;
+    /// The padding spreads a warp's copies, of 8 rows by 4 blocks, over all banks.
+    float a[kChunkBlocks][round_up(S::kRows, 32) + 8];
+    Vector<float, S::kRuns <= 2 ? S::kRuns : round_up(S::kRuns, 4)> b[kChunkBlocks];
+  };
+
+  static constexpr int kStagingBytes = S::kConsumerWarps * S::kStaged * S::kPanelBytes;
+  static constexpr int kBarrierBytes = 1024;
+
+  /// The scales run as far ahead as the operands do.
+  __device__ static constexpr int chunks_for(int stages) {
+    return ceil_div(stages * S::kDepth, kChunkBlocks) + 1;
+  }
+  __device__ static constexpr int stages_that_fit() {
+    int stages = 16;
+    while (stages * sizeof(Stage) + chunks_for(stages) * sizeof(Chunk) + kStagingBytes + kBarrierBytes >
+           kSharedBytes)
+      --stages;
+    return stages;
+  }
+  static constexpr int kStages = stages_that_fit();
+  static constexpr int kChunks = chunks_for(kStages);
+  using StageRing = Ring<kStages>;
+  using ChunkRing = Ring<kChunks>;
+
+  // A WGMMA reads 64 rows of a tile that has fewer. What follows the tile only reaches rows that are never
+  // stored.
+  Stage stages[kStages];
+  u8 staging[S::kConsumerWarps][S::kStaged][S::kPanelBytes];
+  Chunk chunks[kChunks];
+  StageRing stage_ring;
+  ChunkRing chunk_ring;
+
+  static_assert(kStages >= 2 && S::kBlocks % S::kDepth == 0 && kChunkBlocks % S::kDepth == 0);
+  static_assert((kStages - 1) * sizeof(Stage) + (S::kDepth - 1) * sizeof(Stage::a[0]) +
+                    kSlabRows * kScaleBlock <=
+                kSharedBytes);
+};
+
+}  // namespace cukiln::gemm

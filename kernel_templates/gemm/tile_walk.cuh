@@ -1,0 +1,128 @@
+// The tiles of one block, in order. Clusters take turns through the tiles of all groups, and the row counts
+// are read on the device, so that one launch serves any grouping. Whatever the index holds, tiles stay inside
+// the tensors.
+#pragma once
+
+#include "gemm/shared.cuh"
+
+namespace cukiln::gemm {
+
+/// Used by a whole warp. Each lane looks after one of the next 32 segments: runs of rows with the same group.
+template <class S, Form kForm>
+class TileWalk {
+ public:
+  CUKILN_DEVICE explicit TileWalk(const Problem& problem) : problem_(problem) {}
+
+  /// A tile of `kNoGroup` after the last.
+  CUKILN_DEVICE Tile next() {
+    const u32 turn = turn_;
+    turn_ += gridDim.x / S::kCluster;
+    if constexpr (kForm == Form::batched) {
+      const u32 each = turns_of(problem_.rows);
+      const int group = turn < each ? 0 : turn / each;
+      if (group >= problem_.groups) return {kNoGroup};
+      return tile_of({group, 0, problem_.rows}, turn - group * each);
+    } else {
+      const int segments =
+          kForm == Form::row_groups ? ceil_div(problem_.rows, kRowGroupStep) : problem_.groups;
+      while (turn >= from_lane(turns_through_, kWarpSize - 1)) {
+        if (segments_read_ >= segments) return {kNoGroup};
+        read_segments(segments);
+      }
+      const int lane = __ffs(__ballot_sync(kFullWarp, turn < turns_through_)) - 1;
+      const Segment found{from_lane(mine_.group, lane), from_lane(mine_.row, lane),
+                          from_lane(mine_.rows, lane)};
+      return tile_of(found, turn - (from_lane(turns_through_, lane) - turns_of(found.rows)));
+    }
+  }
+
+ private:
+  static constexpr int kTurnRows = S::kRows * S::kBlocksPerB;
+  static constexpr int kTurnColumns = S::kColumns * S::kBlocksPerA;
+  static constexpr u32 kTurnsAcross = ceil_div(S::kN, kTurnColumns);
+  /// Turns go down a band of rows before they go across, so that the GPU works on a square and L2 holds its
+  /// edges.
+  static constexpr u32 kBandTurns = 2048 / kTurnRows;
+  static constexpr int kRowGroupStep = 128;
+
+  struct Segment {
+    int group;
+    int row;
+    int rows;
+  };
+
+  template <class T>
+  CUKILN_DEVICE static T from_lane(T value, int lane) {
+    return __shfl_sync(kFullWarp, value, lane);
+  }
+  CUKILN_DEVICE static u32 turns_down(u32 rows) { return ceil_div(rows, kTurnRows); }
+  CUKILN_DEVICE static u32 turns_of(int rows) { return turns_down(rows) * kTurnsAcross; }
+
+  CUKILN_DEVICE static Tile tile_of(Segment segment, u32 turn) {
+    const u32 band_top = turn / (kBandTurns * kTurnsAcross) * kBandTurns;
+    const u32 in_band = turn % (kBandTurns * kTurnsAcross);
+    const u32 height = min(kBandTurns, turns_down(segment.rows) - band_top);
+    const int row = (band_top + in_band % height) * kTurnRows + blockIdx.x % S::kBlocksPerB * S::kRows;
+    const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kColumns;
+    return {segment.group, segment.row + row, max(0, min(S::kRows, segment.rows - row)), column};
+  }
+
+  CUKILN_DEVICE int row_at(int position) const {
+    return max(0, min(problem_.index[position], problem_.rows));
+  }
+
+  CUKILN_DEVICE Segment segment_of_group(int group) const {
+    if constexpr (kForm == Form::masked) return {group, 0, row_at(group)};
+    int start = 0;
+    if constexpr (kForm == Form::indptr) {
+      start = row_at(group);
+    } else if (group > 0) {
+      start = round_up(row_at(group - 1), problem_.group_alignment);
+    }
+    return {group, start, max(0, row_at(group + (kForm == Form::indptr)) - start)};
+  }
+
+  /// Each lane reads one step of rows. The first lane of a run with the same group takes the whole run.
+  CUKILN_DEVICE Segment segment_from_row(int row) const {
+    const int group = row < problem_.rows ? problem_.index[row] : kNoGroup;
+    const bool both_slabs = row + kSlabRows < problem_.rows && problem_.index[row + kSlabRows] == group;
+    const int end = min(row + (both_slabs ? kRowGroupStep : kSlabRows), problem_.rows);
+    const bool is_first = (__shfl_up_sync(kFullWarp, group, 1) != group) | (lane_index() == 0);
+    const u32 later_firsts = __ballot_sync(kFullWarp, is_first) >> lane_index() >> 1;
+    const int run_end =
+        from_lane(end, later_firsts == 0 ? kWarpSize - 1 : lane_index() + __ffs(later_firsts) - 1);
+    return {group, row, is_first && group >= 0 && group < problem_.groups ? run_end - row : 0};
+  }
+
+  CUKILN_DEVICE void read_segments(int segments) {
+    const int segment = segments_read_ + lane_index();
+    segments_read_ += kWarpSize;
+    if constexpr (kForm == Form::row_groups) {
+      mine_ = segment_from_row(segment * kRowGroupStep);
+    } else {
+      mine_ = segment < segments ? segment_of_group(segment) : Segment{};
+    }
+    u32 turns = turns_of(mine_.rows);
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const u32 before = __shfl_up_sync(kFullWarp, turns, distance);
+      if (lane_index() >= distance) turns += before;
+    }
+    turns_through_ = from_lane(turns_through_, kWarpSize - 1) + turns;
+  }
+
+  const Problem& problem_;
+  u32 turn_ = blockIdx.x / S::kCluster;
+  int segments_read_ = 0;
+  Segment mine_{};
+  /// The turns of this lane's segment and of all before it.
+  u32 turns_through_ = 0;
+};
+
+/// Which matrix of a, of its scales and of the result a tile lies in.
+template <Form kForm>
+CUKILN_DEVICE int matrix_of(const Tile& tile) {
+  return kForm == Form::batched || kForm == Form::masked ? tile.group : 0;
+}
+
+}  // namespace cukiln::gemm

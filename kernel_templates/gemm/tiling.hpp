@@ -1,0 +1,52 @@
+// The ways to cut a product into tiles, and the choice among them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "gemm/problem.cuh"
+
+namespace cukiln::gemm {
+
+/// The host's side of `Shape` in gemm/shared.cuh.
+struct Tiling {
+  int rows;
+  int columns;
+  Pairing pairing;
+  int depth;
+  int staged_panels;
+
+  int blocks_per_a() const { return pairing == Pairing::same_a ? 2 : 1; }
+  int blocks_per_b() const { return pairing == Pairing::same_b ? 2 : 1; }
+  int cluster() const { return blocks_per_a() * blocks_per_b(); }
+  int slabs() const { return rows == 256 ? 2 : 1; }
+  int consumers() const { return (rows / slabs() + kSlabRows - 1) / kSlabRows; }
+  int threads() const { return (consumers() + 1) * 128; }
+  bool swizzled_panels() const { return columns % 64 == 0; }
+  int panel_columns() const { return swizzled_panels() ? 64 : columns; }
+
+  bool operator==(const Tiling&) const = default;
+};
+
+/// What the host knows of a call's size.
+struct Work {
+  std::int64_t n;
+  std::int64_t k;
+  std::int64_t groups;
+  /// Of each group.
+  std::int64_t rows;
+  /// Whether `rows` is only a mean.
+  bool ragged;
+};
+
+/// Every tiling that the kernel can run with this k.
+std::vector<Tiling> all_tilings(std::int64_t k);
+
+/// The few of `allowed` that are the fastest for some number of rows.
+std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work);
+
+/// The index of the tiling that a model of the GPU expects to be fastest. Allocates nothing.
+int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count);
+
+}  // namespace cukiln::gemm
