@@ -7,10 +7,6 @@
 
 namespace cukiln::gemm {
 
-/// One warp's strip of a slab, as WGMMA lays it out.
-template <class S>
-using Sums = Vector<float, S::kColumns / 2>;
-
 template <class S>
 CUKILN_DEVICE u32 offset_in_panel(int row, int piece) {
   return S::kSwizzledPanels ? swizzle128(row, piece) : row * S::kPanelColumns * 2 + piece * 16;
@@ -74,7 +70,7 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     __syncwarp();
 #pragma unroll 1
     for (u32 i = 0; i < S::kStaged; ++i) {
-      const int row = first_row + (first + i) / kAcross * S::kConsumers * kSlabRows;
+      const int row = first_row + (first + i) / kAcross * S::kSlabStep;
       const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
       if (row + kStripRows <= tile.rows) {
         if (column < S::kN && elect_one_lane()) {

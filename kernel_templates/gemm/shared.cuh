@@ -27,6 +27,8 @@ struct Shape {
   /// Warpgroups that multiply, and the slabs of each.
   static constexpr int kSlabs = kRows == 256 ? 2 : 1;
   static constexpr int kConsumers = ceil_div(kRows, kSlabs* kSlabRows);
+  /// The warpgroups' slabs interleave, so that they share a tile that is half empty.
+  static constexpr int kSlabStep = kConsumers * kSlabRows;
   static constexpr int kConsumerWarps = 4 * kConsumers;
   static constexpr int kThreads = (kConsumers + 1) * 128;
 
@@ -41,6 +43,10 @@ struct Shape {
   static constexpr int kPanelBytes = kStripRows * kPanelColumns * 2;
   static constexpr int kStaged = kStagedPanels;
 };
+
+/// One warp's strip of a slab, as WGMMA lays it out.
+template <class S>
+using Sums = Vector<float, S::kColumns / 2>;
 
 /// The rows from `row` and the columns from `column` of one group. An idle half of a pair has no rows.
 struct alignas(16) Tile {
