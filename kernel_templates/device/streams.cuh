@@ -1,0 +1,62 @@
+// The residual streams of a token, read and written in runs of 16 bytes.
+#pragma once
+
+#include "device/convert.cuh"
+
+namespace cukiln {
+
+constexpr int kStreamRun = 8;
+using StoredRun = Vector<bf16, kStreamRun>;
+using WideRun = Vector<float, kStreamRun>;
+
+/// A (tokens, streams, hidden) or (tokens, hidden) input whose rows lie on 16 bytes.
+struct Streams {
+  const bf16* data;
+  i64 token_stride;
+  i64 stream_stride;
+
+  CUKILN_DEVICE const bf16* at(i64 token, int stream, int column) const {
+    return data + token * token_stride + stream * stream_stride + column;
+  }
+  CUKILN_DEVICE StoredRun run(i64 token, int stream, int column) const {
+    return load<kStreamRun>(at(token, stream, column));
+  }
+  template <int kStreams>
+  CUKILN_DEVICE Vector<StoredRun, kStreams> runs(i64 token, int column) const {
+    Vector<StoredRun, kStreams> all;
+#pragma unroll
+    for (int stream = 0; stream < kStreams; ++stream) all[stream] = run(token, stream, column);
+    return all;
+  }
+};
+
+/// Writes the same columns of every stream of a packed (tokens, streams, hidden) tensor.
+template <int kHidden, int kStreams>
+CUKILN_DEVICE void store_runs(bf16* tensor, i64 token, int column, const Vector<StoredRun, kStreams>& runs) {
+#pragma unroll
+  for (int stream = 0; stream < kStreams; ++stream) {
+    store(tensor + (token * kStreams + stream) * kHidden + column, runs[stream]);
+  }
+}
+
+template <int kCount>
+CUKILN_DEVICE float add_products(float sum, const Vector<float, kCount>& a, const Vector<float, kCount>& b) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sum = __fmaf_rn(a[i], b[i], sum);
+  return sum;
+}
+
+template <int kCount>
+CUKILN_DEVICE void add_scaled(Vector<float, kCount>& sums, float scale, const Vector<float, kCount>& values) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sums[i] = __fmaf_rn(scale, values[i], sums[i]);
+}
+
+/// Within about one unit in the last place, and finite for every logit.
+CUKILN_DEVICE float precise_sigmoid(float logit) { return __frcp_rn(__fadd_rn(1.0f, expf(-logit))); }
+
+CUKILN_DEVICE float inverse_rms(float square_sum, int count, float eps) {
+  return __frcp_rn(__fsqrt_rn(__fadd_rn(__fdiv_rn(square_sum, float(count)), eps)));
+}
+
+}  // namespace cukiln

@@ -1,0 +1,93 @@
+#include "mhc/projection.hpp"
+#include "mhc/reference.hpp"
+
+namespace cukiln::mhc {
+namespace {
+
+using namespace detail;
+using reference::Numbers;
+using reference::read;
+using reference::write;
+
+class NormFnForward final : public NormFnOperation {
+ public:
+  NormFnForward()
+      : NormFnOperation("mhc.pre_norm_fn_fwd", "Projects the RMS-normalised streams to mix logits") {}
+
+  TensorField out = output("out", "Logits, (num_tokens, channels)");
+  TensorField products = output("products", "The logits before normalisation").optional();
+  TensorField square_sums = output("square_sums", "Each token's sum of squares").optional();
+
+  Field<bool> save = option<bool>("save_for_backward", "Write the last two outputs").defaults_to(true);
+
+  void layout(Layouts& layouts) const override {
+    state_streams(layouts, residual);
+    state_parameters(layouts, layouts[channels], fn, norm_weight);
+    state_logits(layouts, out);
+    if (!layouts[save]) return;
+    state_logits(layouts, products);
+    layouts.set(square_sums, DType::f32, {layouts.extent(num_tokens)});
+  }
+
+  void prepare(Plan& plan) const override {
+    const Slicing slicing(plan, plan[streams], plan[hidden], plan[channels]);
+    plan.keep(slicing);
+    slicing.add_kernel(plan, kProject);
+    plan.add(kFinish, "mhc/norm_fn_fwd.cu", "finish_logits", plan[streams], plan[hidden], plan[channels],
+             kTileTokens, kFinishThreads);
+  }
+
+  void bind(const Call& call, Launches& launches) const override {
+    const auto& slicing = launches.plan().kept<Slicing>();
+    const PartialSumsArgument partials = slicing.partial_sums(launches, call[num_tokens]);
+    slicing.launch(launches, kProject, call[residual], weights_of(call), partials);
+    launches.add(kFinish,
+                 {.grid = ceil_div(call[num_tokens], kTileTokens), .block = kFinishThreads, .pdl = true},
+                 partials, call[out].data, call[products].data, call[square_sums].data,
+                 static_cast<float>(call[rms_eps]), call[num_tokens]);
+  }
+
+  void reference(const Call& call) const override {
+    const Numbers weights = reference::projection_weights(call[fn], call[norm_weight]);
+    for (std::int64_t t = 0; t < call[num_tokens]; ++t) {
+      const reference::Projected projected =
+          reference::project(read(call[residual], t), weights, call[rms_eps]);
+      write(projected.logits, call[out], t);
+      if (!call[save]) continue;
+      write(projected.products, call[products], t);
+      write({projected.square_sum}, call[square_sums], t);
+    }
+  }
+
+  host::Tolerance tolerance(const Values& /*values*/, const TensorInfo& /*tensor*/) const override {
+    return {.relative = 1e-5, .absolute = 1e-5};
+  }
+
+  std::vector<std::string> examples() const override {
+    return {"num_tokens=150 hidden=520 has_norm_weight=true",
+            "num_tokens=19 mhc_mult=2 hidden=2568 channels=35",
+            "num_tokens=40 mhc_mult=8 hidden=8 save_for_backward=false"};
+  }
+
+ private:
+  enum Variant { kProject, kFinish };
+  static constexpr std::int64_t kFinishThreads = 128;
+};
+
+const Registration kNormFnForward = registration<NormFnForward>();
+
+}  // namespace
+
+void pre_norm_fn_fwd(Runtime& runtime, Stream stream, const TensorView& residual,
+                     const Parameters& parameters, const Options& options, const TensorView& out,
+                     const ProjectionSaved& saved, Workspace workspace) {
+  const auto& op = described<NormFnForward>();
+  Call call =
+      call_with(op, {residual, parameters.fn, parameters.norm_weight, out, saved.products, saved.square_sums},
+                workspace);
+  call.set(op.rms_eps, options.rms_eps);
+  call.set(op.save, static_cast<bool>(saved.products));
+  run(runtime, stream, call);
+}
+
+}  // namespace cukiln::mhc

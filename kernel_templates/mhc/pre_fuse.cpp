@@ -1,0 +1,257 @@
+#include "mhc/projection.hpp"
+#include "mhc/reference.hpp"
+
+namespace cukiln::mhc {
+namespace {
+
+using namespace detail;
+using reference::Numbers;
+using reference::read;
+using reference::write;
+
+/// The host's sides of `MixRecipe` and `PreviousSublayer` in pre_fuse.cu.
+struct RecipeArgument {
+  MixParametersArgument parameters;
+  float rms_eps;
+  float sinkhorn_eps;
+  int sinkhorn_repeat;
+};
+
+struct PreviousArgument {
+  StreamsArgument output{TensorView()};
+  void* post_mix = nullptr;
+  void* comb_mix = nullptr;
+  void* residual_out = nullptr;
+};
+
+/// The step before a sublayer: in one pass where the GPU holds all its blocks at once, and otherwise in
+/// three.
+class FusedPre : public ProjectingOperation {
+ public:
+  TensorField scale = input("scale", "A factor for each of the three mixes");
+  TensorField base = input("base", "An offset for each channel");
+  TensorField post_mix = output("post_mix", "Write weights, (num_tokens, mhc_mult)");
+  TensorField comb_mix = output("comb_mix", "Mixing matrices, (num_tokens, mhc_mult, mhc_mult)");
+  TensorField layer_input = output("layer_input", "The sublayer's input, (num_tokens, hidden)");
+
+  Field<double> pre_eps = pre_eps_option();
+  Field<double> post_mult_value = post_mult_option();
+  Field<double> sinkhorn_eps = option<double>("sinkhorn_eps", "As in sinkhorn_fwd").defaults_to(1e-6);
+  Field<std::int64_t> sinkhorn_repeat = repeat_option("sinkhorn_repeat");
+  Field<std::int64_t> lag = tunable(
+      "lag", "Tiles between a tile's projection and its collapse; 0 takes separate passes", {0, 1, 2, 3});
+
+  void infer(Call& call) const override { infer_sizes(call, residual); }
+
+  host::Tolerance tolerance(const Values& /*values*/, const TensorInfo& tensor) const override {
+    if (tensor.index < layer_input.index()) return {.relative = 1e-4, .absolute = 1e-5};
+    return tensor.index == layer_input.index() ? host::Tolerance{.relative = 0x1p-7, .absolute = 1e-4}
+                                               : host::Tolerance{};
+  }
+
+  std::vector<std::string> examples() const override {
+    return {"num_tokens=150 hidden=520 has_norm_weight=true post_mult_value=2 pre_eps=0.01",
+            "num_tokens=19 mhc_mult=2 hidden=2568 sinkhorn_repeat=3", "num_tokens=40 mhc_mult=8 hidden=8"};
+  }
+
+  void run_call(Runtime& runtime, Stream stream, Call call, const Options& options) const {
+    call.set(rms_eps, options.rms_eps);
+    call.set(pre_eps, options.pre_eps);
+    call.set(post_mult_value, options.post_mult_value);
+    call.set(sinkhorn_eps, options.sinkhorn_eps);
+    call.set(sinkhorn_repeat, options.sinkhorn_repeat);
+    run(runtime, stream, call);
+  }
+
+ protected:
+  using ProjectingOperation::ProjectingOperation;
+
+  enum Variant { kOnePass, kPost, kProject, kFinish, kCollapse };
+  static constexpr std::int64_t kRunThreads = 128;
+
+  void state_pre(Layouts& layouts) const {
+    const std::int64_t channels = layouts[streams] * (layouts[streams] + 2);
+    state_streams(layouts, residual);
+    state_parameters(layouts, channels, fn, norm_weight);
+    layouts.set(scale, DType::f32, {3});
+    layouts.set(base, DType::f32, {channels});
+    state_weights(layouts, post_mix);
+    state_matrices(layouts, comb_mix);
+    state_rows(layouts, layer_input);
+  }
+
+  void prepare_pre(Plan& plan, bool with_post) const {
+    Geometry geometry{Slicing(plan, plan[streams], plan[hidden], plan[streams] * (plan[streams] + 2))};
+    const Slicing& slicing = geometry.slicing;
+    slicing.add_kernel(plan, kProject);
+    plan.add(kFinish, "mhc/pre_fuse.cu", "finish_mixes", plan[streams], plan[hidden], kFinishTokens);
+    plan.add(kCollapse, "mhc/apply_mix.cu", "apply_mix_fwd", plan[streams], plan[hidden], kRunThreads);
+
+    // These sizes are those of the kernel's `Shared`.
+    const std::int64_t delay = plan.values().get_or(lag, 2);
+    const std::int64_t output_bytes = slicing.stage_bytes() / plan[streams];
+    const std::int64_t ahead_bytes = slicing.stage_bytes() + (with_post ? output_bytes : 0);
+    const std::int64_t other_bytes =
+        slicing.sums_bytes() + 2 * kTileTokens * 16 + delay * slicing.stage_bytes();
+    const std::int64_t ahead =
+        std::min<std::int64_t>((plan.max_shared_bytes() - other_bytes) / ahead_bytes, 4);
+    if (delay > 0 && ahead >= 2 && plan[streams] <= 4 && slicing.slices <= kMostSlices) {
+      geometry.one_pass_bytes = other_bytes + ahead * ahead_bytes;
+      plan.add(kOnePass, "mhc/pre_fuse.cu", "pre_in_one_pass", plan[streams], plan[hidden], with_post,
+               ahead + delay, delay);
+    }
+    plan.keep(geometry);
+  }
+
+  static bool fits_one_pass(const Launches& launches) {
+    const auto& geometry = launches.plan().kept<Geometry>();
+    return geometry.one_pass_bytes != 0 && geometry.slicing.slices <= launches.sm_count();
+  }
+
+  void bind_one_pass(const Call& call, Launches& launches, const PreviousArgument& previous) const {
+    const auto& [slicing, shared_bytes] = launches.plan().kept<Geometry>();
+    launches.add(kOnePass,
+                 {.grid = slicing.slices * slicing.walkers(call[num_tokens], launches.sm_count()),
+                  .block = kSliceThreads,
+                  .shared_bytes = shared_bytes,
+                  .cooperative = true},
+                 StreamsArgument(call[residual]), previous, weights_of(call),
+                 slicing.partial_sums(launches, call[num_tokens]), recipe_of(call), mixes_of(call, nullptr),
+                 call[layer_input].data, call[num_tokens]);
+  }
+
+  void bind_passes(const Call& call, Launches& launches, const TensorView& source) const {
+    const Slicing& slicing = launches.plan().kept<Geometry>().slicing;
+    const std::int64_t tokens = call[num_tokens];
+    const PartialSumsArgument partials = slicing.partial_sums(launches, tokens);
+    void* pre_mix = launches.workspace(tokens * call[streams] * 4);
+    slicing.launch(launches, kProject, source, weights_of(call), partials);
+    launches.add(kFinish, {.grid = ceil_div(tokens, kFinishTokens), .block = kSliceThreads, .pdl = true},
+                 partials, recipe_of(call), mixes_of(call, pre_mix), tokens);
+    launches.add(kCollapse, over_runs(call, kRunThreads), StreamsArgument(source), pre_mix,
+                 call[layer_input].data, tokens);
+  }
+
+  void reference_pre(const Call& call, const TensorView& source) const {
+    const Numbers weights = reference::projection_weights(call[fn], call[norm_weight]);
+    for (std::int64_t t = 0; t < call[num_tokens]; ++t) {
+      const Numbers x = read(source, t);
+      const reference::Split mixes =
+          reference::split(reference::project(x, weights, call[rms_eps]).logits, call[streams],
+                           {.scale = call[scale], .base = call[base]},
+                           {.pre_eps = call[pre_eps], .post_mult_value = call[post_mult_value]});
+      write(mixes.post, call[post_mix], t);
+      write(reference::sinkhorn_steps(mixes.comb, call[streams], call[sinkhorn_repeat], call[sinkhorn_eps])
+                .back(),
+            call[comb_mix], t);
+      write(reference::collapse(x, mixes.pre), call[layer_input], t);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kFinishTokens = 32;
+  /// A thread holds a partial sum of every eighth slice.
+  static constexpr std::int64_t kMostSlices = 64;
+
+  struct Geometry {
+    Slicing slicing;
+    /// Zero where the single pass does not fit.
+    std::int64_t one_pass_bytes = 0;
+  };
+
+  RecipeArgument recipe_of(const Call& call) const {
+    return {MixParametersArgument(call[scale], call[base], call[pre_eps], call[post_mult_value]),
+            static_cast<float>(call[rms_eps]), static_cast<float>(call[sinkhorn_eps]),
+            static_cast<int>(call[sinkhorn_repeat])};
+  }
+  std::array<void*, 3> mixes_of(const Call& call, void* pre_mix) const {
+    return {pre_mix, call[post_mix].data, call[comb_mix].data};
+  }
+};
+
+class PreBigFuse final : public FusedPre {
+ public:
+  PreBigFuse() : FusedPre("mhc.pre_big_fuse", "The whole step before a sublayer, for inference") {}
+
+  void layout(Layouts& layouts) const override { state_pre(layouts); }
+  void prepare(Plan& plan) const override { prepare_pre(plan, false); }
+  void bind(const Call& call, Launches& launches) const override {
+    fits_one_pass(launches) ? bind_one_pass(call, launches, {}) : bind_passes(call, launches, call[residual]);
+  }
+  void reference(const Call& call) const override { reference_pre(call, call[residual]); }
+};
+
+class PostPreBigFuse final : public FusedPre {
+ public:
+  PostPreBigFuse()
+      : FusedPre("mhc.post_pre_big_fuse", "post_fwd of one sublayer with pre_big_fuse of the next") {}
+
+  TensorField x = input("x", "The previous sublayer's output, (num_tokens, hidden)");
+  TensorField previous_post = input("previous_post_mix", "Its write weights");
+  TensorField previous_comb = input("previous_comb_mix", "Its mixing matrices");
+  TensorField new_residual = output("new_residual", "The streams between the two sublayers");
+
+  void layout(Layouts& layouts) const override {
+    state_pre(layouts);
+    state_rows(layouts, x);
+    state_weights(layouts, previous_post);
+    state_matrices(layouts, previous_comb);
+    state_streams(layouts, new_residual);
+  }
+
+  void prepare(Plan& plan) const override {
+    prepare_pre(plan, true);
+    plan.add(kPost, "mhc/post.cu", "post_fwd", plan[streams], plan[hidden], kRunThreads);
+  }
+
+  void bind(const Call& call, Launches& launches) const override {
+    const PreviousArgument previous{StreamsArgument(call[x]), call[previous_post].data,
+                                    call[previous_comb].data, call[new_residual].data};
+    if (fits_one_pass(launches)) return bind_one_pass(call, launches, previous);
+    launches.add(kPost, over_runs(call, kRunThreads), previous.output, StreamsArgument(call[residual]),
+                 previous.post_mix, previous.comb_mix, previous.residual_out, call[num_tokens]);
+    bind_passes(call, launches, call[new_residual]);
+  }
+
+  void reference(const Call& call) const override {
+    for (std::int64_t t = 0; t < call[num_tokens]; ++t) {
+      write(reference::post(read(call[x], t), read(call[residual], t), read(call[previous_post], t),
+                            read(call[previous_comb], t)),
+            call[new_residual], t);
+    }
+    reference_pre(call, call[new_residual]);
+  }
+};
+
+const Registration kPreBigFuse = registration<PreBigFuse>();
+const Registration kPostPreBigFuse = registration<PostPreBigFuse>();
+
+}  // namespace
+
+void pre_big_fuse(Runtime& runtime, Stream stream, const TensorView& residual, const Parameters& parameters,
+                  const Options& options, const Mixes& mixes, const TensorView& layer_input,
+                  Workspace workspace) {
+  const auto& op = described<PreBigFuse>();
+  op.run_call(runtime, stream,
+              call_with(op,
+                        {residual, parameters.fn, parameters.norm_weight, parameters.scale, parameters.base,
+                         mixes.post, mixes.comb, layer_input},
+                        workspace),
+              options);
+}
+
+void post_pre_big_fuse(Runtime& runtime, Stream stream, const TensorView& x, const TensorView& residual,
+                       const Mixes& previous_mixes, const Parameters& parameters, const Options& options,
+                       const TensorView& new_residual, const Mixes& mixes, const TensorView& layer_input,
+                       Workspace workspace) {
+  const auto& op = described<PostPreBigFuse>();
+  op.run_call(runtime, stream,
+              call_with(op,
+                        {residual, parameters.fn, parameters.norm_weight, parameters.scale, parameters.base,
+                         mixes.post, mixes.comb, layer_input, x, previous_mixes.post, previous_mixes.comb,
+                         new_residual},
+                        workspace),
+              options);
+}
+
+}  // namespace cukiln::mhc

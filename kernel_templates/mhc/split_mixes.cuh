@@ -1,0 +1,43 @@
+// From a token's logits to its mixes: the first kStreams channels give the read weights, the next kStreams
+// the write weights, and the rest the logits of the matrix that mixes the streams.
+#pragma once
+
+#include "device/streams.cuh"
+
+namespace cukiln {
+
+template <int kStreams>
+struct MixParameters {
+  const float* scale;
+  const float* base;
+  float pre_eps;
+  float post_mult;
+
+  enum Group { kPre, kPost, kComb };
+  static CUKILN_DEVICE int group_of(int channel) { return min(channel / kStreams, int{kComb}); }
+
+  static CUKILN_DEVICE float affine(float logit, float factor, float offset) {
+    return __fmaf_rn(logit, factor, offset);
+  }
+  CUKILN_DEVICE float affine(int channel, float logit) const {
+    return affine(logit, scale[group_of(channel)], base[channel]);
+  }
+  CUKILN_DEVICE float pre(float affine) const { return __fadd_rn(precise_sigmoid(affine), pre_eps); }
+  CUKILN_DEVICE float post(float affine) const { return __fmul_rn(precise_sigmoid(affine), post_mult); }
+};
+
+/// A tensor of (tokens, kStreams) for each of the first two groups, and of (tokens, kStreams, kStreams).
+template <int kStreams, class Float>
+struct Mixes {
+  Float* pre;
+  Float* post;
+  Float* comb;
+
+  CUKILN_DEVICE Float& at(i64 token, int channel) const {
+    if (channel < kStreams) return pre[token * kStreams + channel];
+    if (channel < 2 * kStreams) return post[token * kStreams + channel - kStreams];
+    return comb[token * kStreams * kStreams + channel - 2 * kStreams];
+  }
+};
+
+}  // namespace cukiln
