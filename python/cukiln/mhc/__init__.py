@@ -1,0 +1,5 @@
+"""The raw operations of manifold hyper-connections. `cukiln.modeling.mhc` has the differentiable layers."""
+
+from cukiln._lazy import lazy_submodules
+
+__getattr__, __dir__ = lazy_submodules(__name__)
