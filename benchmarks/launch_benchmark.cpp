@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cukiln/cukiln.hpp>
+#include <cukiln/detail/dispatch.hpp>
 #include <cukiln/ops/quant.hpp>
 #include <fstream>
 #include <functional>
@@ -33,6 +34,8 @@ Function driver_function(const char* name) {
 
 struct Route {
   const char* name;
+  /// The route that this one is held against, and the most that their ratio should be.
+  std::size_t baseline;
   const char* target;
   std::function<void()> call;
   std::vector<double> samples_us;
@@ -64,7 +67,7 @@ int main() try {
   char* const base = static_cast<char*>(memory.data());
   const double resident_before = resident_mb();
 
-  cukiln::Runtime runtime({.cache_dir = ""});
+  cukiln::Runtime runtime;
   const cukiln::Kernel kernel = runtime.kernel(
       cukiln::Template::from_string("__global__ void axpy(const float* x, float* y, float a, int n) {"
                                     "  if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x]; }")
@@ -77,29 +80,53 @@ int main() try {
   const double resident_added = resident_mb() - resident_before;
 
   const auto launch = driver_function<decltype(&cuLaunchKernelEx)>("cuLaunchKernelEx");
-  const auto handle = static_cast<CUkernel>(kernel.native_handle());
-  CUfunction function = nullptr;
-  driver_function<decltype(&cuKernelGetFunction)>("cuKernelGetFunction")(&function, handle);
+  const auto function_of = [](const cukiln::Kernel& loaded) {
+    CUfunction function = nullptr;
+    driver_function<decltype(&cuKernelGetFunction)>("cuKernelGetFunction")(
+        &function, static_cast<CUkernel>(loaded.native_handle()));
+    return function;
+  };
+  CUfunction function = function_of(kernel);
   const CUlaunchConfig config{1, 1, 1, 32, 1, 1, 0, stream, nullptr, 0};
   void* y = base + (1 << 18);
   float factor = 2;
   int count = 32;
   void* arguments[] = {const_cast<char**>(&base), &y, &factor, &count};
 
+  // What a launch costs the driver depends on the kernel, so the cast is held against its own bare launch.
+  namespace detail = cukiln::detail;
+  const detail::Operation& op = detail::find_operation("quant.per_token_cast");
+  detail::Call call(op);
+  call.values = op.parse({{"fmt", "e4m3"}, {"num_per_channels", "128"}});
+  call.set_list(op.tensor("x").index, {&x, 1});
+  call.set_list(op.tensor("out").index, {&codes, 1});
+  call.set_list(op.tensor("out_sf").index, {&scales, 1});
+  const detail::PreparedCall prepared(runtime, stream, call);
+  prepared.run();
+  detail::Launches launches(prepared.plan(), cukiln::device_of().sm_count, {}, false);
+  op.bind(call, launches);
+  const detail::Launches::Launch& bound = *launches.begin();
+  CUfunction cast_function = function_of(bound.variant->kernel);
+  CUlaunchConfig cast_config = config;
+  cast_config.gridDimX = bound.config.grid.x;
+  cast_config.blockDimX = bound.config.block.x;
+  void** cast_arguments = const_cast<void**>(bound.arguments);
+
   std::vector<Route> routes = {
-      {"cuLaunchKernelEx with a CUfunction", "", [&] { launch(&config, function, arguments, nullptr); }},
-      {"cuLaunchKernelEx with a CUkernel", "",
-       [&] { launch(&config, reinterpret_cast<CUfunction>(handle), arguments, nullptr); }},
-      {"Kernel::launch", "<= 1.03",
+      {"cuLaunchKernelEx", 0, "", [&] { launch(&config, function, arguments, nullptr); }},
+      {"Kernel::launch", 0, "<= 1.03",
        [&] { kernel.launch({.block = 32, .stream = stream}, base, y, factor, count); }},
-      {"quant::per_token_cast", "<= 1.10", cast},
+      {"cuLaunchKernelEx of the cast", 2, "",
+       [&] { launch(&cast_config, cast_function, cast_arguments, nullptr); }},
+      {"the cast, prepared", 2, "<= 1.10", [&] { prepared.run(); }},
+      {"quant::per_token_cast", 2, "<= 1.10", cast},
   };
   measure(routes, stream);
 
   std::printf("%s; medians of %d batches of %d calls\n", cukiln::device_of().name.c_str(), kRounds, kBatch);
   for (Route& route : routes) {
     std::printf("%-36s %6.3f us  %5.3fx  %s\n", route.name, route.median_us(),
-                route.median_us() / routes.front().median_us(), route.target);
+                route.median_us() / routes[route.baseline].median_us(), route.target);
   }
   std::printf("resident memory added by a runtime with two compiled kernels: %.1f MB  <= 20\n",
               resident_added);

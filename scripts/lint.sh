@@ -12,4 +12,5 @@ git ls-files -z '*.c' '*.h' '*.cpp' '*.hpp' '*.cu' '*.cuh' ':!*/fixtures/*' | xa
 # A unity build parses each heavy header once for a whole target, which makes clang-tidy five times as fast.
 cmake -B build-lint -G Ninja --log-level=WARNING -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0
 run-clang-tidy -quiet -p build-lint -j "$(nproc)" -header-filter="^$PWD/[a-z_]+/" \
-  -checks=-bugprone-suspicious-include "^$PWD/(?!\.deps/)"
+  -extra-arg-before="-isystem$PWD/.deps/llvm/usr/include/llvm-15" -checks=-bugprone-suspicious-include \
+  "^$PWD/([a-z_]+/|build-lint/.*/Unity/)"

@@ -80,3 +80,13 @@ if $with_tests; then
   unpack_wheels .deps/old-nvrtc 'nvidia-cuda-nvrtc-cu12==12.8.*'
   unpack_wheels .deps/cutlass 'nvidia-cutlass==4.2.0.0'
 fi
+
+if $with_lint; then
+  pip_once 'ruff==0.17.*' 'mypy==2.5.*'
+  # Clang cannot parse the JSON header of LLVM 14 as C++20, so clang-tidy gets that of 15.
+  if [[ $(llvm-config --version) == 14.* && ! -d .deps/llvm ]]; then
+    echo "Unpacking the headers of LLVM 15 under .deps/"
+    apt-get update -qq
+    (cd .deps && apt-get download -qq llvm-15-dev && dpkg -x llvm-15-dev_*.deb llvm && rm llvm-15-dev_*.deb)
+  fi
+fi

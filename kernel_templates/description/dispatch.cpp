@@ -131,10 +131,12 @@ PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call)
       device_(device_named_by(call)),
       device_is_named_(device_ >= 0) {
   call.operation().complete(call);
-  if (!device_is_named_) device_ = device_of(stream).index;
-  require(device_ < std::ssize(devices()), call.operation().name(), ": the tensors name GPU ", device_,
-          "; the driver sees ", devices().size());
-  const DeviceInfo& device = devices()[device_];
+  if (device_is_named_) {
+    require(device_ < std::ssize(devices()), call.operation().name(), ": the tensors name GPU ", device_,
+            "; the driver sees ", devices().size());
+  }
+  const DeviceInfo& device = device_is_named_ ? devices()[device_] : device_of(stream);
+  device_ = device.index;
   PlanTable& table = PlanTable::of(runtime);
   plan_ = &table.find_or_make(runtime, call.operation(), call.values, device);
   sm_count_ = table.sm_count(device);

@@ -33,6 +33,18 @@ bool may_overlap_itself(const TensorView& view) {
   return false;
 }
 
+/// The usual case, told with few instructions.
+bool is_exactly(const TensorView& given, const TensorLayout& layout) {
+  const TensorView& wanted = layout.view;
+  if (given.dtype != wanted.dtype || given.rank != wanted.rank || given.data == nullptr) return false;
+  std::int64_t differences =
+      reinterpret_cast<std::intptr_t>(given.data) & ((layout.alignment - 1) | (size_of(wanted.dtype) - 1));
+  for (int axis = 0; axis < wanted.rank; ++axis) {
+    differences |= (given.shape[axis] ^ wanted.shape[axis]) | (given.strides[axis] ^ wanted.strides[axis]);
+  }
+  return differences == 0;
+}
+
 /// Checks one tensor, or one element of a list.
 struct TensorCheck {
   const Operation& operation;
@@ -45,7 +57,7 @@ struct TensorCheck {
          info.is_list ? concat("[", item, "]") : "", " ", message...);
   }
 
-  void check(const TensorView& given, const TensorLayout& layout) const {
+  [[gnu::noinline]] void check(const TensorView& given, const TensorLayout& layout) const {
     const TensorView& wanted = layout.view;
     if (given.dtype != wanted.dtype) refuse("has dtype ", given.dtype, "; expected ", wanted.dtype);
     bool same_shape = given.rank == wanted.rank;
@@ -96,22 +108,11 @@ const char* join_formulas(Extent left, const char* sign, Extent right) {
       .first->c_str();
 }
 
-TensorLayout& Layouts::set(const TensorField& field, DType dtype, std::initializer_list<Extent> shape,
-                           std::initializer_list<Extent> strides) {
-  stated_ |= 1U << field.index();
-  TensorLayout& layout = *new (&layouts_[field.index()]) TensorLayout;
-  TensorView& view = layout.view;
-  view.dtype = dtype;
-  view.rank = 0;
-  for (const Extent& extent : shape) view.shape[view.rank++] = extent.value;
-  view.pack();
-  std::transform(strides.begin(), strides.end(), view.strides, [](Extent extent) { return extent.value; });
-  if (trace_ != nullptr) {
-    TracedLayout& traced = trace_[field.index()] = {};
-    for (const Extent& extent : shape) traced.shape.push_back(formula_text(extent));
-    for (const Extent& extent : strides) traced.strides.push_back(formula_text(extent));
-  }
-  return layout;
+void Layouts::record(const TensorField& field, std::initializer_list<Extent> shape,
+                     std::initializer_list<Extent> strides) {
+  TracedLayout& traced = trace_[field.index()] = {};
+  for (const Extent& extent : shape) traced.shape.push_back(formula_text(extent));
+  for (const Extent& extent : strides) traced.strides.push_back(formula_text(extent));
 }
 
 const TensorView Call::kAbsent;
@@ -140,12 +141,12 @@ int Operation::check_tensors(const Call& call) const {
               sizes_text(view.shape, view.rank));
     }
     for (std::int64_t item = 0; item < given.count; ++item) {
-      const TensorCheck checker{*this, *info, item};
-      checker.check(given[item], layouts.at(info->index));
+      const TensorLayout& stated = layouts.at(info->index);
+      if (!is_exactly(given[item], stated)) TensorCheck{*this, *info, item}.check(given[item], stated);
       if (device < 0) device = given[item].device;
       if (given[item].device >= 0 && given[item].device != device) {
-        checker.refuse("is on GPU ", given[item].device, "; expected GPU ", device,
-                       ", like the tensors before it");
+        TensorCheck{*this, *info, item}.refuse("is on GPU ", given[item].device, "; expected GPU ", device,
+                                               ", like the tensors before it");
       }
     }
   }

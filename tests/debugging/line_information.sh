@@ -22,7 +22,7 @@ command -v "$tool" >/dev/null || skip "$tool is not installed"
 # This run also dumps the embedded sources, which then serve as a user's files.
 CUKILN_DEBUG=lineinfo "$subject" embedded right
 case $? in 0) ;; 77) skip "there is no GPU" ;; *) exit 1 ;; esac
-cp -r "$work"/dump/*/*/kernels "$work/user"
+cp -r "$work"/dump/*/src "$work/user"
 
 for source in embedded "$work/user/fill.cu"; do
   if [ "$tool" = ncu ]; then

@@ -87,8 +87,23 @@ class CUKILN_API Layouts {
 
   /// States that the tensor takes part; one that is not stated must be absent. Packed unless strides are
   /// given.
-  TensorLayout& set(const TensorField& field, DType dtype, std::initializer_list<Extent> shape,
-                    std::initializer_list<Extent> strides = {});
+  /// Inlined, its loops unroll, which matters on the launch path.
+  [[gnu::always_inline]] TensorLayout& set(const TensorField& field, DType dtype,
+                                           std::initializer_list<Extent> shape,
+                                           std::initializer_list<Extent> strides = {}) {
+    stated_ |= 1U << field.index();
+    TensorLayout& layout = *new (&layouts_[field.index()]) TensorLayout;
+    TensorView& view = layout.view;
+    view.dtype = dtype;
+    int rank = 0;
+    for (const Extent& extent : shape) view.shape[rank++] = extent.value;
+    view.rank = rank;
+    view.pack();
+    int axis = 0;
+    for (const Extent& extent : strides) view.strides[axis++] = extent.value;
+    if (trace_ != nullptr) record(field, shape, strides);
+    return layout;
+  }
 
   bool has(int index) const { return (stated_ >> index & 1) != 0; }
   const TensorLayout& at(int index) const { return layouts_[index]; }
@@ -96,6 +111,9 @@ class CUKILN_API Layouts {
   const Values& values;
 
  private:
+  [[gnu::cold]] void record(const TensorField& field, std::initializer_list<Extent> shape,
+                            std::initializer_list<Extent> strides);
+
   TracedLayout* trace_;
   std::uint32_t stated_ = 0;
   // Left uninitialised, since this is on the launch path; `stated_` says which are set.
