@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 foreach(name headers runtime ops testing)
   set_target_properties(cukiln_${name} PROPERTIES EXPORT_NAME ${name})
 endforeach()
-install(TARGETS cukiln_headers cukiln_runtime cukiln_ops cukiln_testing cukiln_tool EXPORT cukiln
+install(TARGETS cukiln_headers cukiln_runtime cukiln_ops cukiln_testing cukiln_tool cukiln_hosted_tool EXPORT cukiln
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
 install(TARGETS cukiln_worker RUNTIME DESTINATION libexec/cukiln)
 install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ DESTINATION include)

@@ -10,7 +10,7 @@ if(CUKILN_PREFIX)
 else()
   set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
   add_subdirectory(.. cukiln EXCLUDE_FROM_ALL)
-  add_custom_target(tool ALL DEPENDS cukiln_tool)
+  add_custom_target(tool ALL DEPENDS cukiln_tool cukiln_hosted_tool)
   set(worker $<TARGET_FILE:cukiln_worker>)
 endif()
 
@@ -27,6 +27,7 @@ set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib" CXX_SCAN_FO
 
 install(TARGETS _native LIBRARY DESTINATION cukiln COMPONENT python)
 install(PROGRAMS $<TARGET_FILE:cukiln::tool> DESTINATION cukiln/bin COMPONENT python)
+install(PROGRAMS $<TARGET_FILE:cukiln::hosted_tool> DESTINATION cukiln/lib COMPONENT python)
 install(PROGRAMS ${worker} DESTINATION cukiln/libexec/cukiln COMPONENT python)
 # A wheel cannot hold links, so each library goes in under the name that the loader asks for.
 foreach(library cukiln::runtime cukiln::ops)

@@ -23,6 +23,17 @@ struct Product {
   std::int64_t usual_rows = 0;
 };
 
+/// Neighbouring rows of one matrix of `out` that are in use and have the same group.
+struct RowRun {
+  std::int64_t group;
+  std::int64_t matrix;
+  std::int64_t row;
+  std::int64_t rows;
+};
+
+/// In the order of the rows. `index` must be on the host.
+CUKILN_API std::vector<RowRun> row_runs(const Product& product);
+
 class ProductOperation : public detail::Operation {
  public:
   static constexpr std::int64_t kMaxRows = 1 << 30;
@@ -57,6 +68,7 @@ class ProductOperation : public detail::Operation {
   void erase_unspecified(const detail::Call& call) const final;
   detail::Cost cost(const detail::Call& call) const final;
 
+  virtual Product product_of(const detail::Call& call) const = 0;
   /// A call with the tensors that all forms have.
   detail::Call call_with(const TensorView& left, const TensorView& right, const TensorView& left_scale,
                          const TensorView& right_scale, const TensorView& result, bool pdl) const;
@@ -64,7 +76,6 @@ class ProductOperation : public detail::Operation {
  protected:
   using Operation::Operation;
 
-  virtual Product product_of(const detail::Call& call) const = 0;
   /// Lists the kernels for about this many groups.
   void add_tilings(detail::Plan& plan, Form form, std::int64_t groups) const;
 };

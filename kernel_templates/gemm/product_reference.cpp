@@ -64,6 +64,19 @@ std::vector<float> decoded_rows(const TensorView& operand, std::int64_t matrix, 
 
 }  // namespace
 
+std::vector<RowRun> row_runs(const Product& product) {
+  const std::vector<std::int64_t> groups = groups_of_rows(product);
+  const std::int64_t rows = product.out.shape[1];
+  std::vector<RowRun> runs;
+  for (std::int64_t flat = 0; flat < std::ssize(groups); ++flat) {
+    if (groups[flat] == kUnused) continue;
+    if (flat == 0 || groups[flat] != groups[flat - 1])
+      runs.push_back({groups[flat], flat / rows, flat % rows, 0});
+    ++runs.back().rows;
+  }
+  return runs;
+}
+
 void ProductOperation::generate(const Call& call, host::Random& random) const {
   // As a cast leaves normal values: the largest of a block near 448. The results are then about 1.
   constexpr double kDeviation = 128;
@@ -76,32 +89,27 @@ void ProductOperation::generate(const Call& call, host::Random& random) const {
 
 void ProductOperation::reference(const Call& call) const {
   const Product product = product_of(call);
-  const std::vector<std::int64_t> groups = groups_of_rows(product);
   const host::Elements left_scale(product.a_scale);
   const host::Elements right_scale(product.b_scale);
   const host::Elements result(product.out);
   const std::int64_t length = call[k];
-  std::int64_t decoded_group = kUnused;
-  std::vector<float> right;
-  for (std::int64_t flat = 0; flat < std::ssize(groups); ++flat) {
-    const std::int64_t group = groups[flat];
-    if (group == kUnused) continue;
-    if (std::exchange(decoded_group, group) != group) right = decoded_rows(product.b, group, 0, call[n]);
-    const std::int64_t matrix = flat / call[m];
-    const std::int64_t row = flat % call[m];
-    const std::vector<float> left = decoded_rows(product.a, matrix, row, 1);
-    for (std::int64_t column = 0; column < call[n]; ++column) {
-      double sum = 0;
-      for (std::int64_t first = 0; first < length; first += kScaleBlock) {
-        const std::int64_t block = first / kScaleBlock;
-        // The product of two e4m3 values is exact in f32.
-        const double inner =
-            std::inner_product(left.begin() + first, left.begin() + std::min(first + kScaleBlock, length),
-                               right.begin() + column * length + first, 0.0);
-        sum += inner * left_scale.raw<float>(matrix, row, block) *
-               right_scale.raw<float>(group, column / kScaleBlock, block);
+  for (const RowRun& run : row_runs(product)) {
+    const std::vector<float> right = decoded_rows(product.b, run.group, 0, call[n]);
+    for (std::int64_t row = run.row; row < run.row + run.rows; ++row) {
+      const std::vector<float> left = decoded_rows(product.a, run.matrix, row, 1);
+      for (std::int64_t column = 0; column < call[n]; ++column) {
+        double sum = 0;
+        for (std::int64_t first = 0; first < length; first += kScaleBlock) {
+          const std::int64_t block = first / kScaleBlock;
+          // The product of two e4m3 values is exact in f32.
+          const double inner =
+              std::inner_product(left.begin() + first, left.begin() + std::min(first + kScaleBlock, length),
+                                 right.begin() + column * length + first, 0.0);
+          sum += inner * left_scale.raw<float>(run.matrix, row, block) *
+                 right_scale.raw<float>(run.group, column / kScaleBlock, block);
+        }
+        result.set(sum, run.matrix, row, column);
       }
-      result.set(sum, matrix, row, column);
     }
   }
 }

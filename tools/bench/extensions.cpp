@@ -13,6 +13,13 @@ const RoutineAlias* last_alias = nullptr;
 Backend::Backend(const char* operation, const char* name, Make make, Role role) noexcept
     : operation(operation), name(name), make(make), role(role), next(std::exchange(last_backend, this)) {}
 
+Backend::Backend(const char* operation, const char* name, Maker make)
+    : operation(operation),
+      name(name),
+      make(std::move(make)),
+      role(Role::rival),
+      next(std::exchange(last_backend, this)) {}
+
 std::vector<const Backend*> Backend::of(std::string_view operation) {
   std::vector<const Backend*> found;
   for (const Backend* backend = last_backend; backend != nullptr; backend = backend->next) {

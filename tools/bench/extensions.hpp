@@ -24,6 +24,7 @@ struct Backend {
   /// Gets the case's tensors on the GPU, filled. Planning and changes of layout belong here. Throwing
   /// unsupported_target drops the back end from the case, with the message as a warning.
   using Make = Implementation (*)(Runtime& runtime, const detail::Call& call);
+  using Maker = std::function<Implementation(Runtime& runtime, const detail::Call& call)>;
 
   enum class Role {
     rival,
@@ -32,13 +33,15 @@ struct Backend {
   };
 
   Backend(const char* operation, const char* name, Make make, Role role = Role::rival) noexcept;
+  /// A rival that is added while the program runs.
+  Backend(const char* operation, const char* name, Maker make);
   Backend(const Backend&) = delete;
 
   static std::vector<const Backend*> of(std::string_view operation);
 
   const char* const operation;
   const char* const name;
-  const Make make;
+  const Maker make;
   const Role role;
   const Backend* const next;
 };
