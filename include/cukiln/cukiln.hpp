@@ -5,4 +5,5 @@
 #include <cukiln/gpu_resources.hpp>
 #include <cukiln/runtime.hpp>
 #include <cukiln/tensor_map.hpp>
+#include <cukiln/tuning.hpp>
 #include <cukiln/version.hpp>

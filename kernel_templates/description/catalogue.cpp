@@ -1,4 +1,5 @@
 #include <cukiln/detail/dispatch.hpp>
+#include <cukiln/detail/tuned.hpp>
 #include <cukiln/ops.hpp>
 
 namespace cukiln::ops {
@@ -23,7 +24,13 @@ class ShippedCatalogue final : public Catalogue {
   std::vector<Specialization> variants(Runtime& runtime, std::string_view name, const Settings& settings,
                                        Target target) const override {
     const detail::Operation& operation = detail::find_operation(name);
-    return detail::make_plan(runtime, operation, operation.parse(settings), target)->specializations();
+    const auto untuned = detail::make_plan(runtime, operation, operation.parse(settings), target);
+    std::vector<Specialization> all = untuned->specializations();
+    for (const detail::TunedPlan& tuned : detail::tuned_plans(runtime, *untuned)) {
+      const std::vector<Specialization> more = tuned.plan->specializations();
+      all.insert(all.end(), more.begin(), more.end());
+    }
+    return all;
   }
 };
 

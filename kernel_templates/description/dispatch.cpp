@@ -1,11 +1,35 @@
 #include <algorithm>
 #include <array>
 #include <cukiln/detail/dispatch.hpp>
+#include <cukiln/detail/tuned.hpp>
 #include <cukiln/ops.hpp>
 #include <optional>
 
 namespace cukiln::detail {
 namespace {
+
+/// The plans for one set of fixed values on one GPU.
+struct PlanChoice {
+  PlanChoice(Runtime& runtime, const Operation& operation, const Values& values, const DeviceInfo& device)
+      : untuned(make_plan(runtime, operation, values, device.target)), tuned(tuned_plans(runtime, *untuned)) {
+    std::erase_if(tuned, [&](const TunedPlan& one) { return one.record->gpu != device.name; });
+  }
+
+  std::int64_t class_of(const Values& values) const {
+    return count_class(tuning_count(untuned->operation(), values));
+  }
+
+  const Plan& for_call(const Values& values) const {
+    const std::int64_t max_count = tuned.empty() ? 0 : class_of(values);
+    for (const TunedPlan& one : tuned) {
+      if (one.record->max_count == max_count) return *one.plan;
+    }
+    return *untuned;
+  }
+
+  std::unique_ptr<Plan> untuned;
+  std::vector<TunedPlan> tuned;
+};
 
 /// One runtime's plans. Entries are only ever added, so a look-up takes no lock.
 class PlanTable {
@@ -16,29 +40,29 @@ class PlanTable {
         &kTag, [](Runtime&) -> std::shared_ptr<void> { return std::make_shared<PlanTable>(); }));
   }
 
-  const Plan& find_or_make(Runtime& runtime, const Operation& operation, const Values& values,
-                           const DeviceInfo& device) {
+  const PlanChoice& find_or_make(Runtime& runtime, const Operation& operation, const Values& values,
+                                 const DeviceInfo& device) {
     const std::uint64_t fixed = values.present() & operation.fixed_mask();
     auto hash = reinterpret_cast<std::uintptr_t>(&operation) + device.index;
     for (std::uint64_t rest = fixed; rest != 0; rest &= rest - 1) {
       hash = hash * 33 + values.bits(__builtin_ctzl(rest));
     }
     std::atomic<const Entry*>& bucket = buckets_[hash * 0x9E3779B97F4A7C15 >> (64 - kBucketBits)];
-    const auto find = [&]() -> const Plan* {
+    const auto find = [&]() -> const PlanChoice* {
       for (const Entry* entry = bucket.load(std::memory_order_acquire); entry != nullptr;
            entry = entry->next) {
-        if (entry->matches(operation, values, fixed, device.index)) return entry->plan.get();
+        if (entry->matches(operation, values, fixed, device.index)) return &entry->plans;
       }
       return nullptr;
     };
-    if (const Plan* plan = find()) return *plan;
+    if (const PlanChoice* plans = find()) return *plans;
 
     const std::lock_guard lock(mutex);
-    if (const Plan* plan = find()) return *plan;
-    entries_.push_back(std::make_unique<Entry>(Entry{make_plan(runtime, operation, values, device.target),
-                                                     values, fixed, device.index, bucket.load()}));
+    if (const PlanChoice* plans = find()) return *plans;
+    entries_.push_back(std::make_unique<Entry>(
+        Entry{{runtime, operation, values, device}, values, fixed, device.index, bucket.load()}));
     bucket.store(entries_.back().get(), std::memory_order_release);
-    return *entries_.back()->plan;
+    return entries_.back()->plans;
   }
 
   int sm_count(const DeviceInfo& device) const {
@@ -54,14 +78,14 @@ class PlanTable {
   static constexpr int kBucketBits = 10;
 
   struct Entry {
-    std::unique_ptr<Plan> plan;
+    PlanChoice plans;
     Values asked;
     std::uint64_t fixed;
     int device;
     const Entry* next;
 
     bool matches(const Operation& operation, const Values& values, std::uint64_t given, int index) const {
-      if (&plan->operation() != &operation || device != index || fixed != given) return false;
+      if (&plans.untuned->operation() != &operation || device != index || fixed != given) return false;
       for (std::uint64_t rest = given; rest != 0; rest &= rest - 1) {
         if (asked.bits(__builtin_ctzl(rest)) != values.bits(__builtin_ctzl(rest))) return false;
       }
@@ -138,7 +162,7 @@ PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call)
   const DeviceInfo& device = device_is_named_ ? devices()[device_] : device_of(stream);
   device_ = device.index;
   PlanTable& table = PlanTable::of(runtime);
-  plan_ = &table.find_or_make(runtime, call.operation(), call.values, device);
+  plan_ = &table.find_or_make(runtime, call.operation(), call.values, device).for_call(call.values);
   sm_count_ = table.sm_count(device);
 }
 
@@ -189,8 +213,15 @@ std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Operation& op
   }
   const DeviceInfo& device = device_of(stream);
   PlanTable& table = PlanTable::of(runtime);
-  const Plan& plan = table.find_or_make(runtime, operation, values, device);
-  return dry_workspace_bytes(plan, ShapeOnlyCall(operation, values).call, table.sm_count(device));
+  const PlanChoice& plans = table.find_or_make(runtime, operation, values, device);
+  const ShapeOnlyCall shapes(operation, values);
+  std::size_t bytes = dry_workspace_bytes(*plans.untuned, shapes.call, table.sm_count(device));
+  // A workspace is often sized for the most tokens and then used for fewer, which may be tuned otherwise.
+  for (const TunedPlan& one : plans.tuned) {
+    if (one.record->max_count > plans.class_of(values)) continue;
+    bytes = std::max(bytes, dry_workspace_bytes(*one.plan, shapes.call, table.sm_count(device)));
+  }
+  return bytes;
 }
 
 ShapeOnlyCall::ShapeOnlyCall(const Operation& operation, const Values& values)

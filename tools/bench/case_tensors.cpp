@@ -1,6 +1,7 @@
 #include "tools/bench/case_tensors.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "cache/text.hpp"
 
@@ -18,8 +19,8 @@ void write_repeating(const std::vector<char>& period, const TensorView& tensor) 
 
 }  // namespace
 
-CaseTensors::CaseTensors(const Case& of, const Inputs& inputs, std::size_t workspace_bytes)
-    : inputs_(&inputs), shapes_(*of.operation, of.values) {
+CaseTensors::CaseTensors(Runtime& runtime, const Case& of, Inputs& inputs, std::size_t workspace_bytes)
+    : runtime_(&runtime), case_(&of), inputs_(&inputs), shapes_(*of.operation, of.values) {
   const std::size_t needed = static_cast<std::size_t>(footprint_bytes(of)) + workspace_bytes;
   if (const std::size_t room = free_device_bytes(); needed > room) {
     detail::fail(ErrorCode::out_of_memory, "the case needs ", cache::format_size(needed), "; the GPU has ",
@@ -32,6 +33,32 @@ CaseTensors::CaseTensors(const Case& of, const Inputs& inputs, std::size_t works
   workspace_.emplace(TensorView(nullptr, DType::u8, {static_cast<std::int64_t>(workspace_bytes)}));
   shapes_.call.workspace = {workspace_->data(), workspace_bytes};
   reset();
+  if (!of.options.refcheck || inputs.expected || !inputs.host) return;
+  run_once(reference_backend(of)->make(runtime, call()));
+  download(inputs.expected.emplace(*inputs.host));
+}
+
+Implementation CaseTensors::implement(const Contender& contender) const {
+  if (contender.extension != nullptr) return contender.extension->make(*runtime_, call());
+  detail::Call own = call();
+  own.values = case_->values_for(contender);
+  return {[runtime = runtime_, own](Stream stream) mutable { detail::run(*runtime, stream, own); }};
+}
+
+void CaseTensors::run_once(const Implementation& implementation) {
+  is_fresh_ = false;
+  implementation.run(stream_);
+  if (implementation.finish && case_->options.refcheck) implementation.finish(stream_);
+  synchronize(stream_);
+}
+
+testing::Comparison CaseTensors::try_out(const Implementation& implementation) {
+  if (inputs_->expected || !state().empty()) reset();
+  run_once(implementation);
+  testing::Comparison comparison = inputs_->expected ? check(*inputs_->expected) : testing::Comparison{};
+  // So that whatever is timed next finds the inputs as they were made.
+  if (!comparison || !state().empty()) reset();
+  return comparison;
 }
 
 std::vector<DeviceRange> CaseTensors::state() const {
@@ -45,6 +72,7 @@ std::vector<DeviceRange> CaseTensors::state() const {
 }
 
 void CaseTensors::reset() {
+  if (std::exchange(is_fresh_, true)) return;
   for (std::size_t index = 0; index < tensors_.size(); ++index) {
     const auto& periods = inputs_->periods[index];
     for (std::size_t item = 0; item < tensors_[index].size(); ++item) {

@@ -1,7 +1,10 @@
 #include "tools/bench/cases.hpp"
 
 #include <algorithm>
+#include <cukiln/detail/tuned.hpp>
 #include <limits>
+
+#include "runtime/tool_api.hpp"
 
 namespace cukiln::bench {
 namespace {
@@ -45,6 +48,8 @@ void take_options(Settings& settings, Case& to) {
   options.allow_mismatch = take_switch("allow_output_mismatch");
   options.profile = take_switch("profile");
   options.autotune = take_switch("autotune");
+  options.refcheck |= options.autotune;
+  take_integer("max_candidates", options.max_candidates, 1, kMaxRuns);
   options.print_repro_command = take_switch("generate_repro_command");
   take_setting(settings, "repro_command");
   if (take_switch("use_cupti")) to.warnings.emplace_back("--use_cupti changes nothing: CUPTI is the default");
@@ -81,13 +86,8 @@ Settings with_chosen(Settings configuration, std::string chosen) {
 }
 
 void add_contender(Contender contender, Case& to) {
-  const Operation& operation = *to.operation;
   std::erase_if(contender.configuration, [](const auto& setting) { return setting.second == "none"; });
-  for (const auto& [name, text] : contender.configuration) {
-    const FieldInfo& info = operation.field(name);
-    detail::require(info.role == FieldRole::tunable, operation.name(), ": ", name, " is not a tunable");
-    operation.check_field(info, operation.parse({{name, text}}));
-  }
+  detail::configured(*to.operation, {}, contender.configuration);
   const auto is_same = [&](const Contender& other) { return other.label() == contender.label(); };
   if (std::ranges::none_of(to.contenders, is_same)) to.contenders.push_back(std::move(contender));
 }
@@ -136,13 +136,14 @@ std::string Contender::label() const {
   return configuration.empty() ? backend : concat(kShipped, ":", settings_text(configuration, ","));
 }
 
+std::string Contender::resolved_label() const {
+  return is_shipped() ? Contender{.configuration = configuration.empty() ? tuned : configuration}.label()
+                      : backend;
+}
+
 detail::Values Case::values_for(const Contender& contender) const {
-  detail::Values chosen = values;
-  for (const auto& [name, text] : contender.configuration) {
-    const FieldInfo& info = operation->field(name);
-    chosen.set_bits(info.index, info.parse(text));
-  }
-  return chosen;
+  return detail::configured(*operation, values,
+                            contender.configuration.empty() ? contender.tuned : contender.configuration);
 }
 
 Settings Case::settings() const {
@@ -213,6 +214,18 @@ std::vector<Case> expand_list(const std::string& name, std::string_view text, co
     }
   }
   return cases;
+}
+
+std::vector<Case> read_cases(Flags flags) {
+  const Words lists = flags.take("testlist");
+  if (lists.empty()) return expand(flags);
+  std::vector<Case> all;
+  for (const std::string& path : lists) {
+    const std::vector<Case> cases = expand_list(path, detail::read_text_file(path, "test list"), flags);
+    if (cases.empty()) detail::fail(ErrorCode::invalid_file, "the test list ", path, " holds no case");
+    all.insert(all.end(), cases.begin(), cases.end());
+  }
+  return all;
 }
 
 std::vector<Settings> all_configurations(const Operation& operation) {

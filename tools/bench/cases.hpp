@@ -20,10 +20,14 @@ struct Contender {
   /// Tunables, for the shipped operation.
   Settings configuration;
   const Backend* extension = nullptr;
+  /// From a tuning file, where no configuration was chosen.
+  Settings tuned;
 
   bool is_shipped() const { return extension == nullptr && backend != kCpuReference; }
   /// As --backends takes it, such as "cukiln:block_threads=128".
   std::string label() const;
+  /// The same with what "auto" and a tuning file stand for.
+  std::string resolved_label() const;
 };
 
 struct CaseOptions {
@@ -33,6 +37,8 @@ struct CaseOptions {
   bool allow_mismatch = false;
   bool profile = false;
   bool autotune = false;
+  /// Beyond this many combinations, tuning varies one tunable at a time.
+  std::int64_t max_candidates = 64;
   bool print_repro_command = false;
   int verbosity = 0;
   std::string tag;
@@ -68,6 +74,9 @@ std::vector<Case> expand(Flags flags);
 /// The cases of a test list, with `outer` beneath each line's own flags. A bad line gives a case with an
 /// error.
 std::vector<Case> expand_list(const std::string& name, std::string_view text, const Flags& outer);
+
+/// Those of each --testlist, or else those that the flags name.
+std::vector<Case> read_cases(Flags flags);
 
 /// Every combination of the operation's tunables.
 std::vector<Settings> all_configurations(const detail::Operation& operation);

@@ -27,8 +27,8 @@ std::string long_name(std::string flag) {
     return flag.substr(2);
   }
   constexpr std::pair<std::string_view, const char*> kShortNames[] = {
-      {"-R", "routine"}, {"-n", "num_iters"}, {"-d", "dry_run_iters"},
-      {"-v", "verbose"}, {"-j", "jobs"},      {"-h", "help"}};
+      {"-R", "routine"}, {"-n", "num_iters"}, {"-d", "dry_run_iters"}, {"-v", "verbose"},
+      {"-j", "jobs"},    {"-h", "help"},      {"-o", "output"}};
   for (const auto& [short_name, name] : kShortNames) {
     if (flag == short_name) return name;
   }

@@ -34,97 +34,54 @@ Timing time_cpu_reference(const Case& of, const detail::HostCase& inputs) {
   return timing;
 }
 
-class Measurement {
- public:
-  Measurement(Runtime& runtime, const Case& of, Inputs& inputs, std::vector<Row>& rows)
-      : runtime_(&runtime),
-        case_(&of),
-        inputs_(&inputs),
-        rows_(&rows),
-        tensors_(of, inputs, largest_workspace()) {
-    if (!of.options.refcheck || inputs.expected || !inputs.host) return;
-    run_once(reference_backend(of)->make(runtime, tensors_.call()));
-    tensors_.download(inputs.expected.emplace(*inputs.host));
-  }
-
-  void run(Timer& timer) {
-    std::vector<Workload> workloads;
-    std::vector<Row*> timed;
-    for (std::size_t index = 0; index < rows_->size(); ++index) {
-      Row& row = (*rows_)[index];
-      const Contender& contender = case_->contenders[index];
-      if (row.status != "ok" || contender.backend == kCpuReference) continue;
-      try {
-        Implementation implementation = try_out(contender, row);
-        if (row.status != "ok" || case_->options.profile) continue;
-        workloads.push_back({std::move(implementation.run), tensors_.state()});
-        timed.push_back(&row);
-      } catch (const Error& error) {
-        give_up(row, error.code() == ErrorCode::unsupported_target ? "skipped" : "failed", error);
-      }
-    }
-    if (workloads.empty()) return;
-    if (!tensors_.state().empty() || case_->options.refcheck) tensors_.reset();
-    std::vector<Timing> timings = timer.time_interleaved(workloads, case_->options.timer);
-    for (std::size_t index = 0; index < timed.size(); ++index) {
-      const char* method = name_of(timings[index].method);
-      record(*timed[index], std::move(timings[index]), method);
+/// Also skips the configurations that the planner refuses.
+std::size_t largest_workspace(Runtime& runtime, const Case& of, std::vector<Row>& rows) {
+  std::size_t largest = 0;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    const Contender& contender = of.contenders[index];
+    if (!contender.is_shipped()) continue;
+    try {
+      largest = std::max(largest,
+                         detail::workspace_bytes(runtime, nullptr, *of.operation, of.values_for(contender)));
+    } catch (const Error& error) {
+      give_up(rows[index], contender.configuration.empty() ? "failed" : "skipped", error);
     }
   }
+  return largest;
+}
 
- private:
-  /// Also skips the configurations that the planner refuses.
-  std::size_t largest_workspace() {
-    std::size_t largest = 0;
-    for (std::size_t index = 0; index < rows_->size(); ++index) {
-      const Contender& contender = case_->contenders[index];
-      if (!contender.is_shipped()) continue;
-      try {
-        largest = std::max(largest, detail::workspace_bytes(*runtime_, nullptr, *case_->operation,
-                                                            case_->values_for(contender)));
-      } catch (const Error& error) {
-        give_up((*rows_)[index], contender.configuration.empty() ? "failed" : "skipped", error);
-      }
+void record_check(Row& row, const testing::Comparison& comparison, const CaseOptions& options) {
+  if (!options.refcheck) return;
+  row.check = comparison ? "passed" : "failed";
+  if (comparison) return;
+  row.message = "the results differ from the reference: " + comparison.message;
+  if (!options.allow_mismatch) row.status = "failed";
+}
+
+void measure_on_gpu(Runtime& runtime, Timer& timer, const Case& of, Inputs& inputs, std::vector<Row>& rows) {
+  CaseTensors tensors(runtime, of, inputs, largest_workspace(runtime, of, rows));
+  std::vector<Workload> workloads;
+  std::vector<Row*> timed;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    Row& row = rows[index];
+    if (row.status != "ok" || row.backend == kCpuReference) continue;
+    try {
+      Implementation implementation = tensors.implement(of.contenders[index]);
+      // This call is all that --profile makes.
+      record_check(row, tensors.try_out(implementation), of.options);
+      if (row.status != "ok" || of.options.profile) continue;
+      workloads.push_back({std::move(implementation.run), tensors.state()});
+      timed.push_back(&row);
+    } catch (const Error& error) {
+      give_up(row, error.code() == ErrorCode::unsupported_target ? "skipped" : "failed", error);
     }
-    return largest;
   }
-
-  Implementation implement(const Contender& contender) {
-    if (contender.extension != nullptr) return contender.extension->make(*runtime_, tensors_.call());
-    detail::Call call = tensors_.call();
-    call.values = case_->values_for(contender);
-    return {[runtime = runtime_, call](Stream stream) mutable { detail::run(*runtime, stream, call); }};
+  std::vector<Timing> timings = timer.time_interleaved(workloads, of.options.timer);
+  for (std::size_t index = 0; index < timed.size(); ++index) {
+    const char* method = name_of(timings[index].method);
+    record(*timed[index], std::move(timings[index]), method);
   }
-
-  void run_once(const Implementation& implementation) {
-    is_fresh_ = false;
-    implementation.run(stream_);
-    if (implementation.finish && case_->options.refcheck) implementation.finish(stream_);
-    synchronize(stream_);
-  }
-
-  /// One plain call, which is all that --profile makes, and the check.
-  Implementation try_out(const Contender& contender, Row& row) {
-    const CaseOptions& options = case_->options;
-    if (!is_fresh_ && (options.refcheck || !tensors_.state().empty())) tensors_.reset();
-    Implementation implementation = implement(contender);
-    run_once(implementation);
-    if (!inputs_->expected) return implementation;
-    const testing::Comparison comparison = tensors_.check(*inputs_->expected);
-    row.check = comparison ? "passed" : "failed";
-    if (!comparison) row.message = "the results differ from the reference: " + comparison.message;
-    if (!comparison && !options.allow_mismatch) row.status = "failed";
-    return implementation;
-  }
-
-  Runtime* runtime_;
-  const Case* case_;
-  Inputs* inputs_;
-  std::vector<Row>* rows_;
-  OwnedStream stream_;
-  CaseTensors tensors_;
-  bool is_fresh_ = true;
-};
+}
 
 }  // namespace
 
@@ -133,8 +90,7 @@ Row blank_row(const Case& of, const Contender& contender) {
   return {.routine = of.routine,
           .settings = of.settings(),
           .backend = contender.label(),
-          .resolved_backend =
-              contender.backend == "auto" && contender.configuration.empty() ? kShipped : contender.label(),
+          .resolved_backend = contender.resolved_label(),
           .tag = of.options.tag,
           .command = of.command(),
           .l2 = name_of(of.options.timer.l2),
@@ -147,7 +103,7 @@ std::vector<Row> measure(Runtime& runtime, Timer& timer, const Case& of, Inputs&
   rows.reserve(of.contenders.size());
   for (const Contender& contender : of.contenders) rows.push_back(blank_row(of, contender));
   // The tensors are freed before the copy's buffers are allocated.
-  Measurement(runtime, of, inputs, rows).run(timer);
+  measure_on_gpu(runtime, timer, of, inputs, rows);
 
   double copy_us = 0;
   if (inputs.cost.bytes > 0 && std::ranges::any_of(rows, &Row::is_timed)) {

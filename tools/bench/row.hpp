@@ -1,6 +1,7 @@
 // What `cukiln bench` finds.
 #pragma once
 
+#include <array>
 #include <cukiln/catalogue.hpp>
 #include <cukiln/timer.hpp>
 #include <string>
@@ -41,12 +42,17 @@ struct Row {
   double tb_per_second() const { return bytes / timing.median_us / 1e6; }
   double tflops() const { return flops / timing.median_us / 1e6; }
   double share_of_copy() const { return copy_us / timing.median_us; }
+  /// The time in microseconds, TB/s, TFLOP/s and the share of a copy, as tables show them.
+  std::array<std::string, 4> figures() const;
 };
 
 struct Results {
   /// Where they were measured: "gpu", "arch", "cuda_driver", "nvrtc", "cukiln" and "date".
   Settings environment;
   std::vector<Row> rows;
+
+  /// One item of the environment; empty if it is not there.
+  std::string about(std::string_view name) const;
 };
 
 /// With this many decimals.

@@ -11,6 +11,7 @@
 
 #include "tools/bench/measure.hpp"
 #include "tools/bench/result_files.hpp"
+#include "tools/bench/tune_case.hpp"
 #include "tools/cli/output.hpp"
 
 namespace cukiln::bench {
@@ -141,8 +142,9 @@ void print_failure(const Case& of, const std::string& reason, bool keep_output_f
   say("[ERROR] " + reason, keep_output_free);
 }
 
-SessionOutcome run_session(Runtime& runtime, std::span<const Case> cases, const SessionOptions& options) {
+SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options) {
   const DeviceInfo& device = device_of();
+  apply_tuning(cases, options.tuning_file, device);
   // First, so that the host makes inputs while the driver makes its context.
   InputQueue queue(runtime, device, cases);
   Timer timer(runtime);
@@ -154,7 +156,7 @@ SessionOutcome run_session(Runtime& runtime, std::span<const Case> cases, const 
   const Progress progress(outcome.results.environment, options.keep_output_free);
   for (const int signal_number : {SIGINT, SIGTERM}) stop_after_case_on(signal_number);
 
-  for (const Case& one : cases) {
+  for (Case& one : cases) {
     outcome.interrupted = stop_requested != 0;
     if (outcome.interrupted) break;
     progress.start(one);
@@ -163,6 +165,7 @@ SessionOutcome run_session(Runtime& runtime, std::span<const Case> cases, const 
       const std::unique_ptr<Inputs> inputs = queue.next();
       if (one.options.verbosity > 1) progress.show_tensors(one);
       const Turn turn(options.lock_file);
+      if (one.options.autotune) use_tuned(one, tune_case(runtime, timer, one, *inputs).record.configuration);
       rows = measure(runtime, timer, one, *inputs);
       const auto is_skipped = [](const Row& row) { return row.status == "skipped"; };
       if (std::ranges::all_of(rows, is_skipped)) rows.front().status = "failed";

@@ -84,13 +84,17 @@ int run_precompile(Arguments& arguments) {
                  cl::desc("Architectures in place of the manifest's"));
   Text shard("shard", cl::init("0/1"), cl::value_desc("I/N"),
              cl::desc("Take one of N parts; I counts from 0 or from 1"));
+  Text tuning("tuning", cl::value_desc("file"),
+              cl::desc("Also the configurations of this tuning file (default CUKILN_TUNING)"));
   Flag dry_run("dry-run", cl::desc("List the variants and whether each is cached; compile nothing"));
   arguments.parse();
 
   PrecompileOptions options{.bundle = bundle, .dry_run = dry_run};
   parse_shard(shard, options);
   if (jobs.getNumOccurrences() > 0 && jobs < 1) throw UsageError("-j must be at least 1");
-  Runtime runtime({.on_miss = OnMiss::compile, .jobs = jobs > 0 ? std::optional<int>(jobs) : std::nullopt});
+  Runtime runtime({.on_miss = OnMiss::compile,
+                   .jobs = jobs > 0 ? std::optional<int>(jobs) : std::nullopt,
+                   .tuning = tuning.empty() ? std::nullopt : std::optional<std::string>(tuning)});
   const Manifest manifest = read_manifest(runtime, path, {&ops::catalogue(), parse_targets(archs)});
 
   PrecompileReport report;

@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
-#include "runtime/tool_api.hpp"
 #include "tools/bench/inputs.hpp"
 #include "tools/bench/result_files.hpp"
 #include "tools/bench/session.hpp"
+#include "tools/bench/tune_case.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -43,7 +43,7 @@ values, or `all`, become back ends of one case.
   --allow_output_mismatch     Report a mismatch, and time the back end all the same
   --profile                   One plain launch and no timing, for Nsight Compute
   --enable_pdl                Programmatic dependent launch, where the operation has the choice
-  --autotune_cache FILE       Use the configurations of this tuning file
+  --autotune_cache FILE       Use the configurations of this tuning file (default CUKILN_TUNING)
   --autotune                  Tune each case first, and save to that file
   --output_path FILE...       CSV, or JSON if the name ends in .json
   --case_tag TEXT             A label for the rows
@@ -73,18 +73,16 @@ BenchRequest read_bench_request(bench::Flags flags) {
   if (const auto arch = flags.take_one("arch")) request.target = Target::parse(*arch);
   detail::require(!request.target || request.compile_only, "--arch needs --compile_only");
 
-  const bench::Words lists = flags.take("testlist");
-  if (lists.empty()) request.cases = bench::expand(flags);
-  for (const std::string& path : lists) {
+  for (const std::string& list : bench::Flags(flags).take("testlist")) {
     for (const std::string& output : request.session.output_paths) {
-      detail::require(!llvm::sys::fs::equivalent(path, output),
-                      "--output_path would overwrite the test list ", path);
+      detail::require(!llvm::sys::fs::equivalent(list, output),
+                      "--output_path would overwrite the test list ", list);
     }
-    const std::vector<Case> cases =
-        bench::expand_list(path, detail::read_text_file(path, "test list"), flags);
-    if (cases.empty()) detail::fail(ErrorCode::invalid_file, "the test list ", path, " holds no case");
-    request.cases.insert(request.cases.end(), cases.begin(), cases.end());
   }
+  request.cases = bench::read_cases(flags);
+  // Each case applies its tuning itself, so that its rows can name the configuration.
+  request.session.tuning_file = Runtime().options().tuning.value_or("");
+  request.runtime.tuning = "";
   return request;
 }
 
@@ -103,11 +101,12 @@ std::vector<Specialization> kernels_to_compile(Runtime& runtime, const Case& of,
   return all;
 }
 
-int compile_cases(Runtime& runtime, const BenchRequest& request) {
+int compile_cases(Runtime& runtime, BenchRequest& request) {
   // Without a GPU to ask, the H100's count.
   constexpr int kUsualSmCount = 132;
   const DeviceInfo device =
       request.target ? DeviceInfo{.target = *request.target, .sm_count = kUsualSmCount} : device_of();
+  bench::apply_tuning(request.cases, request.session.tuning_file, device);
   std::int64_t failed = 0;
   const auto guarded = [&](const Case& of, auto step) {
     try {
@@ -151,12 +150,10 @@ void print_bench_table(const std::vector<Row>& rows) {
   for (const Row& row : rows) {
     Settings own = row.settings;
     std::erase_if(own, [&](const auto& setting) { return llvm::is_contained(shared[row.routine], setting); });
-    const auto figure = [&](double value, int decimals) {
-      return row.is_timed() && value > 0 ? bench::fixed(value, decimals) : "-";
-    };
-    table.add({row.routine, row.backend, row.status == "ok" ? figure(row.timing.median_us, 2) : row.status,
-               figure(row.timing.deviation_us, 2), figure(row.tb_per_second(), 3), figure(row.tflops(), 1),
-               figure(row.share_of_copy(), 3), row.method, row.check,
+    const auto [time, bandwidth, rate, share] = row.figures();
+    table.add({row.routine, row.backend, row.status == "ok" ? time : row.status,
+               row.is_timed() ? bench::fixed(row.timing.deviation_us, 2) : "-", bandwidth, rate, share,
+               row.method, row.check,
                row.routine.empty() ? row.command
                                    : concat(row.tag, row.tag.empty() ? "" : " ", bench::settings_text(own))});
   }
@@ -177,7 +174,7 @@ int run_bench(Arguments& arguments) {
   Runtime runtime(request.runtime);
   if (request.compile_only) return compile_cases(runtime, request);
 
-  const auto [results, interrupted] = bench::run_session(runtime, request.cases, request.session);
+  const auto [results, interrupted] = bench::run_session(runtime, std::move(request.cases), request.session);
   if (request.session.keep_output_free) {
     llvm::outs() << bench::results_json(results);
   } else {

@@ -1,0 +1,124 @@
+// The commands that read results, and need no GPU.
+#include <llvm/Support/FileSystem.h>
+
+#include <cukiln/detail/text.hpp>
+
+#include "tools/bench/compare.hpp"
+#include "tools/bench/flags.hpp"
+#include "tools/bench/report.hpp"
+#include "tools/bench/result_files.hpp"
+#include "tools/cli/command.hpp"
+#include "tools/cli/output.hpp"
+
+namespace cukiln::cli {
+namespace {
+
+using bench::Change;
+using detail::concat;
+
+double median_of(const bench::Row* row) {
+  return row != nullptr && row->is_timed() ? row->timing.median_us : 0;
+}
+
+void print_changes(const std::vector<Change>& changes) {
+  Table table({"ROUTINE", "BACKEND", ">OLD us", ">NEW us", ">CHANGE", "VERDICT", "CASE"});
+  for (const Change& change : changes) {
+    const double before = median_of(change.before);
+    const double after = median_of(change.after);
+    const auto time = [](double us) { return us > 0 ? bench::fixed(us, 2) : "-"; };
+    table.add({change.row().routine, change.row().backend, time(before), time(after),
+               before > 0 && after > 0
+                   ? concat(after >= before ? "+" : "", bench::fixed(100 * (after / before - 1), 1), "%")
+                   : "-",
+               name_of(change.verdict), bench::settings_text(change.row().settings)});
+  }
+  table.print();
+}
+
+json::Object change_json(const Change& change) {
+  const auto time = [](const bench::Row* row) {
+    return median_of(row) > 0 ? json::Value(median_of(row)) : nullptr;
+  };
+  json::Object settings;
+  for (const auto& [name, value] : change.row().settings) settings[name] = json_text(value);
+  return json::Object{{"routine", json_text(change.row().routine)},
+                      {"backend", json_text(change.row().backend)},
+                      {"settings", std::move(settings)},
+                      {"old_us", time(change.before)},
+                      {"new_us", time(change.after)},
+                      {"verdict", name_of(change.verdict)}};
+}
+
+int run_bench_compare(Arguments& arguments) {
+  namespace cl = llvm::cl;
+  Text old_path(cl::Positional, cl::Required, cl::desc("OLD"));
+  Text new_path(cl::Positional, cl::Required, cl::desc("NEW"));
+  Option<double> threshold("threshold", cl::init(3), cl::value_desc("percent"),
+                           cl::desc("A smaller change is noise (default 3)"));
+  Flag gate("fail-on-regression", cl::desc("Exit with 1 if a row is slower, or newly fails"));
+  arguments.parse();
+  if (!(threshold >= 0)) throw UsageError("--threshold must be 0 or more");
+
+  const bench::Results before = bench::read_results(old_path);
+  const bench::Results after = bench::read_results(new_path);
+  const std::vector<Change> changes = bench::compare_results(before, after, threshold / 100);
+  if (llvm::none_of(changes, [](const Change& change) {
+        return change.before != nullptr && change.after != nullptr;
+      })) {
+    throw Error(ErrorCode::invalid_argument,
+                concat(old_path.getValue(), " and ", new_path.getValue(), " have no case in common"));
+  }
+  const std::vector<std::string> caveats = bench::caveats(before, after, changes);
+  const std::int64_t regressions = std::ranges::count_if(changes, &Change::is_regression);
+  const std::int64_t improvements = std::ranges::count(changes, bench::Verdict::faster, &Change::verdict);
+  const std::int64_t missing = std::ranges::count(changes, bench::Verdict::missing, &Change::verdict);
+  if (arguments.json()) {
+    json::Array items;
+    for (const Change& change : changes) items.push_back(change_json(change));
+    print_json(json::Object{{"changes", std::move(items)},
+                            {"regressions", regressions},
+                            {"improvements", improvements},
+                            {"missing", missing},
+                            {"warnings", json_texts(caveats)}});
+  } else {
+    print_changes(changes);
+    print_line(concat("\nRegressions: ", regressions, ". Improvements: ", improvements,
+                      ". Missing: ", missing, "."));
+    for (const std::string& caveat : caveats) print_note("cukiln: " + caveat);
+  }
+  return gate && regressions != 0 ? exit_failure : exit_success;
+}
+
+int run_bench_report(Arguments& arguments) {
+  namespace cl = llvm::cl;
+  TextList paths(cl::Positional, cl::OneOrMore, cl::desc("RESULTS..."));
+  Text page("o", cl::init("report.html"), cl::value_desc("file"), cl::desc("The page (default report.html)"));
+  cl::alias long_page("output", cl::aliasopt(page), cl::desc("The same as -o"));
+  Text title("title", cl::init("cuKiln benchmarks"), cl::value_desc("text"), cl::desc("The page's heading"));
+  arguments.parse();
+
+  std::vector<bench::NamedResults> runs;
+  std::int64_t rows = 0;
+  for (const std::string& path : paths) {
+    if (llvm::sys::fs::equivalent(path, page)) throw UsageError("-o would overwrite " + path);
+    rows += std::ssize(runs.emplace_back(bench::NamedResults{path, bench::read_results(path)}).results.rows);
+  }
+  if (rows == 0)
+    throw Error(ErrorCode::invalid_file, "there is no row to report in " + llvm::join(paths, ", "));
+  write_output(page, bench::html_report(title, runs));
+  if (arguments.json()) {
+    print_json(json::Object{{"page", json_text(page.getValue())}, {"rows", rows}});
+  } else {
+    print_note(concat("wrote ", page.getValue(), " from ", rows, " rows"));
+  }
+  return exit_success;
+}
+
+const Command bench_compare_command("bench compare",
+                                    "Mark the changes between two runs that exceed the noise",
+                                    run_bench_compare);
+const Command bench_report_command("bench report", "Chart results in one self-contained HTML page",
+                                   run_bench_report);
+
+}  // namespace
+}  // namespace cukiln::cli
