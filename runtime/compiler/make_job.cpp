@@ -10,6 +10,11 @@ namespace {
 
 using detail::concat;
 
+// NVRTC names anonymous namespaces after the first external definition, or without one after its process id,
+// which would make each cubin differ. The function is unused, so the optimiser drops it.
+constexpr const char* anchor_header = "cukiln/anchor.cuh";
+constexpr const char* anchor_text = "__device__ void cukiln_module_anchor() {}\n";
+
 std::string include_line(const std::string& path) { return concat("#include \"", path, "\"\n"); }
 
 /// Stands between a macro-named include and its file, and reports the name to the log.
@@ -81,6 +86,7 @@ Job make_job(const Request& request, const std::string& root,
     headers.emplace(path_of(name), text);
     headers.emplace(name, include_line(path_of(name)));
   }
+  headers.emplace(path_of(anchor_header), anchor_text);
 
   Job job{.instantiation = request.specialization.instantiation()};
   auto main = headers.extract(path_of(data.files.front().name));
@@ -96,6 +102,7 @@ Job make_job(const Request& request, const std::string& root,
                      {"--gpu-architecture=" + request.target.name(), "--no-source-include", "-Xptxas=-v"});
   for (const std::string& folder : toolkit_folders) job.options.push_back("--include-path=" + folder);
   for (const std::string& define : data.flags.defines) job.options.push_back("-D" + define);
+  job.options.push_back("--pre-include=" + path_of(anchor_header));
   if (request.needs_device_types()) job.options.push_back("--pre-include=" + path_of(source::types_header));
   for (const source::Edge& edge : data.pre_includes) {
     job.options.push_back("--pre-include=" +
