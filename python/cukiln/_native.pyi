@@ -136,6 +136,32 @@ class Operation:
         self, arguments: dict[str, Any], /
     ) -> tuple[dict[str, int], dict[str, tuple[int, list[str], list[str]]]]: ...
 
+@final
+class TimerOptions:
+    def __init__(
+        self,
+        warmup_runs: int | None,
+        samples: int | None,
+        use_cupti: bool = True,
+        use_graph: bool = False,
+        calls_per_graph: int = 10,
+        cold_l2: bool = True,
+        warmup_ms: float = 25,
+        sample_ms: float = 100,
+        rest: bool = False,
+        retake_throttled: bool = True,
+    ) -> None: ...
+
+@final
+class Timing:
+    samples_us: list[float]
+    warnings: list[str]
+
+@final
+class Timer:
+    def time(self, calls: Sequence[Callable[[], object]], options: TimerOptions, /) -> list[Timing]: ...
+    def time_copy(self, traffic_bytes: int, options: TimerOptions, /) -> Timing: ...
+
 def default_runtime() -> Runtime: ...
 def set_default_runtime(runtime: Runtime) -> None: ...
 def has_gpu() -> bool: ...
@@ -146,30 +172,3 @@ def sm_count() -> int: ...
 def max_shared_bytes() -> int: ...
 def sm_budget() -> int: ...
 def set_sm_budget(sm_count: int, /) -> None: ...
-
-class Timer:
-    def __init__(self) -> None: ...
-    def time_interleaved(
-        self,
-        calls: Sequence[Callable[[], object]],
-        stream: _Stream,
-        warmup_runs: int | None,
-        samples: int | None,
-    ) -> list[list[float]]: ...
-    def time_copy(self, traffic_bytes: int, warmup_runs: int | None, samples: int | None) -> list[float]: ...
-
-def time_callable(
-    call: Callable[[], object],
-    *,
-    stream: _Stream,
-    use_cupti: bool,
-    use_graph: bool,
-    calls_per_graph: int,
-    cold_l2: bool,
-    warmup_runs: int | None,
-    samples: int | None,
-    warmup_ms: float,
-    sample_ms: float,
-    rest: bool,
-    retake_throttled: bool,
-) -> tuple[list[float], list[str]]: ...

@@ -16,29 +16,32 @@ _RUNS_BEFORE_CAPTURE = 3
 _PILOT_SAMPLES = 5
 
 
+def _samples_us(timing: _native.Timing) -> list[float]:
+    for warning in timing.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return timing.samples_us
+
+
 class Timer:
-    """Compares callables on the current GPU, by CUPTI with a cold L2. Samples are in microseconds."""
+    """Compares callables on the current stream, by CUPTI with L2 flushed. Times are in microseconds."""
 
     def __init__(self) -> None:
-        # Gives this thread the context of PyTorch's current device.
-        torch.cuda.synchronize()
         self._timer = _native.Timer()
 
     def time_interleaved(
         self,
-        calls: Sequence[Callable[[], object]],
-        *,
+        callables: Sequence[Callable[[], object]],
         warmup_runs: int | None = None,
         samples: int | None = None,
     ) -> list[list[float]]:
-        """The samples of each call, taken in turn so that a drift in clock or temperature favours none."""
-        return self._timer.time_interleaved(calls, torch.cuda.current_stream(), warmup_runs, samples)
+        """Each callable's samples, taken in turn so that a drift in clock or temperature favours none."""
+        return list(map(_samples_us, self._timer.time(callables, _native.TimerOptions(warmup_runs, samples))))
 
     def time_copy(
-        self, traffic_bytes: int, *, warmup_runs: int | None = None, samples: int | None = None
+        self, traffic_bytes: int, warmup_runs: int | None = None, samples: int | None = None
     ) -> list[float]:
-        """The samples of the fastest copy that reads and writes `traffic_bytes` in all."""
-        return self._timer.time_copy(traffic_bytes, warmup_runs, samples)
+        """The ceiling for work that reads and writes this many bytes in all."""
+        return _samples_us(self._timer.time_copy(traffic_bytes, _native.TimerOptions(warmup_runs, samples)))
 
 
 def bench_gpu_time(
@@ -76,8 +79,8 @@ def bench_gpu_time(
             raise ArgumentError(f"{name} is {budget}; expected a time from 0 up")
     call = functools.partial(fn, *input_args, **(input_kwargs or {}))
     distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-    timer = functools.partial(
-        _native.time_callable,
+    options = functools.partial(
+        _native.TimerOptions,
         use_cupti=enable_cupti,
         use_graph=use_cuda_graph,
         calls_per_graph=num_iters_within_graph,
@@ -88,6 +91,11 @@ def bench_gpu_time(
         retake_throttled=not distributed,
     )
     caller = torch.cuda.current_stream()
+    timer = _native.Timer()
+
+    def take(warmup_runs: int | None, samples: int | None) -> _native.Timing:
+        return timer.time([call], options(warmup_runs, samples))[0]
+
     # The default stream cannot be captured.
     stream = torch.cuda.Stream() if use_cuda_graph else caller
     stream.wait_stream(caller)
@@ -96,23 +104,21 @@ def bench_gpu_time(
             call()
         if distributed and None in (dry_run_iters, repeat_iters):
             # `fn` may hold a collective, so every rank must call it equally often.
-            estimate_ms = max(_gather(_estimate_ms(functools.partial(timer, call, stream=stream))))
+            estimate_ms = max(_gather(_estimate_ms(take)))
             if dry_run_iters is None:
                 dry_run_iters = max(1, int(dry_run_time_ms / estimate_ms))
             if repeat_iters is None:
                 repeat_iters = max(1, int(repeat_time_ms / estimate_ms))
-        samples_us, notes = timer(call, stream=stream, warmup_runs=dry_run_iters, samples=repeat_iters)
+        timing = take(dry_run_iters, repeat_iters)
     caller.wait_stream(stream)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    samples = [sample / 1000 for sample in samples_us]
+    samples = [sample / 1000 for sample in _samples_us(timing)]
     return [aggregate_op(times) for times in zip(*_gather(samples), strict=True)] if distributed else samples
 
 
-def _estimate_ms(timer: Callable[..., object]) -> float:
-    timer(warmup_runs=1, samples=1)
+def _estimate_ms(take: Callable[[int, int], object]) -> float:
+    take(1, 1)
     start = time.perf_counter()
-    timer(warmup_runs=1, samples=_PILOT_SAMPLES)
+    take(1, _PILOT_SAMPLES)
     return (time.perf_counter() - start) * 1000 / (_PILOT_SAMPLES + 1)
 
 
