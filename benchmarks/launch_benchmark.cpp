@@ -1,14 +1,17 @@
 // The host's cost of a warm launch and a warm operation, beside the bare driver, and the memory that cuKiln
 // adds.
 #include <cuda.h>
+#include <cukiln/cukiln.h>
 #include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
 #include <cukiln/cukiln.hpp>
 #include <cukiln/detail/dispatch.hpp>
+#include <cukiln/dlpack.hpp>
 #include <cukiln/ops/quant.hpp>
 #include <fstream>
 #include <functional>
@@ -19,6 +22,9 @@ using cukiln::DType;
 constexpr int kBatch = 300;
 constexpr int kRounds = 101;
 constexpr std::int64_t kHidden = 4096;
+constexpr const char* kAxpy =
+    "__global__ void axpy(const float* x, float* y, float a, int n) {"
+    "  if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x]; }";
 
 double resident_mb() {
   long size = 0;
@@ -59,6 +65,43 @@ void measure(std::vector<Route>& routes, cukiln::Stream stream) {
   }
 }
 
+void check(cukiln_status status) {
+  if (status != CUKILN_OK)
+    throw cukiln::Error(static_cast<cukiln::ErrorCode>(status), cukiln_error_message());
+}
+
+/// The same launch and cast through the C interface. The cast sets its three tensors on every call.
+void add_c_routes(std::vector<Route>& routes, cukiln::Stream stream, void** arguments,
+                  const std::array<DLTensor, 3>& tensors) {
+  cukiln_runtime* runtime = nullptr;
+  cukiln_template* source = nullptr;
+  cukiln_kernel* kernel = nullptr;
+  cukiln_call* call = nullptr;
+  check(cukiln_runtime_create(nullptr, &runtime));
+  check(cukiln_template_from_string(kAxpy, nullptr, &source));
+  check(cukiln_kernel_load(runtime, source, "axpy", stream, &kernel));
+  check(cukiln_call_create(runtime, "quant.per_token_cast", &call));
+  check(cukiln_call_set_option(call, "fmt", "e4m3"));
+  check(cukiln_call_set_integer(call, "num_per_channels", 128));
+  cukiln_template_destroy(source);
+  cukiln_runtime_destroy(runtime);
+
+  cukiln_launch_config config = CUKILN_LAUNCH_CONFIG_INIT;
+  config.block[0] = 32;
+  config.stream = stream;
+  routes.push_back({"cukiln_kernel_launch", 0, "<= 1.15",
+                    [=, kernel = std::shared_ptr<cukiln_kernel>(kernel, cukiln_kernel_destroy)] {
+                      check(cukiln_kernel_launch(kernel.get(), &config, arguments, nullptr, 4));
+                    }});
+  routes.push_back(
+      {"cukiln_call_run", 2, "<= 1.15", [=, call = std::shared_ptr<cukiln_call>(call, cukiln_call_destroy)] {
+         check(cukiln_call_set_tensor(call.get(), "x", &tensors[0]));
+         check(cukiln_call_set_tensor(call.get(), "out", &tensors[1]));
+         check(cukiln_call_set_tensor(call.get(), "out_sf", &tensors[2]));
+         check(cukiln_call_run(call.get(), stream));
+       }});
+}
+
 }  // namespace
 
 int main() try {
@@ -68,10 +111,7 @@ int main() try {
   const double resident_before = resident_mb();
 
   cukiln::Runtime runtime;
-  const cukiln::Kernel kernel = runtime.kernel(
-      cukiln::Template::from_string("__global__ void axpy(const float* x, float* y, float a, int n) {"
-                                    "  if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x]; }")
-          .specialize("axpy"));
+  const cukiln::Kernel kernel = runtime.kernel(cukiln::Template::from_string(kAxpy).specialize("axpy"));
   const cukiln::TensorView x(base, DType::bf16, {1, kHidden});
   const cukiln::TensorView codes(base + (1 << 16), DType::e4m3, {1, kHidden});
   const cukiln::TensorView scales(base + (1 << 17), DType::f32, {1, kHidden / 128});
@@ -121,6 +161,9 @@ int main() try {
       {"the cast, prepared", 2, "<= 1.10", [&] { prepared.run(); }},
       {"quant::per_token_cast", 2, "<= 1.10", cast},
   };
+  std::array views = {x, codes, scales};
+  for (cukiln::TensorView& view : views) view.device = cukiln::device_of(stream).index;
+  add_c_routes(routes, stream, arguments, {to_dlpack(views[0]), to_dlpack(views[1]), to_dlpack(views[2])});
   measure(routes, stream);
 
   std::printf("%s; medians of %d batches of %d calls\n", cukiln::device_of().name.c_str(), kRounds, kBatch);

@@ -1,34 +1,25 @@
+#include <algorithm>
 #include <cukiln/detail/text.hpp>
 #include <cukiln/dlpack.hpp>
 
 namespace cukiln {
 namespace {
 
-constexpr int dlpack_type(int code, int bits, int lanes = 1) { return lanes << 16 | bits << 8 | code; }
+/// In the order of DType.
+constexpr DLDataType kDlpackTypes[] = {{kDLFloat, 32, 1}, {kDLFloat, 16, 1},        {kDLBfloat, 16, 1},
+                                       {kDLFloat, 64, 1}, {kDLFloat8_e4m3fn, 8, 1}, {kDLFloat8_e5m2, 8, 1},
+                                       {kDLInt, 8, 1},    {kDLUInt, 8, 1},          {kDLInt, 16, 1},
+                                       {kDLUInt, 16, 1},  {kDLInt, 32, 1},          {kDLUInt, 32, 1},
+                                       {kDLInt, 64, 1},   {kDLUInt, 64, 1},         {kDLBool, 8, 1}};
 
 DType dtype_from_dlpack(DLDataType type, std::string_view name) {
-  // clang-format off
-  switch (dlpack_type(type.code, type.bits, type.lanes & 0x7FFF)) {
-    case dlpack_type(kDLFloat, 16): return DType::f16;
-    case dlpack_type(kDLFloat, 32): return DType::f32;
-    case dlpack_type(kDLFloat, 64): return DType::f64;
-    case dlpack_type(kDLBfloat, 16): return DType::bf16;
-    case dlpack_type(kDLFloat8_e4m3fn, 8): return DType::e4m3;
-    case dlpack_type(kDLFloat8_e5m2, 8): return DType::e5m2;
-    case dlpack_type(kDLFloat4_e2m1fn, 4, 2):
-    case dlpack_type(kDLInt, 8): return DType::i8;
-    case dlpack_type(kDLInt, 16): return DType::i16;
-    case dlpack_type(kDLInt, 32): return DType::i32;
-    case dlpack_type(kDLInt, 64): return DType::i64;
-    case dlpack_type(kDLFloat8_e8m0fnu, 8):
-    case dlpack_type(kDLUInt, 8): return DType::u8;
-    case dlpack_type(kDLUInt, 16): return DType::u16;
-    case dlpack_type(kDLUInt, 32): return DType::u32;
-    case dlpack_type(kDLUInt, 64): return DType::u64;
-    case dlpack_type(kDLBool, 8): return DType::boolean;
-    default: break;
-  }
-  // clang-format on
+  const auto is = [type](DLDataType other) {
+    return type.code == other.code && type.bits == other.bits && type.lanes == other.lanes;
+  };
+  const DLDataType* const found = std::find_if(std::begin(kDlpackTypes), std::end(kDlpackTypes), is);
+  if (found != std::end(kDlpackTypes)) return static_cast<DType>(found - kDlpackTypes);
+  if (is({kDLFloat4_e2m1fn, 4, 2})) return DType::i8;
+  if (is({kDLFloat8_e8m0fnu, 8, 1})) return DType::u8;
   detail::fail(ErrorCode::invalid_argument, name, " has a ", type.code == kDLComplex ? "complex " : "",
                "dtype with DLPack code ", type.code, ", ", type.bits, " bits and ", type.lanes,
                " lanes; expected f16, bf16, f32, f64, e4m3, e5m2, an integer or bool");
@@ -63,6 +54,11 @@ TensorView from_dlpack(const DLTensor& tensor, std::string_view name) {
   }
   if (tensor.strides == nullptr) view.pack();
   return view;
+}
+
+DLTensor to_dlpack(TensorView& view) {
+  return {view.data,  {kDLCUDA, view.device}, view.rank, kDlpackTypes[static_cast<int>(view.dtype)],
+          view.shape, view.strides,           0};
 }
 
 }  // namespace cukiln

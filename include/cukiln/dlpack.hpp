@@ -12,4 +12,7 @@ namespace cukiln {
 /// and UE8M0 scales as u8. Throws invalid_argument, calling the tensor `name`.
 CUKILN_API TensorView from_dlpack(const DLTensor& tensor, std::string_view name = "the tensor");
 
+/// Points at the view's shape and strides, so the view must outlive it.
+CUKILN_API DLTensor to_dlpack(TensorView& view);
+
 }  // namespace cukiln

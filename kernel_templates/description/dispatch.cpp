@@ -97,15 +97,6 @@ class PlanTable {
   std::vector<std::unique_ptr<Entry>> entries_;
 };
 
-int device_named_by(const Call& call) {
-  for (const TensorInfo* info : call.operation().tensors()) {
-    for (const TensorView& view : call.list(info->index)) {
-      if (view.device >= 0) return view.device;
-    }
-  }
-  return -1;
-}
-
 bool is_loaded(const Launches::Launch& launch) {
   return launch.variant->loaded.load(std::memory_order_acquire);
 }
@@ -142,6 +133,21 @@ std::size_t dry_workspace_bytes(const Plan& plan, const Call& call, int sm_count
 }
 
 }  // namespace
+
+int device_named_by(const Call& call) {
+  for (const TensorInfo* info : call.operation().tensors()) {
+    for (const TensorView& view : call.list(info->index)) {
+      if (view.device >= 0) return view.device;
+    }
+  }
+  return -1;
+}
+
+void complete_without_gpu(Call& call) {
+  call.operation().complete(call);
+  // Every operation runs on this architecture.
+  const Plan checked(call.operation(), call.values, Target::for_gpu(90), false);
+}
 
 std::unique_ptr<Plan> make_plan(Runtime& runtime, const Operation& operation, const Values& values,
                                 Target target) {

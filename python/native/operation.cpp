@@ -131,10 +131,8 @@ class BoundOperation {
     Arguments arguments(operation_);
     sort(keywords, arguments);
     read_tensors(arguments, view_of_layout);
-    operation_.complete(arguments.call);
+    complete_without_gpu(arguments.call);
     const Values& values = arguments.call.values;
-    // Checks the options, on the one architecture that runs every operation.
-    const Plan checked_plan(operation_, values, Target::for_gpu(90), false);
 
     std::array<TracedLayout, kMaxTensors> traced;
     Layouts layouts(values, traced.data());

@@ -101,14 +101,7 @@ nb::dict precompile_manifest(nb::pointer_and_handle<Runtime> self, nb::handle ma
   const PrecompileReport report = run_interruptibly(self.h, [runtime = self.p, path, reading, options] {
     return precompile(*runtime, read_manifest(*runtime, path, reading), options);
   });
-  if (!report.failures.empty()) {
-    std::string message = detail::concat(report.failures.size(), " variants of ", path, " failed:");
-    for (const Failure& failure : report.failures) {
-      message += detail::concat("\n", failure.what, ": ", failure.error.what());
-    }
-    const Error& first = report.failures.front().error;
-    throw Error(first.code(), message, first.log());
-  }
+  detail::throw_if_any(report.failures, path);
   nb::dict counts;
   counts["compiled"] = report.compiled;
   counts["cached"] = report.cached;

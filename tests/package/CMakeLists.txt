@@ -10,6 +10,7 @@ if(NOT CUKILN_SANITIZE)
   cukiln_add_package_test(archive_serves_an_outside_project_after_a_move)
   cukiln_add_package_test(fetch_content_serves_an_outside_project)
   cukiln_add_package_test(libraries_export_and_need_nothing_foreign)
+  cukiln_add_package_test(pkg_config_serves_a_c99_program)
   cukiln_add_package_test(public_headers_compile_as_cxx17)
   cukiln_add_package_test(public_headers_compile_under_nvcc)
 

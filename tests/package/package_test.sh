@@ -27,6 +27,15 @@ archive_serves_an_outside_project_after_a_move() {
   run_outside_project -DCMAKE_PREFIX_PATH="$prefix"
 }
 
+pkg_config_serves_a_c99_program() {
+  cmake --install "$build_dir" --prefix "$scratch/prefix" >/dev/null
+  local flags
+  flags=$(PKG_CONFIG_PATH=$scratch/prefix/lib/pkgconfig pkg-config --cflags --libs cukiln)
+  cc -std=c99 -Wall -Wextra -Wpedantic -Werror "$source_dir/samples/from_c/main.c" $flags \
+    -Wl,-rpath,"$scratch/prefix/lib" -o "$scratch/from_c"
+  "$scratch/from_c" | grep -F 'out_sf needs 256 bytes'
+}
+
 fetch_content_serves_an_outside_project() {
   local commit
   commit=$(git -C "$source_dir" rev-parse HEAD) || skip "the source is not a git checkout"

@@ -40,6 +40,12 @@ class CUKILN_API PreparedCall {
 
 inline void run(Runtime& runtime, Stream stream, Call& call) { PreparedCall(runtime, stream, call).run(); }
 
+/// The GPU of the first tensor that names one, or -1.
+CUKILN_API int device_named_by(const Call& call);
+
+/// Infers the sizes and checks the options, so that the call's layouts can be asked for.
+CUKILN_API void complete_without_gpu(Call& call);
+
 /// The plan that `runtime` would use on a target. Needs no GPU and is not kept.
 CUKILN_API std::unique_ptr<Plan> make_plan(Runtime& runtime, const Operation& operation, const Values& values,
                                            Target target);

@@ -1,7 +1,9 @@
-// A runtime's options and counters by name, for C and Python.
+// What the C and Python interfaces share: options and counters by name, and failures as one error.
 #pragma once
 
 #include <cukiln/counters.hpp>
+#include <cukiln/deploy.hpp>
+#include <cukiln/detail/text.hpp>
 #include <cukiln/export.hpp>
 #include <cukiln/runtime_options.hpp>
 #include <utility>
@@ -34,5 +36,13 @@ inline constexpr std::pair<const char*, std::uint64_t Counters::*> kNamedCounter
 };
 static_assert(std::size(kNamedCounters) * sizeof(std::uint64_t) == sizeof(Counters),
               "a counter lacks its name");
+
+/// Lists every failure, under the code and log of the first.
+inline void throw_if_any(const std::vector<Failure>& failures, std::string_view manifest) {
+  if (failures.empty()) return;
+  std::string message = concat("precompiling ", manifest, " failed for:");
+  for (const Failure& failure : failures) message += concat("\n", failure.what, ": ", failure.error.what());
+  throw Error(failures.front().error.code(), message, failures.front().error.log());
+}
 
 }  // namespace cukiln::detail
