@@ -6,6 +6,7 @@ option(CUKILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CUKILN_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 option(CUKILN_BUILD_BENCHMARKS "Build the host benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(CUKILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(CUKILN_REDISTRIBUTABLE "Never look for NVRTC in the toolkit of this build, whose path means nothing elsewhere" OFF)
 set(CUKILN_SANITIZE "" CACHE STRING "Sanitizers for the host code, as given to -fsanitize")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

@@ -3,19 +3,25 @@
 cmake_minimum_required(VERSION 3.26)
 project(cukiln_python LANGUAGES CXX)
 
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
 set(CUKILN_PREFIX "" CACHE PATH "An installed cuKiln of this version to package, in place of building it again")
 if(CUKILN_PREFIX)
   find_package(cukiln ${SKBUILD_PROJECT_VERSION} EXACT REQUIRED CONFIG PATHS ${CUKILN_PREFIX} NO_DEFAULT_PATH)
   set(worker ${CUKILN_PREFIX}/libexec/cukiln/cukiln-worker)
+  # What scripts/release.sh adds to an installation.
+  install(DIRECTORY ${CUKILN_PREFIX}/lib ${CUKILN_PREFIX}/share DESTINATION cukiln COMPONENT python OPTIONAL
+    FILES_MATCHING PATTERN libhiredis* PATTERN *.LICENSE PATTERN cmake EXCLUDE PATTERN pkgconfig EXCLUDE)
 else()
+  # nanobind lies among the other build requirements.
+  set(CUKILN_CUDA_ROOT ${nanobind_DIR}/../../nvidia/cu13 CACHE PATH "")
+  set(CUKILN_REDISTRIBUTABLE ON)
   set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
   add_subdirectory(.. cukiln EXCLUDE_FROM_ALL)
   add_custom_target(tool ALL DEPENDS cukiln_tool cukiln_hosted_tool)
   set(worker $<TARGET_FILE:cukiln_worker>)
 endif()
-
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
@@ -23,7 +29,8 @@ target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE -O2 -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(_native PRIVATE cukiln::ops)
 target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
-set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib" CXX_SCAN_FOR_MODULES OFF)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib" CXX_SCAN_FOR_MODULES OFF
+  UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 install(TARGETS _native LIBRARY DESTINATION cukiln COMPONENT python)
 install(PROGRAMS $<TARGET_FILE:cukiln::tool> DESTINATION cukiln/bin COMPONENT python)

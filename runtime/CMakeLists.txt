@@ -12,7 +12,8 @@ add_library(cukiln::runtime ALIAS cukiln_runtime)
 cukiln_shared_library(cukiln_runtime)
 target_link_libraries(cukiln_runtime PRIVATE cukiln_cache)
 
-target_compile_definitions(cukiln_runtime_objects PRIVATE CUKILN_BUILD_CUDA_INCLUDE="${CUKILN_CUDA_INCLUDE}")
+target_compile_definitions(cukiln_runtime_objects PRIVATE
+  CUKILN_BUILD_CUDA_INCLUDE="$<$<NOT:$<BOOL:${CUKILN_REDISTRIBUTABLE}>>:${CUKILN_CUDA_INCLUDE}>")
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_standard_headers
   BASE compiler/builtin FILES cstddef cstdint stddef.h stdint.h type_traits)
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_device_headers

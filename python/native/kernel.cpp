@@ -139,7 +139,7 @@ void launch(const LoadedKernel& self, nb::handle grid, nb::handle block, const n
                             .pdl = pdl,
                             .cooperative = cooperative};
   // A launch blocks while the GPU's queue is full.
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   std::optional<DeviceScope> scope;
   if (packer.device() >= 0 && devices().size() > 1) scope.emplace(packer.device());
   self.kernel.launch_raw(config, pointers, binary.resources.parameter_bytes.data(), count);

@@ -19,7 +19,7 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 void poll_signals() {
-  const nb::gil_scoped_acquire gil;
+  const Relocked gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

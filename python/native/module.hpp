@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "gil.hpp"
+
 namespace cukiln::python {
 
 namespace nb = nanobind;
@@ -27,7 +29,7 @@ void poll_signals();
 /// Waits with the GIL released, and gives up on Ctrl-C.
 template <class Result>
 Result wait_for(const std::shared_future<Result>& result) {
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   while (result.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) poll_signals();
   return result.get();
 }

@@ -68,7 +68,7 @@ struct Allocator {
   nb::object allocate(TensorView& view) const { return PyTorch::import().allocate(view, device, stream); }
 
   static void* allocate_workspace(void* context, std::size_t bytes) {
-    const nb::gil_scoped_acquire gil;
+    const Relocked gil;
     auto& self = *static_cast<Allocator*>(context);
     TensorView view(nullptr, DType::u8, {static_cast<std::int64_t>(bytes)});
     self.workspace = self.allocate(view);
@@ -112,7 +112,7 @@ class BoundOperation {
     const WorkspaceSource source{arguments.workspace ? nullptr : Allocator::allocate_workspace, &allocator};
     {
       // A launch blocks while the GPU's queue is full.
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       prepared.run(source, poll_signals);
     }
     return results;

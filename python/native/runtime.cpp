@@ -64,7 +64,7 @@ LoadedKernel load(nb::pointer_and_handle<Runtime> self, const Specialization& sp
   Stream stream = read_stream(given_stream);
   keep_for_good(self.h);
   wait_for(self.p->compile_async(specialization, device_of(stream).target));
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return LoadedKernel(self.p->kernel(specialization, stream));
 }
 
@@ -131,7 +131,7 @@ nb::dict counters_of(const Runtime& self) {
 nb::dict compiler_info(Runtime& self) {
   CompilerInfo info;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     info = self.compiler_info();
   }
   nb::dict result;
@@ -171,7 +171,7 @@ void bind_runtime(nb::module_& module) {
     return nb::borrow(default_object);
   });
   module.def("set_default_runtime", set_default_runtime, "runtime"_a);
-  module.def("has_gpu", has_gpu, nb::call_guard<nb::gil_scoped_release>());
+  module.def("has_gpu", has_gpu, nb::call_guard<Unlocked>());
   module.def("sm_count", [] { return current_device().sm_count; });
   module.def("max_shared_bytes", [] { return current_device().max_shared_bytes; });
 }

@@ -39,12 +39,12 @@ std::vector<Timing> time_callables(Timer& self, const std::vector<nb::callable>&
   workloads.reserve(calls.size());
   for (const nb::callable& call : calls) {
     workloads.push_back({.run = [&call](Stream /*stream*/) {
-      const nb::gil_scoped_acquire gil;
       poll_signals();
+      const Relocked gil;
       call();
     }});
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return self.time_interleaved(workloads, options);
 }
 
@@ -61,7 +61,7 @@ void bind_timer(nb::module_& module) {
   nb::class_<Timer>(module, "Timer")
       .def("__init__", [](Timer* self) { new (self) Timer(default_runtime()); })
       .def("time", time_callables)
-      .def("time_copy", &Timer::time_copy, nb::call_guard<nb::gil_scoped_release>());
+      .def("time_copy", &Timer::time_copy, nb::call_guard<Unlocked>());
 }
 
 }  // namespace cukiln::python

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import torch
 
 import cukiln
 
@@ -10,12 +11,10 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not cukiln.has_gpu():
+    if item.get_closest_marker("gpu") and not (cukiln.has_gpu() and torch.cuda.is_available()):
         (pytest.fail if os.environ.get("CUKILN_REQUIRE_GPU") == "1" else pytest.skip)("no GPU")
 
 
 @pytest.fixture(autouse=True)
 def seeded():
-    import torch
-
     torch.manual_seed(0)

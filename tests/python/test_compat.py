@@ -1,0 +1,109 @@
+"""The switch that makes tile_kernels and flash_kda resolve to cuKiln."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support import run_python
+
+LAUNCHER = ("-m", "cukiln.compat")
+
+
+def search_path(folder):
+    return os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
+
+
+@pytest.fixture
+def original(tmp_path):
+    """A stand-in for a TileKernels checkout, whose kernels must never load."""
+    files = {
+        "tile_kernels/__init__.py": "raise ImportError('the original kernels')",
+        "tile_kernels/quant/__init__.py": "raise ImportError('the original kernels')",
+        "tile_kernels/torch/__init__.py": "from .cast import whose",
+        "tile_kernels/torch/cast.py": "from tile_kernels.utils import align\nwhose = 'theirs'",
+        "tile_kernels/testing/__init__.py": "whose = 'theirs'",
+        "tests/conftest.py": "from tile_kernels.testing import whose",
+        "tests/test_it.py": """
+import tile_kernels
+def test_it():
+    assert tile_kernels.quant.per_token_cast.__module__.startswith("cukiln.")
+    assert tile_kernels.torch.whose == tile_kernels.testing.whose == "theirs"
+""",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_importing_cukiln_switches_nothing(original):
+    code = "import cukiln.compat, importlib.util; print(importlib.util.find_spec('tile_kernels').origin)"
+    assert run_python(code, cwd=original) == str(original / "tile_kernels" / "__init__.py")
+
+
+def test_every_module_is_shared_under_both_names(original):
+    code = """
+        import importlib, pkgutil, cukiln
+        cukiln.compat.install()
+        cukiln.compat.install()
+        import tile_kernels
+        from tile_kernels import set_num_sms
+        assert set_num_sms is cukiln.config.set_num_sms and "quant" in dir(tile_kernels)
+        found = [module.name for module in pkgutil.walk_packages(cukiln.__path__, "cukiln.")]
+        modules = {name: importlib.import_module(name) for name in found if "._" not in name and "compat" not in name}
+        before = {name: dict(vars(module)) for name, module in modules.items()}
+        for name, module in modules.items():
+            assert importlib.import_module(name.replace("cukiln", "tile_kernels")) is module
+        for name, module in modules.items():
+            assert all(vars(module)[key] is value for key, value in before[name].items()), name
+        assert tile_kernels.torch is cukiln.torch
+        try:
+            import tile_kernels.absent
+        except ModuleNotFoundError as error:
+            print(error.name)
+    """
+    assert run_python(code, cwd=original) == "tile_kernels.absent"
+
+
+def test_switching_too_late_is_an_error(tmp_path):
+    (tmp_path / "flash_kda.py").touch()
+    code = """
+        import flash_kda, cukiln
+        try:
+            cukiln.compat.install()
+        except cukiln.Error as error:
+            print(error)
+    """
+    assert "flash_kda is already imported" in run_python(code, cwd=tmp_path)
+
+
+def test_the_launcher_covers_spawned_workers_and_keeps_the_sites_own_start_up(original):
+    (original / "site").mkdir()
+    (original / "site" / "sitecustomize.py").write_text("import builtins\nbuiltins.customised = True")
+    (original / "train.py").write_text("""
+import multiprocessing, sys, tile_kernels.config
+def work(_):
+    return tile_kernels.config.__name__, customised
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(*pool.map(work, [0])[0], sys.argv[1])
+    sys.exit(3)
+""")
+    environment = os.environ | {"PYTHONPATH": search_path(original / "site")}
+    command = [sys.executable, *LAUNCHER, "train.py", "--flag"]
+    done = subprocess.run(command, cwd=original, env=environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr, done.returncode) == ("cukiln.config True --flag\n", "", 3)
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "message"), [([], 2, "usage:"), (["absent"], 1, "cannot run 'absent'")]
+)
+def test_the_launcher_explains_a_wrong_command(command, status, message):
+    done = subprocess.run([sys.executable, *LAUNCHER, *command], capture_output=True, text=True)
+    assert done.returncode == status and message in done.stderr
+
+
+def test_the_pytest_plugin_keeps_the_suites_references(original):
+    code = "import pytest, sys; sys.path.remove(''); sys.exit(pytest.main(['-p', 'cukiln.compat.pytest_plugin']))"
+    assert "1 passed" in run_python(code, cwd=original)
