@@ -96,6 +96,13 @@ def as_torch_stream(handle: int, device: int | None = None) -> torch.cuda.Stream
     return torch.cuda.ExternalStream(handle, device) if handle else torch.cuda.default_stream(device)
 
 
+def call_on_stream(call: Callable[[], object], stream: int) -> None:
+    import torch
+
+    with torch.cuda.stream(as_torch_stream(stream)):
+        call()
+
+
 def torch_empty(
     shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: int, stream: int
 ) -> torch.Tensor:

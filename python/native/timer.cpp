@@ -38,10 +38,12 @@ std::vector<Timing> time_callables(Timer& self, const std::vector<nb::callable>&
   std::vector<Workload> workloads;
   workloads.reserve(calls.size());
   for (const nb::callable& call : calls) {
-    workloads.push_back({.run = [&call](Stream /*stream*/) {
+    workloads.push_back({.run = [&call, &options](Stream stream) {
       poll_signals();
       const Relocked gil;
-      call();
+      // A graph is captured on the timer's own stream.
+      stream == options.stream ? call()
+                               : interop("call_on_stream")(call, reinterpret_cast<std::uintptr_t>(stream));
     }});
   }
   const Unlocked unlocked;

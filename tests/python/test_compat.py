@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import run_python
 
 LAUNCHER = ("-m", "cukiln.compat")
@@ -51,7 +52,8 @@ def test_every_module_is_shared_under_both_names(original):
         from tile_kernels import set_num_sms
         assert set_num_sms is cukiln.config.set_num_sms and "quant" in dir(tile_kernels)
         found = [module.name for module in pkgutil.walk_packages(cukiln.__path__, "cukiln.")]
-        modules = {name: importlib.import_module(name) for name in found if "._" not in name and "compat" not in name}
+        public = [name for name in found if "._" not in name and "compat" not in name]
+        modules = {name: importlib.import_module(name) for name in public}
         before = {name: dict(vars(module)) for name, module in modules.items()}
         for name, module in modules.items():
             assert importlib.import_module(name.replace("cukiln", "tile_kernels")) is module
@@ -105,5 +107,9 @@ def test_the_launcher_explains_a_wrong_command(command, status, message):
 
 
 def test_the_pytest_plugin_keeps_the_suites_references(original):
-    code = "import pytest, sys; sys.path.remove(''); sys.exit(pytest.main(['-p', 'cukiln.compat.pytest_plugin']))"
+    code = """
+        import pytest, sys
+        sys.path.remove("")
+        sys.exit(pytest.main(["-p", "cukiln.compat.pytest_plugin"]))
+    """
     assert "1 passed" in run_python(code, cwd=original)

@@ -110,7 +110,7 @@ def test_an_unmangled_kernel_takes_types_from_the_values():
         (lambda x, y: (5, 64, [1.0], y, 1), r"argument 0 .* is \[1.0\] \(list\); expected a CUDA tensor"),
         (lambda x, y: (5, 64, x, y, "1"), "argument 2 .* is '1' .*expected a number"),
         (lambda x, y: (5.0, 64, x, y, 1), r"grid is 5.0 \(float\); expected an int"),
-        (lambda x, y: (5, 2048, x, y, 1), "2048"),
+        (lambda x, y: (-5, 64, x, y, 1), "grid -5x1x1.*each size must be from 0"),
     ],
 )
 def test_a_wrong_argument_is_named_and_nothing_runs(make, message):

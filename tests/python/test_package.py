@@ -9,9 +9,9 @@ import subprocess
 import sys
 
 import pytest
-from support import run_python
 
 import cukiln
+from support import run_python
 
 installed = pytest.mark.skipif(
     not os.environ.get("CUKILN_TEST_INSTALLED"), reason="needs the installed wheel"

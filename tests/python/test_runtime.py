@@ -9,9 +9,9 @@ import threading
 import numpy
 import pytest
 import torch
-from support import run_python
 
 import cukiln
+from support import run_python
 
 FILL = "template <class T, int kCount, bool kOn = true> __global__ void fill(T* x) { x[kCount] = T(); }"
 # NVRTC's front end takes minutes over this.
@@ -143,12 +143,14 @@ def test_ctrl_c_interrupts_a_compile_and_the_exit_does_not_wait_for_it(call, tmp
     code = f"""if True:
         import signal, threading, cukiln
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        runtime, slow = cukiln.Runtime(cache_dir="cache", jobs=2), cukiln.Template.from_file("k.cu").specialize("slow")
+        runtime = cukiln.Runtime(cache_dir="cache", jobs=2)
+        quick = cukiln.Template.from_string("__global__ void k() {{}}").specialize("k")
+        slow = cukiln.Template.from_file("k.cu").specialize("slow")
         threading.Timer(0.5, print, ["compiling"], {{"flush": True}}).start()
         try:
             runtime.{call}
         except KeyboardInterrupt:
-            print(runtime.compile(cukiln.Template.from_string("__global__ void k() {{}}").specialize("k"), "sm_80").origin)
+            print(runtime.compile(quick, "sm_80").origin)
     """
     with subprocess.Popen(
         [sys.executable, "-c", code], cwd=tmp_path, stdout=subprocess.PIPE, text=True

@@ -12,7 +12,6 @@ import torch
 from cukiln import _native
 from cukiln._errors import ArgumentError
 
-_RUNS_BEFORE_CAPTURE = 3
 _PILOT_SAMPLES = 5
 
 
@@ -90,27 +89,23 @@ def bench_gpu_time(
         rest=sleep_after_run,
         retake_throttled=not distributed,
     )
-    caller = torch.cuda.current_stream()
+    torch.cuda.synchronize()
     timer = _native.Timer()
 
     def take(warmup_runs: int | None, samples: int | None) -> _native.Timing:
         return timer.time([call], options(warmup_runs, samples))[0]
 
-    # The default stream cannot be captured.
-    stream = torch.cuda.Stream() if use_cuda_graph else caller
-    stream.wait_stream(caller)
-    with torch.cuda.stream(stream):
-        for _ in range(_RUNS_BEFORE_CAPTURE if use_cuda_graph else 0):
-            call()
-        if distributed and None in (dry_run_iters, repeat_iters):
-            # `fn` may hold a collective, so every rank must call it equally often.
-            estimate_ms = max(_gather(_estimate_ms(take)))
-            if dry_run_iters is None:
-                dry_run_iters = max(1, int(dry_run_time_ms / estimate_ms))
-            if repeat_iters is None:
-                repeat_iters = max(1, int(repeat_time_ms / estimate_ms))
-        timing = take(dry_run_iters, repeat_iters)
-    caller.wait_stream(stream)
+    if distributed and None in (dry_run_iters, repeat_iters):
+        # `fn` may hold a collective, so every rank must call it equally often.
+        estimate_ms = max(_gather(_estimate_ms(take)))
+        if dry_run_iters is None:
+            dry_run_iters = max(1, int(dry_run_time_ms / estimate_ms))
+        if repeat_iters is None:
+            repeat_iters = max(1, int(repeat_time_ms / estimate_ms))
+    timing = take(dry_run_iters, repeat_iters)
+    if use_cuda_graph:
+        # What `fn` allocated during capture is cached for the timer's stream, which nothing will use again.
+        torch.cuda.empty_cache()
     samples = [sample / 1000 for sample in _samples_us(timing)]
     return [aggregate_op(times) for times in zip(*_gather(samples), strict=True)] if distributed else samples
 
