@@ -6,6 +6,22 @@
 namespace cukiln {
 
 /// Exact.
+template <int kCount>
+CUKILN_DEVICE Vector<f16, kCount> halves_of(const Vector<e4m3, kCount>& values) {
+  const auto pairs = bit_cast<Vector<u16, kCount / 2>>(values);
+  Vector<u32, kCount / 2> halves;
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) {
+#if CUKILN_ARCH >= 890
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves[i]) : "h"(pairs[i]));
+#else
+    halves[i] = bit_cast<u32>(Vector<f16, 2>{f16(float(values[2 * i])), f16(float(values[2 * i + 1]))});
+#endif
+  }
+  return bit_cast<Vector<f16, kCount>>(halves);
+}
+
+/// Exact.
 template <class T, int kCount>
 CUKILN_DEVICE Vector<float, kCount> widen(const Vector<T, kCount>& values) {
   Vector<float, kCount> wide;
@@ -14,6 +30,8 @@ CUKILN_DEVICE Vector<float, kCount> widen(const Vector<T, kCount>& values) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       wide[i] = __uint_as_float(i % 2 ? pairs[i / 2] & 0xFFFF0000 : pairs[i / 2] << 16);
+  } else if constexpr (kSameType<T, e4m3> && kCount % 2 == 0 && CUKILN_ARCH >= 890) {
+    wide = widen(halves_of(values));
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) wide[i] = values[i];

@@ -1,38 +1,9 @@
-// Block quantisation: the element formats, the scale of a block, and where scales are stored.
+// Block quantisation: the scale of a block, and where scales are stored.
 #pragma once
 
-#include "device/convert.cuh"
+#include "device/formats.cuh"
 
 namespace cukiln {
-
-struct FormatE4m3 {
-  static constexpr int kBits = 8;
-  static constexpr float kLargest = 448.0f;
-  static constexpr float kAmaxFloor = 1e-4f;
-
-  template <int kCount>
-  static CUKILN_DEVICE Vector<u8, kCount> encode(const Vector<float, kCount>& values) {
-    return bit_cast<Vector<u8, kCount>>(narrow<e4m3>(values));
-  }
-};
-
-/// Two to a byte, the even column in the low half.
-struct FormatE2m1 {
-  static constexpr int kBits = 4;
-  static constexpr float kLargest = 6.0f;
-  static constexpr float kAmaxFloor = 6 * 0x1p-126f;
-
-  static CUKILN_DEVICE u32 code(float value) {
-    return detail::nearest_code<1, 1>(value, kLargest) | (__float_as_uint(value) >> 28 & 8);
-  }
-  template <int kCount>
-  static CUKILN_DEVICE Vector<u8, kCount / 2> encode(const Vector<float, kCount>& values) {
-    Vector<u8, kCount / 2> bytes;
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) bytes[i] = code(values[2 * i]) | code(values[2 * i + 1]) << 4;
-    return bytes;
-  }
-};
 
 struct BlockScale {
   /// What is stored: value = element * scale.
@@ -41,31 +12,78 @@ struct BlockScale {
   float multiplier;
 };
 
+/// An infinite `amax` counts as the largest f32. `amax_floor` over the format's largest must be normal.
 template <class Format, bool kPowerOfTwo>
 CUKILN_DEVICE BlockScale block_scale(float amax, float amax_floor = Format::kAmaxFloor) {
   amax = fmaxf(amax, amax_floor);
-  const float exact = __fdiv_rn(amax, Format::kLargest);
   if constexpr (kPowerOfTwo) {
-    const u32 rounded = (__float_as_uint(exact) + 0x7FFFFF) & 0x7F800000;
-    return {__uint_as_float(rounded), __uint_as_float((254u << 23) - rounded)};
+    // The rounded quotient exceeds a power of two only if the exact one does, so no division is needed.
+    constexpr u32 kOne = 127 << 23;
+    const u32 scale =
+        (__float_as_uint(amax) - __float_as_uint(Format::kLargest) + kOne + 0x7FFFFF) & 0x7F800000;
+    return {__uint_as_float(scale), __uint_as_float(2 * kOne - scale)};
   } else {
-    return {exact, __fdiv_rn(Format::kLargest, amax)};
+    amax = fminf(amax, 0x1.fffffep127f);
+    return {__fdiv_rn(amax, Format::kLargest), __fdiv_rn(Format::kLargest, amax)};
   }
 }
 
-template <int kCount>
-CUKILN_DEVICE float max_magnitude(const Vector<float, kCount>& values) {
-  float amax = 0;
+/// Element by element, the larger magnitude, with any sign. A NaN loses to a number.
+template <class T, int kCount>
+CUKILN_DEVICE Vector<T, kCount> larger_magnitudes(Vector<T, kCount> first, const Vector<T, kCount>& second) {
+  if constexpr (kSameType<T, float>) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) amax = fmaxf(amax, fabsf(values[i]));
-  return amax;
+    for (int i = 0; i < kCount; ++i) first[i] = fmaxf(fabsf(first[i]), fabsf(second[i]));
+    return first;
+  } else {
+    auto a = bit_cast<Vector<u32, kCount / 2>>(first);
+    const auto b = bit_cast<Vector<u32, kCount / 2>>(second);
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      if constexpr (CUKILN_ARCH >= 860 && kSameType<T, bf16>) {
+        asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
+      } else if constexpr (CUKILN_ARCH >= 860) {
+        asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));
+      } else if constexpr (kSameType<T, bf16>) {
+        asm("max.bf16x2 %0, %1, %2;" : "=r"(a[i]) : "r"(a[i] & 0x7FFF7FFF), "r"(b[i] & 0x7FFF7FFF));
+      } else {
+        asm("max.f16x2 %0, %1, %2;" : "=r"(a[i]) : "r"(a[i] & 0x7FFF7FFF), "r"(b[i] & 0x7FFF7FFF));
+      }
+    }
+    return bit_cast<Vector<T, kCount>>(a);
+  }
+}
+
+/// Of f32, bf16 or f16 values, a power of two of them. A NaN loses to a number.
+template <class T, int kCount>
+CUKILN_DEVICE float max_magnitude(const Vector<T, kCount>& values) {
+  if constexpr (kCount == 1) {
+    return fabsf(values[0]);
+  } else if constexpr (kCount == 2 && sizeof(T) == 2) {
+    return max_magnitude(widen(values));
+  } else {
+    const auto halves = bit_cast<Vector<Vector<T, kCount / 2>, 2>>(values);
+    return max_magnitude(larger_magnitudes(halves[0], halves[1]));
+  }
+}
+
+/// Each value times its own factor, or times the only one. Never fused with a later addition.
+template <int kCount, int kFactors>
+CUKILN_DEVICE Vector<float, kCount> multiply(Vector<float, kCount> values,
+                                             const Vector<float, kFactors>& factors) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = __fmul_rn(values[i], factors[i % kFactors]);
+  return values;
+}
+
+template <int kCount>
+CUKILN_DEVICE Vector<float, kCount> multiply(const Vector<float, kCount>& values, float factor) {
+  return multiply(values, Vector<float, 1>{factor});
 }
 
 template <class Format, int kCount>
-CUKILN_DEVICE auto quantise(Vector<float, kCount> values, float multiplier) {
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) values[i] = __fmul_rn(values[i], multiplier);
-  return Format::encode(values);
+CUKILN_DEVICE auto quantise(const Vector<float, kCount>& values, float multiplier) {
+  return Format::encode(multiply(values, multiplier));
 }
 
 /// A matrix of scales: f32, or with `kPacked` their exponent bytes, four columns to a word.
@@ -75,13 +93,22 @@ struct Scales {
   i64 row_stride;
   i64 column_stride;
 
+  CUKILN_DEVICE float load(i64 row, u32 column) const {
+    if constexpr (kPacked) {
+      return __uint_as_float((words[row * row_stride + column / 4 * column_stride] >> column % 4 * 8 & 0xFF)
+                             << 23);
+    } else {
+      return __uint_as_float(words[row * row_stride + column * column_stride]);
+    }
+  }
+
   /// The last of a row's `columns` also zeroes the unused bytes of its word.
-  CUKILN_DEVICE void store(i64 row, int column, int columns, float scale) const {
+  CUKILN_DEVICE void store(i64 row, u32 column, u32 columns, float scale) const {
     if constexpr (kPacked) {
       u8* bytes = reinterpret_cast<u8*>(words + row * row_stride + column / 4 * column_stride);
       bytes[column % 4] = __float_as_uint(scale) >> 23;
-      if (column != columns - 1) return;
-      for (int unused = column % 4 + 1; unused < 4; ++unused) bytes[unused] = 0;
+      if (columns % 4 == 0 || column != columns - 1) return;
+      for (u32 unused = columns % 4; unused < 4; ++unused) bytes[unused] = 0;
     } else {
       words[row * row_stride + column * column_stride] = __float_as_uint(scale);
     }

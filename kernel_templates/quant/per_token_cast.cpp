@@ -1,141 +1,129 @@
 #include <algorithm>
-#include <cukiln/detail/dispatch.hpp>
-#include <cukiln/ops/quant.hpp>
 
-#include "quant/quantiser_reference.hpp"
+#include "quant/cast_operation.hpp"
+#include "quant/reference.hpp"
 
 namespace cukiln::quant {
 namespace {
 
-using namespace detail;
-
-/// The host's side of `Scales` in device/quantiser.cuh.
-struct ScalesArgument {
-  void* words;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
-class PerTokenCast final : public Operation {
+class PerTokenCast final : public ThreeWayCast {
  public:
   PerTokenCast()
-      : Operation("quant.per_token_cast", "Quantises with one scale per run of columns of a row") {}
+      : ThreeWayCast("quant.per_token_cast",
+                     "Quantises or requantises with one scale per run of columns of a row",
+                     {DType::bf16, DType::f16, DType::f32, DType::e4m3, DType::i8}) {}
 
-  TensorField x = input("x", "Values, (num_tokens, hidden)");
-  TensorField out = output("out", "Quantised values");
-  TensorField out_sf = output("out_sf", "Scales");
-
-  Field<std::int64_t> num_tokens = count("num_tokens", "Rows of x").usual(8001);
-  Field<std::int64_t> hidden = size("hidden", "Columns of x").at_most(1 << 26).usual(7168);
-  Field<DType> dtype =
-      inferred<DType>("dtype", "The dtype of x").one_of({DType::bf16, DType::f32}).usual(DType::bf16);
-  Field<Format> fmt = option<Format>("fmt", "The format of out", {"e4m3", "e2m1"}).usual(Format::e4m3);
   Field<std::int64_t> num_per_channels =
-      option<std::int64_t>("num_per_channels", "Columns that share a scale").usual(128);
-  Field<bool> column_major = flag("use_tma_aligned_col_major_sf", "Store scales column-major");
-  Field<bool> round_sf = flag("round_sf", "Round scales up to powers of two");
-  Field<bool> packed = flag("use_packed_ue8m0", "Store scales as exponent bytes, four to a word");
+      option<std::int64_t>("num_per_channels", "Columns that share a scale");
+  InputScales x_sf = input_scales();
+  Field<BlockSize> x_block_size = option<BlockSize>("x_block_size", "The block of x_sf").optional();
   Field<std::int64_t> block_threads = tunable("block_threads", "Threads in a block", {128, 256, 512});
 
   void infer(Call& call) const override {
-    const TensorView& values = call.ranked(x, 2);
-    call.set(num_tokens, values.shape[0]);
-    call.set(hidden, values.shape[1]);
-    call.set(dtype, values.dtype);
+    CastOperation::infer(call);
+    x_sf.infer(call);
+  }
+
+  void derive(Values& values) const override {
+    if (!values.has(num_per_channels))
+      values.set(num_per_channels, values[fmt] == e5m6 ? values[hidden] : 128);
   }
 
   void layout(Layouts& layouts) const override {
-    const Extent rows = layouts.extent(num_tokens);
-    const std::int64_t columns = layouts[hidden];
-    const std::int64_t groups = ceil_div(columns, layouts[num_per_channels]);
-    layouts.set(x, layouts[dtype], {rows, columns}).any_row_stride();
-    if (layouts[fmt] == Format::e4m3) {
-      layouts.set(out, DType::e4m3, {rows, columns}).aligned(16);
-    } else {
-      layouts.set(out, DType::i8, {rows, columns / 2}).aligned(16);
-    }
-    if (layouts[packed]) {
-      layouts.set(out_sf, DType::i32, {rows, ceil_div(groups, 4)}, {1, round_up(rows, 4)}).any_stride(1);
-    } else if (layouts[column_major]) {
-      layouts.set(out_sf, DType::f32, {rows, groups}, {1, round_up(rows, 4)}).any_stride(1);
-    } else {
-      layouts.set(out_sf, DType::f32, {rows, groups}).any_row_stride();
-    }
+    state_tensors(layouts, block_of(1, layouts[num_per_channels]));
+    x_sf.state(layouts, layouts.extent(num_tokens), layouts[hidden], if_set(layouts.values, x_block_size));
   }
 
   void prepare(Plan& plan) const override {
+    const std::int64_t columns = plan[hidden];
     const std::int64_t group = plan[num_per_channels];
-    const bool by_lanes = group == 16 || group == 32 || group == 64 || group == 128;
-    require(by_lanes || (group == plan[hidden] && group % 64 == 0), "num_per_channels is ", group,
-            "; expected 16, 32, 64, 128, or hidden if 64 divides it");
-    require(plan[fmt] != Format::e2m1 || plan[hidden] % 2 == 0, "hidden is ", plan[hidden],
-            "; e2m1 needs it even");
-    require(!plan[packed] || (plan[column_major] && plan[round_sf]),
-            "use_packed_ue8m0 needs use_tma_aligned_col_major_sf and round_sf");
-    Geometry geometry{plan.values().get_or(block_threads, 256), round_up(plan[hidden], group) / kRun};
-    if (!by_lanes) {
-      const std::int64_t threads = std::min(round_up(ceil_div(group, 2 * kRun), 32), std::int64_t{512});
-      geometry = {threads, threads};
-    }
-    plan.keep(geometry);
-    for (const int variant : {kAligned, kUnaligned}) {
-      plan.add(variant, "quant/per_token_cast.cu", by_lanes ? "per_token_cast" : "per_row_cast", plan[dtype],
-               plan[fmt] == Format::e4m3 ? "FormatE4m3" : "FormatE2m1", plan[hidden], group, plan[round_sf],
-               plan[packed], variant == kAligned ? 16 : size_of(plan[dtype]), geometry.block_threads);
-    }
+    check_group(plan, group);
+    check_options(plan);
+    require(plan[fmt] != e5m6 || group == columns, "num_per_channels is ", group, "; e5m6 needs hidden (",
+            columns, ")");
+    require(is_quantised(plan[dtype]) == plan.values().has(x_block_size), "dtype is ", plan[dtype],
+            "; expected x_sf and x_block_size with e4m3 or i8 (e2m1), and neither with bf16, f16 or f32");
+    if (plan[precomputed_sf]) return prepare_with_scales(plan, plan[fmt], block_of(1, group));
+
+    const std::string quantiser = device_type("RowQuantiser", output_type(storage_of(plan[fmt]), columns),
+                                              group, plan[scales.round], plan[scales.packed], !plan[sf_only]);
+    patches(plan).list(plan, [&](Patches::Variant variant) {
+      const std::string elements = input_type(plan[dtype], columns, variant.is_aligned());
+      plan.add(variant.id, "quant/per_token_cast.cu",
+               takes_rows(plan.values()) ? "per_row_cast" : "per_token_cast",
+               x_sf.source_type(plan.values(), elements, if_set(plan.values(), x_block_size)), quantiser,
+               variant.patch.type(columns));
+    });
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const auto& geometry = launches.plan().kept<Geometry>();
-    const TensorView& scales = call[out_sf];
-    launches.add(alignment_of(call[x]) >= 16 ? kAligned : kUnaligned,
-                 {.grid = ceil_div(call[num_tokens] * geometry.threads_per_row, geometry.block_threads),
-                  .block = geometry.block_threads},
-                 call[x].data, call[x].strides[0], call[out].data,
-                 ScalesArgument{scales.data, scales.strides[0], scales.strides[1]}, call[num_tokens]);
+    if (call[precomputed_sf]) return bind_with_scales(call, launches, call[sf], call[out]);
+    const std::int64_t rows = call[num_tokens];
+    const auto variant = Patches::choose(launches, rows, alignment_of(call[x]) >= 16);
+    launches.add(variant.id,
+                 takes_rows(call.values) ? LaunchConfig{.grid = rows, .block = variant.patch.threads}
+                                         : variant.patch.launch(rows, call[hidden]),
+                 SourceArgument(call[x], call[x_sf.tensor]),
+                 QuantiserArgument(call[out], call[out_sf], amax_floor_of(call[fmt])), row_count(rows));
   }
 
   void reference(const Call& call) const override {
-    const host::Elements values(call[x]);
-    const QuantiserReference quantise{call[fmt], 1, call[num_per_channels], call[round_sf]};
-    quantise(
-        call[num_tokens], call[hidden], [&](auto row, auto column) { return values.get(row, column); },
-        call[out], call[out_sf]);
+    const auto area = reference::whole(call[num_tokens], call[hidden]);
+    const BlockSize block = block_of(1, call[num_per_channels]);
+    const reference::Matrix values = reference::dequantised(call[x]);
+    if (call[precomputed_sf])
+      return reference::quantise_with_scales(area, values, call[sf], block, call[out]);
+    const auto input_scale = [&](auto row, auto column) {
+      return reference::scale(call[x_sf.tensor], call[x_block_size], row, column);
+    };
+    reference::Quantiser{call[fmt], block, call[scales.round], {}, input_scale}(area, values, call[out],
+                                                                                call[out_sf]);
   }
 
   std::vector<std::string> examples() const override {
+    const std::string packed = " use_tma_aligned_col_major_sf=true round_sf=true use_packed_ue8m0=true";
     return {
-        "num_tokens=33 hidden=576",
-        "num_tokens=127 hidden=200 dtype=f32 num_per_channels=16 use_tma_aligned_col_major_sf=true",
-        "num_tokens=129 hidden=70 fmt=e2m1 num_per_channels=64",
-        "num_tokens=5 hidden=576 fmt=e2m1 num_per_channels=32 use_tma_aligned_col_major_sf=true "
-        "round_sf=true "
-        "use_packed_ue8m0=true",
-        "num_tokens=3 hidden=2560 num_per_channels=2560 round_sf=true",
-        "num_tokens=2 hidden=40000 dtype=f32 fmt=e2m1 num_per_channels=40000",
+        "num_tokens=133 hidden=576",
+        "num_tokens=127 hidden=201 dtype=f32 num_per_channels=16 use_tma_aligned_col_major_sf=true",
+        "num_tokens=131 hidden=576 dtype=e4m3 x_block_size=32x32 x_sf_layout=packed fmt=e2m1 "
+        "num_per_channels=32" +
+            packed,
+        "num_tokens=130 hidden=320 dtype=i8 x_block_size=128x128 x_sf_layout=col",
+        "num_tokens=3 hidden=2568 dtype=f16 fmt=e5m6" + packed,
+        "num_tokens=2 hidden=40002 dtype=f32 fmt=e2m1 num_per_channels=40002",
+        "num_tokens=5 hidden=70 fmt=e2m1 num_per_channels=64 precomputed_sf=true",
     };
   }
 
- private:
-  enum Variant { kAligned, kUnaligned };
-  static constexpr std::int64_t kRun = 16;
+  void run(Runtime& runtime, Stream stream, Call& call, const TensorView& values,
+           const PerTokenCastOptions& options) const {
+    call.set(x, values);
+    call.set(x_sf.tensor, options.x_sf);
+    call.set(fmt, options.fmt);
+    call.set(num_per_channels, options.num_per_channels);
+    call.values.set_if(x_block_size, options.x_block_size);
+    scales.set(call, options);
+    detail::run(runtime, stream, call);
+  }
 
-  struct Geometry {
-    std::int64_t block_threads;
-    std::int64_t threads_per_row;
-  };
+ private:
+  bool takes_rows(const Values& values) const {
+    return values[fmt] == e5m6 || !is_lane_group(values[num_per_channels]);
+  }
+
+  Patches patches(const Plan& plan) const {
+    if (takes_rows(plan.values()))
+      return {Patch::of_row(plan[hidden], 8, 4), Patch::of_row(plan[hidden], 8, 1)};
+    const std::int64_t across = std::max<std::int64_t>(plan[num_per_channels] / 16, 4);
+    const Patch few{
+        .run = 16, .rows = 1, .across = across, .threads = plan.values().get_or(block_threads, 256)};
+    Patch many = few;
+    many.rows = is_quantised(plan[dtype]) ? 4 : 1;
+    return {many, few};
+  }
 };
 
 const Registration kPerTokenCast = registration<PerTokenCast>();
-
-void set_options(Values& values, const PerTokenCastOptions& options) {
-  const auto& op = described<PerTokenCast>();
-  values.set(op.fmt, options.fmt);
-  values.set(op.num_per_channels, options.num_per_channels);
-  values.set(op.column_major, options.use_tma_aligned_col_major_sf);
-  values.set(op.round_sf, options.round_sf);
-  values.set(op.packed, options.use_packed_ue8m0);
-}
 
 }  // namespace
 
@@ -143,11 +131,28 @@ void per_token_cast(Runtime& runtime, Stream stream, const TensorView& x, const 
                     const TensorView& out, const TensorView& out_sf) {
   const auto& op = described<PerTokenCast>();
   Call call(op);
-  set_options(call.values, options);
-  call.set(op.x, x);
   call.set(op.out, out);
   call.set(op.out_sf, out_sf);
-  run(runtime, stream, call);
+  op.run(runtime, stream, call, x, options);
+}
+
+void per_token_cast_with_sf_only(Runtime& runtime, Stream stream, const TensorView& x,
+                                 const PerTokenCastOptions& options, const TensorView& out_sf) {
+  const auto& op = described<PerTokenCast>();
+  Call call(op);
+  call.set(op.sf_only, true);
+  call.set(op.out_sf, out_sf);
+  op.run(runtime, stream, call, x, options);
+}
+
+void per_token_cast_with_precomputed_sf(Runtime& runtime, Stream stream, const TensorView& x,
+                                        const TensorView& sf, const PerTokenCastOptions& options,
+                                        const TensorView& out) {
+  const auto& op = described<PerTokenCast>();
+  Call call(op);
+  call.set(op.sf, sf);
+  call.set(op.out, out);
+  op.run(runtime, stream, call, x, options);
 }
 
 }  // namespace cukiln::quant

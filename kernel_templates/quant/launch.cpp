@@ -1,0 +1,48 @@
+#include "quant/launch.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace cukiln::quant {
+
+using detail::ceil_div;
+
+namespace {
+
+std::string format_type(DType dtype) {
+  if (!is_quantised(dtype)) return device_type("FormatOf", dtype);
+  return dtype == DType::e4m3 ? "FormatE4m3" : dtype == DType::i8 ? "FormatE2m1" : "FormatE5m6";
+}
+
+}  // namespace
+
+Patch Patch::of_row(std::int64_t columns, std::int64_t run, std::int64_t passes) {
+  constexpr std::int64_t kMostThreads = 512;
+  passes = std::max(passes, ceil_div(columns, run * kMostThreads));
+  return {.run = run, .rows = 1, .across = detail::round_up(ceil_div(columns, run * passes), 32)};
+}
+
+std::string Patch::type(std::int64_t columns) const {
+  return device_type("Patch", columns, run, rows, across, down, threads, bands);
+}
+
+LaunchConfig Patch::launch(std::int64_t matrix_rows, std::int64_t columns) const {
+  const std::int64_t tiles = ceil_div(matrix_rows, rows * down) * ceil_div(columns, run * across) / bands;
+  if (tiles >> 31 != 0) {
+    detail::fail(ErrorCode::limit_exceeded, "a cast of ", matrix_rows, " x ", columns,
+                 " values is too large for one launch; split its rows");
+  }
+  return {.grid = {ceil_div(tiles, threads / (across * down)), bands}, .block = threads};
+}
+
+std::string input_type(DType dtype, std::int64_t columns, bool is_aligned, bool read_once) {
+  const int least = dtype == DType::u8 ? 4 : size_of(dtype);
+  return device_type("Matrix", format_type(dtype), columns, is_aligned ? 16 : least, read_once);
+}
+
+std::string output_type(DType dtype, std::int64_t columns) {
+  return device_type("Matrix", format_type(dtype), columns,
+                     std::gcd(columns * bits_per_value(dtype) / 8, 16));
+}
+
+}  // namespace cukiln::quant

@@ -1,0 +1,44 @@
+// Quantises with one scale for each block of kBlockRows x kBlockColumns.
+//
+// A thread block holds a tile of whole blocks in registers. Maxima are combined along a row by shuffles and
+// down the rows through shared memory, with one barrier. Memory bounds the speed.
+#include "device/reduce.cuh"
+#include "quant/sources.cuh"
+
+using namespace cukiln;
+
+template <class Source, class Out, class Patch, int kBlockRows, int kBlockColumns, bool kRoundScale,
+          bool kPacked, bool kWritesData>
+__global__ void __launch_bounds__(Patch::kThreads)
+    per_block_cast(Source source, Out out, Scales<kPacked> scales, int rows) {
+  constexpr int kAcross = kBlockColumns / Patch::kRun;
+  constexpr int kDown = kBlockRows / Patch::kRows;
+  __shared__ float partials[Patch::kAcross / kAcross][Patch::kDown];
+
+  const Patch patch(rows);
+  const auto runs = patch.fetch(source);
+  float amax = 0;
+#pragma unroll
+  for (int i = 0; i < Patch::kRows; ++i) amax = fmaxf(amax, runs[i].amax());
+  amax = reduce_lanes<kAcross>(amax, Max{});
+  float* column_partials = partials[patch.across / kAcross];
+  if (patch.across % kAcross == 0) column_partials[patch.down] = amax;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < ceil_div(kDown, kAcross); ++i) {
+    amax = fmaxf(
+        amax, column_partials[patch.down / kDown * kDown + (i * kAcross + patch.across % kAcross) % kDown]);
+  }
+  const BlockScale block = block_scale<typename Out::Format, kRoundScale>(reduce_lanes<kAcross>(amax, Max{}));
+
+  if (patch.is_inside(0) && patch.across % kAcross == 0 && patch.down % kDown == 0) {
+    scales.store(patch.row / kBlockRows, patch.column / kBlockColumns, ceil_div(Out::kColumns, kBlockColumns),
+                 block.scale);
+  }
+  if constexpr (kWritesData) {
+#pragma unroll
+    for (int i = 0; i < Patch::kRows; ++i) {
+      if (patch.is_inside(i)) out.write(patch.row + i, patch.column, runs[i].times(block.multiplier));
+    }
+  }
+}

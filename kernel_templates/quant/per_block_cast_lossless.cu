@@ -1,0 +1,69 @@
+// Re-expresses e2m1 data as e4m3 under coarser power-of-two scales, which follow from the input scales alone.
+//
+// A thread block takes a tile. While its data are in flight, it finds the largest input exponent of each
+// output block that the tile touches. A run has one scale, so its bytes come from a table of eight. Memory
+// bounds the speed.
+#include "quant/sources.cuh"
+
+using namespace cukiln;
+
+/// 6 * 2^6 is the largest such product that e4m3 holds.
+constexpr int kHeadroom = 6;
+
+CUKILN_DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23 & 0xFF; }
+
+template <class Source, class Out, class Patch, int kInRows, int kInColumns, int kOutRows, int kOutColumns,
+          bool kPacked>
+__global__ void __launch_bounds__(Patch::kThreads)
+    per_block_cast_lossless(Source source, Out out, Scales<kPacked> scales, int rows) {
+  // The tile, grown to whole output blocks. Every side is a power of two.
+  constexpr u32 kRegionRows = larger(Patch::kTileRows, kOutRows);
+  constexpr u32 kRegionColumns = larger(Patch::kTileColumns, kOutColumns);
+  constexpr u32 kOutAcross = kRegionColumns / kOutColumns;
+  constexpr u32 kOutBlocks = kRegionRows / kOutRows * kOutAcross;
+  __shared__ int largest[kOutBlocks];
+  const auto largest_at = [&](u32 row, u32 column) -> int& {
+    return largest[row % kRegionRows / kOutRows * kOutAcross + column % kRegionColumns / kOutColumns];
+  };
+
+  const Patch patch(rows);
+  const auto runs = patch.fetch(source);
+  for (u32 block = threadIdx.x; block < kOutBlocks; block += Patch::kThreads) largest[block] = kHeadroom;
+  __syncthreads();
+  if constexpr (kRegionRows == Patch::kTileRows && kRegionColumns == Patch::kTileColumns) {
+    // The threads already hold every scale that counts.
+    constexpr int kRowsTogether = smaller(Patch::kRows, kOutRows);
+#pragma unroll
+    for (int first = 0; first < Patch::kRows; first += kRowsTogether) {
+      int exponent = 0;
+#pragma unroll
+      for (int i = 0; i < kRowsTogether; ++i)
+        exponent = max(exponent, exponent_of(runs[first + i].scales[0]));
+      atomicMax(&largest_at(patch.row + first, patch.column), exponent);
+    }
+  } else {
+    constexpr u32 kInAcross = kRegionColumns / kInColumns;
+    for (u32 block = threadIdx.x; block < kRegionRows / kInRows * kInAcross; block += Patch::kThreads) {
+      const u32 row = patch.tile_row / kRegionRows * kRegionRows + block / kInAcross * kInRows;
+      const u32 column = patch.tile_column / kRegionColumns * kRegionColumns + block % kInAcross * kInColumns;
+      if (row >= rows || column >= Out::kColumns) continue;
+      atomicMax(&largest_at(row, column),
+                exponent_of(source.scales.load(row / kInRows, column / kInColumns)));
+    }
+  }
+  __syncthreads();
+
+#pragma unroll
+  for (int i = 0; i < Patch::kRows; ++i) {
+    if (!patch.is_inside(i)) break;
+    const u32 row = patch.row + i;
+    const int exponent = largest_at(row, patch.column) - kHeadroom;
+    const float factor = __int_as_float(max(exponent_of(runs[i].scales[0]) - exponent + 127, 0) << 23);
+    const auto table = quantise<FormatE4m3>(Vector<float, 8>{0, 0.5f, 1, 1.5f, 2, 3, 4, 6}, factor);
+    out.write_stored(row, patch.column, FormatE2m1::look_up(runs[i].elements.stored, bit_cast<uint2>(table)));
+    if (row % kOutRows == 0 && u32(patch.column) % kOutColumns == 0) {
+      scales.store(row / kOutRows, u32(patch.column) / kOutColumns, ceil_div(Out::kColumns, kOutColumns),
+                   __int_as_float(exponent << 23));
+    }
+  }
+}

@@ -1,0 +1,92 @@
+// Quantisation with one scale for each group of columns of a row.
+#pragma once
+
+#include "device/reduce.cuh"
+#include "quant/sources.cuh"
+
+namespace cukiln {
+
+/// Writes the scales and, if `kWritesData`, the elements.
+template <class Out, int kGroup, bool kRoundScale, bool kPacked, bool kWritesData>
+struct RowQuantiser {
+  using Format = typename Out::Format;
+  static constexpr int kColumns = Out::kColumns;
+
+  Out out;
+  Scales<kPacked> scales;
+  float amax_floor;
+
+  /// Neighbouring lanes hold the runs of a group. The whole warp must call it.
+  template <int kRun, class Run>
+  CUKILN_DEVICE void quantise_group(const Run& run, int row, int column, bool is_inside) const {
+    const float amax = reduce_lanes<kGroup / kRun>(run.amax(), Max{});
+    const BlockScale block = block_scale<Format, kRoundScale>(amax, amax_floor);
+    if (!is_inside) return;
+    if constexpr (kWritesData) out.write(row, column, run.times(block.multiplier));
+    if (u32(column) % kGroup == 0)
+      scales.store(row, u32(column) / kGroup, ceil_div(kColumns, kGroup), block.scale);
+  }
+
+  /// The block quantises a row that is one group. `inspect` sees each fetched run once.
+  template <int kRun, int kThreads, class Source, class Inspect>
+  CUKILN_DEVICE void quantise_row(const Source& source, int row, Inspect inspect) const {
+    constexpr int kPasses = ceil_div(kColumns, kThreads * kRun);
+    // A row too long for the registers is read again.
+    constexpr bool kHeld = kPasses * kRun <= 64;
+    const auto column_of = [](int pass) { return (pass * kThreads + int(threadIdx.x)) * kRun; };
+    const auto fetch = [&](int pass) {
+      return source.fetch(Spot<kRun>{row, min(column_of(pass), (kColumns - 1) / kRun * kRun)});
+    };
+
+    decltype(fetch(0)) fetched[kHeld ? kPasses : 1];
+    decltype(evaluate(fetch(0))) held[kHeld ? kPasses : 1];
+    if constexpr (kHeld) {
+#pragma unroll
+      for (int pass = 0; pass < kPasses; ++pass) fetched[pass] = fetch(pass);
+    }
+    float amax = 0;
+#pragma unroll(kHeld ? kPasses : 1)
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int slot = kHeld ? pass : 0;
+      if constexpr (!kHeld) fetched[0] = fetch(pass);
+      if (column_of(pass) < kColumns) inspect(fetched[slot]);
+      held[slot] = evaluate(fetched[slot]);
+      amax = fmaxf(amax, held[slot].amax());
+    }
+
+    __shared__ float partials[kThreads / kWarpSize];
+    const BlockScale block =
+        block_scale<Format, kRoundScale>(reduce_block<kThreads>(amax, Max{}, partials), amax_floor);
+    if (threadIdx.x == 0) scales.store(row, 0, 1, block.scale);
+    if constexpr (kWritesData) {
+#pragma unroll(kHeld ? kPasses : 1)
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if constexpr (!kHeld) held[0] = evaluate(fetch(pass));
+        write_by_warp<kThreads>(row, column_of(pass), held[kHeld ? pass : 0].times(block.multiplier));
+      }
+    }
+  }
+
+ private:
+  /// Runs of e5m6 are 12 bytes, so they change lanes in shared memory for each store to fill whole sectors.
+  template <int kThreads, int kRun>
+  CUKILN_DEVICE void write_by_warp(int row, int column, const Vector<float, kRun>& values) const {
+    if constexpr (kSameType<Format, FormatE5m6>) {
+      constexpr int kWords = Format::units(kRun);
+      __shared__ u32 staged[kThreads / kWarpSize][kWarpSize * kWords];
+      store<4>(&staged[warp_index()][lane_index() * kWords], Format::encode(values));
+      __syncwarp();
+      const u32 first = Format::units(column - lane_index() * kRun);
+#pragma unroll
+      for (int step = 0; step < kWords; ++step) {
+        const u32 word = step * kWarpSize + lane_index();
+        if (first + word < Format::units(kColumns)) out.at(row, 0)[first + word] = staged[warp_index()][word];
+      }
+      __syncwarp();
+    } else if (column < kColumns) {
+      out.write(row, column, values);
+    }
+  }
+};
+
+}  // namespace cukiln

@@ -1,0 +1,145 @@
+// What the casts read. A source's `fetch` only issues the loads of a run, which stays in its stored form
+// until `values` is called. The host's side of these structs is in launch.hpp.
+#pragma once
+
+#include "device/quantiser.cuh"
+#include "device/streaming.cuh"
+#include "quant/patch.cuh"
+
+namespace cukiln {
+
+template <class Format, int kCount>
+struct PlainRun {
+  Vector<typename Format::Unit, Format::units(kCount)> stored;
+
+  CUKILN_DEVICE auto decoded() const { return Format::decode(stored); }
+  CUKILN_DEVICE Vector<float, kCount> values() const { return widen(decoded()); }
+  CUKILN_DEVICE float amax() const { return max_magnitude(decoded()); }
+  CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const { return multiply(values(), multiplier); }
+};
+
+template <int kCount>
+using FloatRun = PlainRun<FormatOf<float>, kCount>;
+
+/// Elements with one scale for all or one each.
+template <class Format, int kCount, int kScales>
+struct ScaledRun {
+  PlainRun<Format, kCount> elements;
+  Vector<float, kScales> scales;
+
+  CUKILN_DEVICE Vector<float, kCount> values() const { return multiply(elements.values(), scales); }
+  CUKILN_DEVICE Vector<float, kCount> decoded() const { return values(); }
+  CUKILN_DEVICE float amax() const {
+    return kScales == 1 ? __fmul_rn(elements.amax(), fabsf(scales[0])) : max_magnitude(values());
+  }
+  CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const {
+    return multiply(elements.values(), multiply(scales, multiplier));
+  }
+};
+
+/// What a kernel keeps of a fetched run between its two uses. Costly runs overload this.
+template <class Run>
+CUKILN_DEVICE Run evaluate(const Run& run) {
+  return run;
+}
+
+/// Rows that start on `kAlignment` bytes. `kReadOnce` is for data that the kernel will not come back to.
+template <class Format_, int kColumns_, int kAlignment, bool kReadOnce = true>
+struct Matrix {
+  using Format = Format_;
+  using Unit = typename Format::Unit;
+  static constexpr int kColumns = kColumns_;
+
+  u8* data;
+  i64 stride_bytes;
+
+  CUKILN_DEVICE Unit* at(int row, int column) const {
+    return reinterpret_cast<Unit*>(data + row * stride_bytes) + Format::units(column);
+  }
+  template <int kRun>
+  static CUKILN_DEVICE int units_from(int column) {
+    return kColumns % kRun == 0 ? Format::units(kRun) : Format::units(kColumns - column);
+  }
+
+  /// Columns past the last read as zero.
+  template <int kRun, int kRows>
+  CUKILN_DEVICE PlainRun<Format, kRun> fetch(Spot<kRun, kRows> spot) const {
+    constexpr int kUnits = Format::units(kRun);
+    if constexpr (kSameType<Format, FormatE5m6> && kRun == 4) {
+      // Every other such run starts in the middle of a word.
+      const u32 is_odd = u32(spot.column) / 4 % 2;
+      const auto words = load_once<2, 4>(at(spot.row, spot.column & ~7) + is_odd);
+      return {{__funnelshift_l(words[1], words[0], 16 * is_odd), words[1] << 16 * is_odd}};
+    } else if constexpr (kReadOnce) {
+      return {load_once<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column))};
+    } else {
+      return {load_first<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column))};
+    }
+  }
+
+  template <int kRun>
+  CUKILN_DEVICE void write(int row, int column, const Vector<float, kRun>& values) const {
+    write_stored(row, column, Format::encode(values));
+  }
+  template <int kUnits>
+  CUKILN_DEVICE void write_stored(int row, int column, const Vector<Unit, kUnits>& units) const {
+    constexpr int kRun = kUnits * 8 * sizeof(Unit) / Format::kBits;
+    store_first<kAlignment>(at(row, column), units, units_from<kRun>(column));
+  }
+};
+
+/// A matrix with a scale for each block. `kDenseScales` promises rows of f32 scales on 16 bytes.
+template <class Elements, int kBlockRows, int kBlockColumns, bool kPacked, bool kDenseScales>
+struct Scaled {
+  static constexpr int kColumns = Elements::kColumns;
+
+  Elements elements;
+  Scales<kPacked> scales;
+
+  template <int kRun, int kRows>
+  CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
+    constexpr int kScales = kBlockColumns % kRun == 0 || kBlockColumns >= kColumns ? 1 : kRun;
+    ScaledRun<typename Elements::Format, kRun, kScales> run{elements.fetch(spot)};
+    // Naming the first row lets the compiler load the scales once for all of a thread's rows.
+    const u32 block_row = u32(kBlockRows % kRows == 0 ? spot.first_row : spot.row) / kBlockRows;
+    if constexpr (kDenseScales && kBlockColumns == 1 && kColumns % kRun == 0) {
+      run.scales = bit_cast<Vector<float, kScales>>(
+          load<kScales>(scales.words + block_row * scales.row_stride + spot.column));
+    } else {
+#pragma unroll
+      for (int i = 0; i < kScales; ++i) {
+        const u32 column = kColumns % kRun == 0 ? spot.column + i : min(spot.column + i, kColumns - 1);
+        run.scales[i] = scales.load(block_row, column / kBlockColumns);
+      }
+    }
+    return run;
+  }
+};
+
+/// Takes the arguments of `Scaled`, so that the host passes every input alike.
+template <class Elements>
+struct Unscaled : Elements {
+  Scales<false> unused;
+};
+
+/// With `kGathers`, row p is row `indices[p]` of the source, or zeros if there is no such row.
+template <class Source, bool kGathers>
+struct Gathered {
+  Source source;
+  const int* indices;
+  i64 source_rows;
+
+  template <int kRun, int kRows>
+  CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
+    if constexpr (kGathers) {
+      const Spot<kRun> from{__ldg(indices + spot.row), spot.column};
+      decltype(source.fetch(from)) run{};
+      if (u32(from.row) < u32(source_rows)) run = source.fetch(from);
+      return run;
+    } else {
+      return source.fetch(spot);
+    }
+  }
+};
+
+}  // namespace cukiln

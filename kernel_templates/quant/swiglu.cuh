@@ -1,0 +1,68 @@
+// SwiGLU as a source: silu(gate) * linear, from the two halves of a row.
+#pragma once
+
+#include "device/silu.cuh"
+#include "quant/sources.cuh"
+
+namespace cukiln {
+
+template <int kCount>
+struct Swiglu {
+  /// After clamping.
+  Vector<float, kCount> gates, linears;
+  Vector<float, kCount> sigmoid;
+  Vector<float, kCount> values;
+};
+
+template <bool kClamped, int kCount>
+CUKILN_DEVICE Swiglu<kCount> swiglu(Vector<float, kCount> gates, Vector<float, kCount> linears, float limit) {
+  if constexpr (kClamped) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      gates[i] = at_most(gates[i], limit);
+      linears[i] = at_least(at_most(linears[i], limit), -limit);
+    }
+  }
+  const auto activations = activations_of(gates);
+  return {gates, linears, activations.sigmoid, multiply(activations.silu, linears)};
+}
+
+template <class Format, int kCount, bool kClamped>
+struct SwigluRun {
+  PlainRun<Format, kCount> gates, linears;
+  float limit;
+
+  CUKILN_DEVICE Vector<float, kCount> values() const {
+    return swiglu<kClamped>(gates.values(), linears.values(), limit).values;
+  }
+};
+
+/// Column-wise casts quantise the activation as the input's dtype would hold it.
+template <class Format, int kCount, bool kClamped>
+CUKILN_DEVICE PlainRun<Format, kCount> evaluate(const SwigluRun<Format, kCount, kClamped>& run) {
+  return {Format::encode(run.values())};
+}
+
+template <class Half, bool kClamped>
+struct SwigluSource {
+  Half gates, linears;
+  float limit;
+
+  template <int kRun, int kRows>
+  CUKILN_DEVICE SwigluRun<typename Half::Format, kRun, kClamped> fetch(Spot<kRun, kRows> spot) const {
+    return {gates.fetch(spot), linears.fetch(spot), limit};
+  }
+};
+
+/// The routing weight of each row of an expert-major buffer.
+struct RoutingWeights {
+  const int* pos_to_slot;
+  const float* weights;
+  i64 slots;
+
+  /// Negative for a row that belongs to no token.
+  CUKILN_DEVICE int slot_of(int row) const { return pos_to_slot[row] < slots ? pos_to_slot[row] : -1; }
+  CUKILN_DEVICE float weight_of(int slot) const { return slot >= 0 ? weights[slot] : 0.0f; }
+};
+
+}  // namespace cukiln
