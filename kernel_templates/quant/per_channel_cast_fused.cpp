@@ -42,7 +42,7 @@ class PerChannelCastFused final : public PerChannelOperation {
 
   void derive(Values& values) const override {
     if (values[gathers] && !values.has(num_source_tokens))
-      values.set(num_source_tokens, ceil_div(values[num_tokens], 6));
+      values.set(num_source_tokens, ceil_div(values[num_tokens] * 3, 4));
   }
 
   void layout(Layouts& layouts) const override {
@@ -74,7 +74,13 @@ class PerChannelCastFused final : public PerChannelOperation {
 
   void generate(const Call& call, host::Random& random) const override {
     CastOperation::generate(call, random);
-    if (call[gathers]) random.fill_integers(call[pos_to_token], -1, call[num_source_tokens]);
+    if (!call[gathers]) return;
+    // Like routing, this uses every row of x before it repeats one, and leaves some padding.
+    const std::int64_t sources = call[num_source_tokens];
+    for (std::int64_t row = 0; row < call[num_tokens]; ++row) {
+      host::Elements(call[pos_to_token]).raw<std::int32_t>(row) =
+          sources == 0 || row % 61 == 60 ? -1 : static_cast<std::int32_t>(row * 7919 % sources);
+    }
   }
 
   void reference(const Call& call) const override {

@@ -1,0 +1,64 @@
+"""Casts back from the block-scaled formats."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from cukiln import ArgumentError, Operation
+from cukiln.quant._arguments import split
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from cukiln.quant.types import QuantTensor
+
+_cast_back = Operation("quant.cast_back")
+_OUT_DTYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32"}
+
+
+def cast_back(
+    x: QuantTensor,
+    fmt: str,
+    x_block_size: tuple[int, int],
+    x_special_fmt: str | None = None,
+    *,
+    out: Tensor | None = None,
+    stream: object = None,
+) -> Tensor:
+    """Dequantises a pair to `fmt`: "bf16", "fp16" or "fp32". uint8 data need `x_special_fmt="e5m6"`."""
+    data, x_sf = split(_cast_back, x)
+    if fmt not in _OUT_DTYPES:
+        raise ArgumentError(f"{_cast_back.name}: fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
+    if x_special_fmt != ("e5m6" if str(data.dtype).endswith("uint8") else None):
+        raise ArgumentError(
+            f"{_cast_back.name}: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8 data, else None"
+        )
+    values: Tensor = _cast_back(
+        x=data, x_sf=x_sf, x_block_size=x_block_size, out_dtype=_OUT_DTYPES[fmt], out=out, stream=stream
+    )[0]
+    return values
+
+
+def per_token_cast_back(
+    x: QuantTensor,
+    fmt: str,
+    num_per_channels: int,
+    x_special_fmt: str | None = None,
+    *,
+    out: Tensor | None = None,
+    stream: object = None,
+) -> Tensor:
+    """`cast_back` of a pair from `per_token_cast`."""
+    return cast_back(x, fmt, (1, num_per_channels), x_special_fmt, out=out, stream=stream)
+
+
+def cast_back_e5m6(
+    x: QuantTensor,
+    fmt: str,
+    x_block_size: tuple[int, int],
+    *,
+    out: Tensor | None = None,
+    stream: object = None,
+) -> Tensor:
+    """`cast_back` of an e5m6 pair."""
+    return cast_back(x, fmt, x_block_size, "e5m6", out=out, stream=stream)
