@@ -28,7 +28,7 @@ conda_environment() {
 
 use_toolchain() {
   local platform=linux-${machine/x86_64/64}
-  conda_environment "$toolchain" "gxx_$platform=13" "sysroot_$platform=2.28" llvmdev=17 spdlog xxhash libhiredis \
+  conda_environment "$toolchain" "gxx_$platform=14" "sysroot_$platform=2.28" llvmdev=20 spdlog xxhash libhiredis \
     openssl=3 zlib cmake ninja patchelf auditwheel python=3.12
   export PATH=$toolchain/bin:$PATH CC=$machine-conda-linux-gnu-gcc CXX=$machine-conda-linux-gnu-g++
   # The built-in specs lack conda's run path. RHEL 8's libstdc++ is too old, so each binary has its own.
@@ -49,7 +49,7 @@ add_licences() {
 build_archive() {
   cmake -B "$work/build" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$toolchain" -DCUKILN_REDISTRIBUTABLE=ON \
     -DCUKILN_BUILD_TESTS=OFF -DCUKILN_BUILD_SAMPLES=OFF -DCUKILN_BUILD_BENCHMARKS=OFF
-  cmake --build "$work/build" --parallel "$(nproc)" -- --quiet
+  cmake --build "$work/build" --parallel "$(nproc)" -- --quiet -k 0
   prefix=$work/cukiln-$(sed -n 's/^CMAKE_PROJECT_VERSION:STATIC=//p' "$work/build/CMakeCache.txt")-linux-$machine
   rm -rf "$prefix"
   cmake --install "$work/build" --strip --prefix "$prefix" >/dev/null

@@ -31,7 +31,9 @@ class RecordReader {
   }
 
   TuningRecord read() const {
-    const std::int64_t max_count = object_->getInteger("max_count").getValueOr(0);
+    const auto given_count = object_->getInteger("max_count");
+    const auto median_us = object_->getNumber("median_us");
+    const std::int64_t max_count = given_count ? *given_count : 0;
     if (max_count != count_class(max_count)) refuse("max_count", "a power of two");
     return {text("op"),
             text("gpu"),
@@ -39,7 +41,7 @@ class RecordReader {
             settings("shape"),
             max_count,
             settings("configuration"),
-            object_->getNumber("median_us").getValueOr(0)};
+            median_us ? *median_us : 0};
   }
 
  private:

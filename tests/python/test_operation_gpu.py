@@ -73,11 +73,14 @@ def test_captured():
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_compiled_with_a_dynamic_token_count(backend):
+@pytest.mark.parametrize("column_major", [False, True])
+def test_compiled_with_a_dynamic_token_count(backend, column_major):
     def function(x):
-        return per_token_cast(x * 2, "e4m3", 128, use_tma_aligned_col_major_sf=True)
+        return cast(x * 2, use_tma_aligned_col_major_sf=column_major)
 
-    assert_compiles(function, (values(33),), (values(64),), (values(7),), backend=backend)
+    # Inductor keeps one graph for a tensor with padding and another for one without.
+    counts = (33, 62, 7) if column_major and backend == "inductor" else (33, 64, 7)
+    assert_compiles(function, *[(values(rows),) for rows in counts], backend=backend)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])

@@ -224,8 +224,8 @@ Results read_results(const std::string& path) {
 }
 
 Results parse_results(const std::string& path, const std::string& text) {
-  return llvm::StringRef(text).ltrim().startswith("{") ? read_json_results(path, text)
-                                                       : read_csv_results(path, text);
+  return llvm::StringRef(text).ltrim().consume_front("{") ? read_json_results(path, text)
+                                                          : read_csv_results(path, text);
 }
 
 ResultFile::ResultFile(std::string path, Settings environment, std::vector<std::string> setting_names)
@@ -233,7 +233,7 @@ ResultFile::ResultFile(std::string path, Settings environment, std::vector<std::
       environment_(std::move(environment)),
       setting_names_(std::move(setting_names)),
       file_(std::fopen(path_.c_str(), "we"), std::fclose),
-      is_json_(llvm::StringRef(path_).endswith_insensitive(".json")) {
+      is_json_(llvm::StringRef(path_).lower().ends_with(".json")) {
   std::vector<std::string> headings;
   for (const auto& [name, value] : columns_of({})) headings.emplace_back(name);
   headings.insert(headings.end(), std::begin(kEnvironmentNames), std::end(kEnvironmentNames));
