@@ -1,0 +1,12 @@
+#pragma once
+
+#include "device/basics.cuh"
+
+namespace cukiln {
+
+/// Starts the memory at a global address on its way to L2, without waiting for it.
+CUKILN_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+}  // namespace cukiln

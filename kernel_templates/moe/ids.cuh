@@ -1,0 +1,56 @@
+// Ids that come from device memory: checking them, reporting bad ones, and renumbering them for a rank.
+#pragma once
+
+#include "device/basics.cuh"
+#include "moe/arguments.cuh"
+
+namespace cukiln::moe {
+
+/// As StatusBit in <cukiln/ops/moe.hpp>.
+constexpr int kStatusBadIndex = 1;
+constexpr int kStatusOverCapacity = 2;
+constexpr int kStatusNonFiniteLogit = 4;
+
+template <class T>
+CUKILN_DEVICE T& at_slot(const SlotTable<T>& table, i64 token, int k) {
+  return table.data[token * table.row_stride + k];
+}
+
+template <u32 kTopk, class T, class Index>
+CUKILN_DEVICE T& at_flat_slot(const SlotTable<T>& table, Index slot) {
+  return at_slot(table, slot / kTopk, slot % kTopk);
+}
+
+CUKILN_DEVICE void report(int* status, int bit) {
+  if (status != nullptr) atomicOr(status, bit);
+}
+
+/// The id if it is below `limit`, and otherwise -1. Only -1 itself goes unreported.
+template <class Id>
+CUKILN_DEVICE int checked_id(Id id, int limit, int* status) {
+  const bool in_range = id >= 0 && id < limit;
+  if (!in_range && id != -1) report(status, kStatusBadIndex);
+  return in_range ? int(id) : -1;
+}
+
+/// Runs of `kRankExperts` ids go to the tensor-parallel ranks in turn; each rank numbers its own densely.
+template <u32 kRankExperts, u32 kTpRanks, class Id>
+CUKILN_DEVICE Id local_id(Id id, int tp_rank) {
+  if (id < 0) return -1;
+  const auto renumber = [tp_rank](auto value) {
+    const auto run = value / kRankExperts;
+    return run % kTpRanks == tp_rank ? Id(run / kTpRanks * kRankExperts + value % kRankExperts) : Id(-1);
+  };
+  return u64(id) >> 32 == 0 ? renumber(u32(id)) : renumber(u64(id));
+}
+
+CUKILN_DEVICE u32 lanes_below() { return (1u << lane_index()) - 1; }
+
+/// Removes the lowest set bit from a mask of lanes, and returns its lane.
+CUKILN_DEVICE int take_lane(u32& lanes) {
+  const int lane = __ffs(lanes) - 1;
+  lanes &= lanes - 1;
+  return lane;
+}
+
+}  // namespace cukiln::moe

@@ -1,0 +1,35 @@
+// Replaces with -1 each id that already occurs further left in its row.
+//
+// A lane holds one id, a warp as many whole rows as fit, kUnroll times over, and shuffles find the repeats.
+// Only changed ids are written. The launch and one trip to memory bound the speed.
+#include "moe/ids.cuh"
+
+using namespace cukiln;
+using namespace cukiln::moe;
+
+template <int kTopk, int kUnroll, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    unique_ids(SlotTable<i64> ids, i64 tokens, int groups, int* status) {
+  constexpr int kRows = kWarpSize / kTopk;
+  const int row = lane_index() / kTopk;
+  const int slot = lane_index() % kTopk;
+  const i64 first = global_thread_index() / kWarpSize * (kUnroll * kRows) + row;
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+
+  i64 given[kUnroll];
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) {
+    given[i] = row < kRows && first + i * kRows < tokens ? at_slot(ids, first + i * kRows, slot) : -1;
+  }
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) {
+    const int id = checked_id(given[i], groups, status);
+    bool is_dropped = id < 0;
+#pragma unroll
+    for (int distance = 1; distance < kTopk; ++distance) {
+      is_dropped |= __shfl_up_sync(kFullWarp, id, distance) == id && distance <= slot;
+    }
+    if (given[i] >= 0 && is_dropped) at_slot(ids, first + i * kRows, slot) = -1;
+  }
+}

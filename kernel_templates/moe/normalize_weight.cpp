@@ -1,0 +1,81 @@
+#include "moe/moe_operation.hpp"
+
+namespace cukiln::moe {
+namespace {
+
+class NormalizeWeight final : public Operation {
+ public:
+  NormalizeWeight() : Operation("moe.normalize_weight", "Scales each token's weights to unit sum") {}
+
+  TensorField topk_weights = input("topk_weights", "f32 (num_tokens, num_topk)");
+  TensorField denominator = output("denominator", "Each row's sum, f32 (num_tokens)");
+  TensorField normalized_weights = output("normalized_weights", "f32 (num_tokens, num_topk)");
+
+  Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
+  Size num_topk = size("num_topk", "Weights in a row").at_most(kWarp).usual(8);
+  Size lane_slots = tunable("lane_slots", "Weights that a lane takes", {1, 2, 4});
+
+  void infer(Call& call) const override {
+    call.set(num_tokens, call.ranked(topk_weights, 2).shape[0]);
+    call.set(num_topk, call[topk_weights].shape[1]);
+  }
+
+  void layout(Layouts& layouts) const override {
+    const Extent tokens = layouts.extent(num_tokens);
+    layouts.set(topk_weights, DType::f32, {tokens, layouts[num_topk]}).any_row_stride();
+    layouts.set(denominator, DType::f32, {tokens});
+    layouts.set(normalized_weights, DType::f32, {tokens, layouts[num_topk]});
+  }
+
+  void prepare(Plan& plan) const override {
+    plan.add(0, "moe/normalize_weight.cu", "normalize_weight", plan[num_topk], unroll(plan), kThreads);
+  }
+
+  void bind(const Call& call, Launches& launches) const override {
+    const std::int64_t warp_rows = kWarp / call[num_topk] * unroll(launches.plan());
+    launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
+                 slots_of<const float>(call[topk_weights]), call[denominator].data,
+                 call[normalized_weights].data, call[num_tokens]);
+  }
+
+  void generate(const Call& call, host::Random& random) const override {
+    random.fill_uniform(call[topk_weights]);
+  }
+
+  void reference(const Call& call) const override {
+    const host::Elements weights(call[topk_weights]);
+    for (std::int64_t token = 0; token < call[num_tokens]; ++token) {
+      float sum = 1e-20F;
+      for (std::int64_t k = 0; k < call[num_topk]; ++k) sum += weights.get(token, k);
+      host::Elements(call[denominator]).set(sum, token);
+      for (std::int64_t k = 0; k < call[num_topk]; ++k) {
+        host::Elements(call[normalized_weights]).set(weights.get(token, k) / sum, token, k);
+      }
+    }
+  }
+
+  std::vector<std::string> examples() const override {
+    return {"num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32"};
+  }
+
+ private:
+  static constexpr std::int64_t kThreads = 256;
+
+  std::int64_t unroll(const Plan& plan) const { return plan.values().get_or(lane_slots, 2); }
+};
+
+const Registration kNormalizeWeight = registration<NormalizeWeight>();
+
+}  // namespace
+
+void normalize_weight(Runtime& runtime, Stream stream, const TensorView& topk_weights,
+                      const TensorView& denominator, const TensorView& normalized_weights) {
+  const auto& op = described<NormalizeWeight>();
+  Call call(op);
+  call.set(op.topk_weights, topk_weights);
+  call.set(op.denominator, denominator);
+  call.set(op.normalized_weights, normalized_weights);
+  run(runtime, stream, call);
+}
+
+}  // namespace cukiln::moe

@@ -1,0 +1,186 @@
+// From logits and activations to the quantised expert-major buffer and its maps.
+//
+// A block quantises one part of one token, 16 columns a thread, while the token's rows are still being worked
+// out, and then writes it to each of them. With few tokens every block routes them all for itself; with more,
+// the router runs ahead and every block counts its ids; with many, the maps are made ahead as well. Launches
+// and trips to memory bound the first two, and the writes the third.
+#include "device/quantiser.cuh"
+#include "moe/router.cuh"
+#include "moe/segments.cuh"
+
+using namespace cukiln;
+using namespace cukiln::moe;
+
+constexpr int kRun = 16;
+
+/// One thread's run of its block's token.
+template <class In, int kHidden, int kGroup, bool kRoundScale, bool kPacked>
+class TokenRun {
+ public:
+  CUKILN_DEVICE TokenRun(const CastArguments& arguments, const MapArguments& maps)
+      : arguments_(arguments), maps_(maps) {
+    // The last warps carry the data, since the first ones route and lay out.
+    const int thread = threadIdx.x - (blockDim.x - arguments.part_threads);
+    token_ = blockIdx.x / arguments.parts;
+    column_ = (blockIdx.x % arguments.parts * arguments.part_threads + thread) * kRun;
+    carries_ = thread >= 0 && token_ < arguments.tokens;
+  }
+
+  /// Blocks past the last token only help with the padding.
+  CUKILN_DEVICE int token() const { return token_; }
+  CUKILN_DEVICE bool is_first_part() const { return blockIdx.x == token_ * arguments_.parts; }
+
+  CUKILN_DEVICE void read() {
+    const In* row = static_cast<const In*>(arguments_.x) + token_ * arguments_.x_stride;
+    given_ = load_run<kRun>(row + column_, carries_ ? kHidden - column_ : 0);
+  }
+
+  CUKILN_DEVICE void encode() {
+    if (!carries_) return;
+    const auto values = widen(given_);
+    const float amax = reduce_lanes<kGroup / kRun>(max_magnitude(values), Max{});
+    const BlockScale block = block_scale<FormatE4m3, kRoundScale>(amax);
+    codes_ = quantise<FormatE4m3>(values, block.multiplier);
+    scale_ = block.scale;
+  }
+
+  /// Lane k gives the row of slot k, or -1.
+  template <int kSlots>
+  CUKILN_DEVICE void write(int slot_row) const {
+    if (!carries_) return;
+#pragma unroll 8
+    for (int slot = 0; slot < kSlots; ++slot) {
+      const i64 row = __shfl_sync(kFullWarp, slot_row, slot);
+      if (row < 0 || column_ >= kHidden) continue;
+      store_run(row, column_, codes_);
+      if (column_ % kGroup != 0) continue;
+      const Scales<kPacked> scales{arguments_.out_sf, arguments_.sf_row_stride, arguments_.sf_column_stride};
+      scales.store(row, column_ / kGroup, kGroups, scale_);
+    }
+  }
+
+  /// Zeroes the rows from `first` on that are padding, a warp to a row. The whole grid calls it.
+  template <class IsPadding>
+  CUKILN_DEVICE void zero_padding(int first, IsPadding is_padding) const {
+    if (!arguments_.zero_padding) return;
+    const i64 warps = i64{gridDim.x} * (blockDim.x / kWarpSize);
+#pragma unroll 1
+    for (i64 row = first + i64{warp_index()} * gridDim.x + blockIdx.x; row < maps_.capacity; row += warps) {
+      if (!is_padding(row)) continue;
+      for (int column = lane_index() * kRun; column < kHidden; column += kWarpSize * kRun) {
+        store_run(row, column, {});
+      }
+      u32* const scales = arguments_.out_sf + row * arguments_.sf_row_stride;
+      for (int word = lane_index(); word < ceil_div(kGroups, kPacked ? 4 : 1); word += kWarpSize) {
+        scales[word * arguments_.sf_column_stride] = 0;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kGroups = ceil_div(kHidden, kGroup);
+
+  CUKILN_DEVICE void store_run(i64 row, int column, const Vector<u8, kRun>& codes) const {
+    store_first<access_bytes(kHidden)>(arguments_.out + row * kHidden + column, codes,
+                                       kHidden % kRun == 0 ? kRun : kHidden - column);
+  }
+
+  const CastArguments& arguments_;
+  const MapArguments& maps_;
+  int token_;
+  int column_;
+  bool carries_;
+  Vector<In, kRun> given_;
+  Vector<u8, kRun> codes_;
+  float scale_;
+};
+
+/// With `kRoutes` this is the whole operation. Otherwise the router runs ahead, and has waited for `x`.
+template <class Routing, class Run, int kExperts, int kAlignment, bool kRoutes, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    place_and_expand(RouterArguments router, MapArguments maps, CastArguments cast) {
+  constexpr int kSlots = Routing::kSlots;
+  __shared__ Segments<kExperts, kAlignment> segments;
+  __shared__ int own_ids[kWarpSize];
+  __shared__ int own_rows[kWarpSize];
+  Run run(cast, maps);
+  const int lane = lane_index();
+  const auto tally = [&](int token, int slot, int id) {
+    if (token == run.token() && slot < kSlots) own_ids[slot] = id;
+    if (id < 0) return;
+    atomicAdd(&segments.count[id], 1);
+    if (token < run.token()) atomicAdd(&segments.before[id], 1);
+  };
+  segments.reset();
+  __syncthreads();
+
+  if constexpr (kRoutes) {
+    wait_for_earlier_kernels();
+    let_next_kernel_start();
+    Routing::prefetch_tables(router);
+    run.read();
+#pragma unroll 1
+    for (int token = warp_index(); token < cast.tokens; token += kThreads / kWarpSize) {
+      tally(token, lane, Routing::route(router, token, token == run.token() && run.is_first_part()));
+    }
+    run.encode();
+  } else {
+    let_next_kernel_start();
+    run.read();
+    run.encode();
+    wait_for_earlier_kernels();
+    for_each_id<kExperts, kSlots, kThreads, 4>(
+        {router.topk_idx, kSlots}, 0, cast.tokens * kSlots, nullptr,
+        [&](u32 slot, int id) { tally(slot / kSlots, slot % kSlots, id); });
+  }
+  __syncthreads();
+
+  if (warp_index() == 0) {
+    const bool has_slot = lane < kSlots && run.token() < cast.tokens;
+    const int id = has_slot ? own_ids[lane] : -1;
+    const int rank = __popc(lanes_with_id<kExperts>(id) & lanes_below());
+    segments.lay_out(maps);
+    __syncwarp();
+    const int row = own_rows[lane] = id >= 0 ? segments.row_of(maps, id, rank) : -1;
+    if (has_slot && run.is_first_part()) link_slot<kSlots>(maps, run.token() * kSlots + lane, id, row);
+  }
+  __syncthreads();
+
+  run.template write<kSlots>(own_rows[lane]);
+  segments.describe(maps, maps.capacity);
+  run.zero_padding(segments.first_padding(maps), [&](int row) { return segments.is_padding(row); });
+}
+
+/// The first of three launches: routes a chunk of tokens in each block, and writes its row of counts.
+template <class Routing, int kExperts, int kThreads>
+__global__ void __launch_bounds__(kThreads) route_and_count(RouterArguments router, Chunks chunks) {
+  __shared__ int counts[kExperts];
+  clear(counts);
+  __syncthreads();
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const i64 begin = blockIdx.x * chunks.chunk_slots;
+  const i64 end = min(begin + chunks.chunk_slots, chunks.slots) / Routing::kSlots;
+#pragma unroll 1
+  for (i64 token = begin / Routing::kSlots + warp_index(); token < end; token += kThreads / kWarpSize) {
+    const int id = Routing::route(router, token, true);
+    if (id >= 0) atomicAdd(&counts[id], 1);
+  }
+  __syncthreads();
+  for (int id = threadIdx.x; id < kExperts; id += kThreads)
+    chunks.table[blockIdx.x * kExperts + id] = counts[id];
+}
+
+/// The last of three launches.
+template <class Run, int kSlots, int kThreads>
+__global__ void __launch_bounds__(kThreads) cast_and_expand(MapArguments maps, CastArguments cast) {
+  Run run(cast, maps);
+  let_next_kernel_start();
+  run.read();
+  wait_for_earlier_kernels();
+  const bool has_slot = lane_index() < kSlots && run.token() < cast.tokens;
+  const int row = has_slot ? maps.token_topk_to_pos[run.token() * kSlots + lane_index()] : -1;
+  run.encode();
+  run.template write<kSlots>(row);
+  run.zero_padding(0, [&](int candidate) { return maps.pos_to_expert[candidate] < 0; });
+}

@@ -1,0 +1,146 @@
+// The router of one token, run by one warp: scores, group-limited top-k, weights, replicas and rank filter.
+#pragma once
+
+#include "device/prefetch.cuh"
+#include "device/reduce.cuh"
+#include "moe/select.cuh"
+
+namespace cukiln::moe {
+
+enum class Scoring { sigmoid, sqrtsoftplus, softmax };
+
+/// Without a group limit `kGroups` is 1, and without a replica map `kReplicas` is 0.
+template <class Logit, int kExperts, int kTopk, int kGroups, int kKeptGroups, int kShared, Scoring kScoring,
+          int kReplicas, int kRankExperts, int kTpRanks>
+struct Router {
+  static constexpr int kSlots = kTopk + kShared;
+
+  /// The replica tables are read last, one after the other. This starts them on their way from memory.
+  static CUKILN_DEVICE void prefetch_tables(const RouterArguments& arguments) {
+    constexpr int kPerSector = 8;
+    const i64 stride = i64{gridDim.x} * blockDim.x * kPerSector;
+#pragma unroll 1
+    for (i64 i = global_thread_index() * kPerSector; i < (kExperts + kShared) * kReplicas; i += stride) {
+      if (i < kExperts + kShared) prefetch_to_l2(arguments.logical_count + i);
+      prefetch_to_l2(arguments.to_physical_map + i);
+    }
+  }
+
+  /// Returns the local id of slot `lane`, or -1. With `writes`, stores the token's results.
+  static CUKILN_DEVICE int route(const RouterArguments& arguments, i64 token, bool writes) {
+    const int lane = lane_index();
+    // All the loads come first, to share one trip to memory.
+    const auto given =
+        Row::read(static_cast<const Logit*>(arguments.logits) + token * arguments.logits_stride);
+    const auto bias = Row::read(arguments.bias);
+    i64* const unmapped = arguments.unmapped_topk_idx + token * arguments.unmapped_stride + lane;
+    const u8 routed = arguments.mask != nullptr ? arguments.mask[token] : 1;
+    const u8 fixed = arguments.fix_routing_mask != nullptr ? arguments.fix_routing_mask[token] : 0;
+    const i64 fixed_expert = arguments.fix_routing_mask != nullptr && lane < kTopk ? *unmapped : 0;
+
+    const Values logits = widen(given);
+    const Scores scores = score(logits);
+    int expert = choose(kScoring == Scoring::softmax ? logits : scores.values, bias);
+    int faults = 0;
+    if (fixed) {
+      expert = fixed_expert >= 0 && fixed_expert < kExperts ? fixed_expert : -1;
+      if (expert < 0) faults = kStatusBadIndex;
+    }
+    if (lane >= kTopk) expert = lane < kSlots ? kExperts + lane - kTopk : -1;
+    const int physical = replica_of(arguments, token, expert, faults);
+    const float weight = weigh(scores, expert, arguments.scaling_factor);
+    const int id = routed ? local_id<kRankExperts, kTpRanks>(physical, arguments.tp_rank) : -1;
+    if (!writes) return id;
+
+    if (lane < kSlots) {
+      arguments.topk_idx[token * kSlots + lane] = id;
+      arguments.topk_weights[token * kSlots + lane] = !routed ? 0.0f : lane < kTopk ? weight : 1.0f;
+    }
+    if (arguments.unmapped_topk_idx != nullptr && lane < kTopk && !(routed && fixed)) {
+      *unmapped = routed ? expert : -1;
+    }
+    if (arguments.status != nullptr && routed) {
+#pragma unroll
+      for (int i = 0; i < Row::kRun; ++i) faults |= isfinite(logits[i]) ? 0 : kStatusNonFiniteLogit;
+      if (faults != 0) report(arguments.status, faults);
+    }
+    return id;
+  }
+
+ private:
+  using Row = WarpRow<kExperts, kGroups>;
+  using Values = Vector<float, Row::kRun>;
+
+  struct Scores {
+    Values values;
+    /// Softmax divides only the chosen scores, by this.
+    float divisor;
+  };
+
+  static CUKILN_DEVICE Scores score(const Values& logits) {
+    Scores scores{logits, 0};
+    float largest = minus_infinity();
+    if constexpr (kScoring == Scoring::softmax) {
+#pragma unroll
+      for (int i = 0; i < Row::kRun; ++i) largest = Row::holds(i) ? fmaxf(largest, logits[i]) : largest;
+      largest = reduce_lanes(largest, Max{});
+    }
+#pragma unroll
+    for (int i = 0; i < Row::kRun; ++i) {
+      const float logit = logits[i];
+      if constexpr (kScoring == Scoring::sigmoid) {
+        scores.values[i] = __frcp_rn(__fadd_rn(1.0f, expf(-logit)));
+      } else if constexpr (kScoring == Scoring::sqrtsoftplus) {
+        const float softplus = log1pf(expf(logit));
+        scores.values[i] = __fsqrt_rn(logit > 20.0f ? logit : softplus);
+      } else {
+        scores.values[i] = Row::holds(i) ? expf(__fsub_rn(logit, largest)) : 0.0f;
+        scores.divisor = __fadd_rn(scores.divisor, scores.values[i]);
+      }
+    }
+    if constexpr (kScoring == Scoring::softmax) scores.divisor = reduce_lanes(scores.divisor, Sum{});
+    return scores;
+  }
+
+  static CUKILN_DEVICE int choose(const Values& ranked, const Values& bias) {
+    Vector<u32, Row::kRun> keys;
+    TopTwo top;
+#pragma unroll
+    for (int i = 0; i < Row::kRun; ++i) {
+      const float value = __fadd_rn(ranked[i], bias[i]);
+      keys[i] = Row::holds(i) ? order_key(value) : kNoKey;
+      top.add(Row::holds(i) ? value : minus_infinity());
+    }
+    if constexpr (kGroups > 1) {
+      top.merge_lanes<Row::kGroupLanes>();
+      if (group_rank<kGroups, Row::kGroupLanes>(top.sum()) >= kKeptGroups) keys = {};
+    }
+    return select_best<Row, kTopk>(keys).expert;
+  }
+
+  /// The weight of this lane's slot. A slot without an expert has score zero.
+  static CUKILN_DEVICE float weigh(const Scores& scores, int expert, float scaling_factor) {
+    // Idle lanes take expert 0, since a zero would send the whole warp down the slow path of division.
+    float chosen = Row::fetch(scores.values, lane_index() < kTopk ? max(expert, 0) : 0);
+    if constexpr (kScoring == Scoring::softmax) chosen = __fdiv_rn(chosen, scores.divisor);
+    if (lane_index() < kTopk && expert < 0) chosen = 0;
+    float sum = 1e-20f;
+#pragma unroll
+    for (int slot = 0; slot < kTopk; ++slot) sum = __fadd_rn(sum, __shfl_sync(kFullWarp, chosen, slot));
+    return __fmul_rn(__fdiv_rn(chosen, sum), scaling_factor);
+  }
+
+  static CUKILN_DEVICE int replica_of(const RouterArguments& arguments, i64 token, int expert, int& faults) {
+    if (kReplicas == 0 || expert < 0) return expert;
+    const u32 live = arguments.logical_count[expert];
+    if (live - 1 < kReplicas) {
+      const u64 turn = arguments.ep_rank + 23333 * u64(token);
+      const int physical = arguments.to_physical_map[expert * kReplicas + turn % live];
+      if (physical >= -1 && physical < kExperts + kReplicas - 1) return physical;
+    }
+    faults |= kStatusBadIndex;
+    return -1;
+  }
+};
+
+}  // namespace cukiln::moe
