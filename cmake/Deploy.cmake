@@ -1,13 +1,21 @@
 # For engines that serve with no source, headers or compiler on the host. Both run the cukiln::tool target.
 
-# cukiln_add_bundle(<target> MANIFEST <file> OUTPUT <file> [ARCHS <sm>...])
+# cukiln_add_bundle(<target> MANIFEST <file> {OUTPUT <file> | BESIDE <program>} [ARCHS <sm>...])
 #
 # A target, built by default, that precompiles a manifest into a bundle. Only the cache's keys know every input,
 # so it runs on each build; it compiles only what changed, and touches OUTPUT only when its bytes change.
+# BESIDE writes <program>.bundle into the folder of that executable target.
 function(cukiln_add_bundle target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MANIFEST;OUTPUT" "ARCHS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MANIFEST;OUTPUT;BESIDE" "ARCHS")
+  if(arg_BESIDE AND NOT arg_OUTPUT)
+    get_target_property(folder ${arg_BESIDE} RUNTIME_OUTPUT_DIRECTORY)
+    if(NOT folder)
+      get_target_property(folder ${arg_BESIDE} BINARY_DIR)
+    endif()
+    set(arg_OUTPUT "${folder}/${arg_BESIDE}.bundle")
+  endif()
   if(NOT arg_MANIFEST OR NOT arg_OUTPUT OR arg_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "Usage: cukiln_add_bundle(<target> MANIFEST <file> OUTPUT <file> [ARCHS <sm>...])")
+    message(FATAL_ERROR "Usage: cukiln_add_bundle(<target> MANIFEST <file> {OUTPUT <file> | BESIDE <program>} [ARCHS <sm>...])")
   endif()
   get_filename_component(manifest "${arg_MANIFEST}" ABSOLUTE)
   get_filename_component(output "${arg_OUTPUT}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")

@@ -10,5 +10,6 @@ foreach(main IN LISTS mains)
   endif()
 endforeach()
 
-# An outside project that is built here too, since the GPU tests run it.
+# Outside projects that are built here too, since the GPU tests run them.
 add_subdirectory(frozen_serving)
+add_subdirectory(moe_layer)

@@ -18,4 +18,15 @@ CUKILN_DEVICE Vector<T, kCount> load_once(const T* source, int valid = kCount) {
   return bit_cast<Vector<T, kCount>>(words);
 }
 
+/// Like `load`, from global memory, never served from L1.
+template <int kCount, int kAlignment = 16, class T>
+CUKILN_DEVICE Vector<T, kCount> load_past_l1(const T* source) {
+  using Word = detail::WordOf<Vector<T, kCount>, kAlignment>;
+  Vector<Word, sizeof(T) * kCount / sizeof(Word)> words;
+#pragma unroll
+  for (int i = 0; i < sizeof words / sizeof(Word); ++i)
+    words[i] = __ldcg(reinterpret_cast<const Word*>(source) + i);
+  return bit_cast<Vector<T, kCount>>(words);
+}
+
 }  // namespace cukiln

@@ -24,6 +24,7 @@ class ExpandToFused : public PositionsOperation {
   TensorField pos_to_expert =
       input("pos_to_expert", "Negative for the rows to zero, i32 (num_expanded_tokens)");
   Size lane_words = tunable("lane_words", "The most 16-byte words that a lane moves", {1, 2, 4, 8});
+  Size hint = tunable("hint", "", {0, 1, 2, 3});
   Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256, 512});
 
   void infer(Call& call) const override {
@@ -79,7 +80,7 @@ class ExpandToFused : public PositionsOperation {
       const std::int64_t unroll = words_per_lane(row_bytes / word_bytes, plan.values().get_or(lane_words, 2));
       geometry.pieces[variant] = ceil_div(row_bytes / word_bytes, unroll * kWarp);
       plan.add(variant, "moe/expand_to_fused.cu", "expand_to_fused", row_bytes, word_bytes, unroll,
-               scale_words, plan[num_topk], geometry.threads);
+               scale_words, plan[num_topk], geometry.threads, plan.values().get_or(hint, 1));
     }
     plan.keep(geometry);
   }

@@ -10,7 +10,7 @@ using namespace cukiln;
 using namespace cukiln::moe;
 
 /// A warp's piece of a row of `kLength` words.
-template <class Word, int kLength, int kPerLane>
+template <class Word, int kLength, int kPerLane, int kHint = 0>
 struct Piece {
   Word words[larger(kPerLane, 1)] = {};
 
@@ -23,19 +23,26 @@ struct Piece {
     }
   }
   CUKILN_DEVICE void read(int piece, const Word* row, i64 stride = 1) {
-    for_each(piece, [&](int i, int column) { words[i] = row[column * stride]; });
+    for_each(piece, [&](int i, int column) {
+      words[i] = kHint & 1 ? __ldcs(row + column * stride) : row[column * stride];
+    });
   }
   CUKILN_DEVICE void write(int piece, Word* row, i64 stride = 1) const {
-    for_each(piece, [&](int i, int column) { row[column * stride] = words[i]; });
+    for_each(piece, [&](int i, int column) {
+      if (kHint & 2)
+        __stcs(row + column * stride, words[i]);
+      else
+        row[column * stride] = words[i];
+    });
   }
 };
 
-template <int kRowBytes, int kWordBytes, int kUnroll, int kScales, int kTopk, int kThreads>
+template <int kRowBytes, int kWordBytes, int kUnroll, int kScales, int kTopk, int kThreads, int kHint>
 __global__ void __launch_bounds__(kThreads) expand_to_fused(ExpandArguments arguments) {
   using Word = typename detail::Word<kWordBytes>::Type;
   constexpr int kWords = kRowBytes / kWordBytes;
   constexpr u32 kPieces = ceil_div(kWords, kUnroll * kWarpSize);
-  using Data = Piece<Word, kWords, kUnroll>;
+  using Data = Piece<Word, kWords, kUnroll, kHint>;
   using Scales = Piece<u32, kScales, ceil_div(kScales, int(kPieces) * kWarpSize)>;
   const int lane = lane_index();
   const i64 token = u64(global_thread_index()) / kWarpSize / kPieces;

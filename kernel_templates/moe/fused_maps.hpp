@@ -10,6 +10,26 @@ namespace cukiln::moe {
 /// The most blocks that count slots, and so the most rows of their table in the workspace.
 inline constexpr std::int64_t kMaxCountingBlocks = workspace_bytes(1) / sizeof(int);
 
+/// Allocates the outputs of a call whose inputs and options are set.
+class OutputAllocator {
+ public:
+  OutputAllocator(Call& call, const Allocate& allocate) : layouts_(call.values), allocate_(&allocate) {
+    call.operation().complete(call);
+    // Layouts are defined only for what the planner accepts.
+    const Plan checked(call.operation(), call.values, Target::for_gpu(90), false);
+    call.operation().layout(layouts_);
+  }
+
+  TensorView operator()(const TensorField& output) const {
+    const TensorView& view = layouts_.at(output.index()).view;
+    return view.at((*allocate_)(view.storage_bytes()));
+  }
+
+ private:
+  Layouts layouts_;
+  const Allocate* allocate_;
+};
+
 /// Adds the maps and their options to a ReportingOperation.
 template <class Base>
 class WithFusedMaps : public Base {
@@ -45,6 +65,12 @@ class WithFusedMaps : public Base {
     call.set(expert_start, maps.expert_start);
     call.set(expert_end, maps.expert_end);
     call.set(num_tokens_per_expert, maps.num_tokens_per_expert);
+  }
+
+  FusedMaps allocate_maps(const OutputAllocator& allocate) const {
+    return {allocate(pos_to_expert),        allocate(pos_to_token), allocate(pos_to_token_topk),
+            allocate(token_topk_to_pos),    allocate(expert_start), allocate(expert_end),
+            allocate(num_tokens_per_expert)};
   }
 
  protected:

@@ -96,17 +96,31 @@ class GetFusedMapping final : public WithFusedMaps<ReportingOperation> {
 
 const Registration kGetFusedMapping = registration<GetFusedMapping>();
 
-}  // namespace
-
-void get_fused_mapping(Runtime& runtime, Stream stream, const TensorView& topk_idx,
-                       const MappingOptions& options, const FusedMaps& maps, Workspace workspace,
-                       const TensorView& status) {
+Call mapping_call(const TensorView& topk_idx, const MappingOptions& options) {
   const auto& op = described<GetFusedMapping>();
   Call call(op);
   call.set(op.topk_idx, topk_idx);
   call.set(op.num_experts, options.num_experts);
   call.set(op.alignment, options.alignment);
   call.set(op.buffer_layout, options.layout);
+  return call;
+}
+
+}  // namespace
+
+FusedMaps allocate_fused_maps(const TensorView& topk_idx, const MappingOptions& options,
+                              std::int64_t capacity, const Allocate& allocate) {
+  const auto& op = described<GetFusedMapping>();
+  Call call = mapping_call(topk_idx, options);
+  call.set(op.capacity, capacity);
+  return op.allocate_maps(OutputAllocator(call, allocate));
+}
+
+void get_fused_mapping(Runtime& runtime, Stream stream, const TensorView& topk_idx,
+                       const MappingOptions& options, const FusedMaps& maps, Workspace workspace,
+                       const TensorView& status) {
+  const auto& op = described<GetFusedMapping>();
+  Call call = mapping_call(topk_idx, options);
   op.set_maps(call, maps);
   call.set(op.status, status);
   call.workspace = workspace;

@@ -24,6 +24,7 @@ class ReduceFused final : public PositionsOperation {
   Field<bool> has_sf = presence("has_sf", sf);
   Size lane_words = tunable("lane_words", "The most 16-byte words of a row that a lane sums", {1, 2, 4});
   Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2, 3, 4, 8});
+  Size hint = tunable("hint", "", {0, 1});
   Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256});
 
   void infer(Call& call) const override {
@@ -52,7 +53,8 @@ class ReduceFused final : public PositionsOperation {
       geometry.pieces[variant] = ceil_div(plan[hidden] / run, unroll * kWarp);
       plan.add(variant, "moe/reduce_fused.cu", "reduce_fused", plan[dtype], out_dtype(plan.values()),
                plan[hidden], plan[num_topk], run, unroll,
-               std::min(plan[num_topk], plan.values().get_or(rows_in_flight, 2)), geometry.threads);
+               std::min(plan[num_topk], plan.values().get_or(rows_in_flight, 2)), geometry.threads,
+               plan.values().get_or(hint, 1));
     }
     plan.keep(geometry);
   }

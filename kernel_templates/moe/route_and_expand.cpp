@@ -1,6 +1,6 @@
 #include "moe/fused_maps.hpp"
 #include "moe/router.hpp"
-#include "quant/quantiser_reference.hpp"
+#include "quant/reference.hpp"
 
 namespace cukiln::moe {
 namespace {
@@ -103,9 +103,10 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     reference_maps(call, call[topk_idx]);
     const host::Elements values(call[x]);
     const int* const token_of = data_of<int>(call[pos_to_token]);
-    const quant::QuantiserReference quantise{quant::Format::e4m3, 1, call[num_per_channels], call[round_sf]};
+    const quant::reference::Quantiser quantise{
+        quant::e4m3, {1, static_cast<std::int32_t>(call[num_per_channels])}, call[round_sf]};
     quantise(
-        call[capacity], call[hidden],
+        quant::reference::whole(call[capacity], call[hidden]),
         [&](auto row, auto column) { return token_of[row] < 0 ? 0 : values.get(token_of[row], column); },
         call[out], call[out_sf]);
     zero_padding_rows(call);
@@ -204,16 +205,11 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
 
 const Registration kRouteAndExpand = registration<RouteAndExpand>();
 
-}  // namespace
-
-void route_and_expand(Runtime& runtime, Stream stream, const TensorView& x, const TensorView& logits,
-                      const TensorView& bias, const RouteAndExpandOptions& options,
-                      const RoutedTokens& routed, Workspace workspace, const TensorView& status) {
+Call routing_call(const TensorView& x, const TensorView& logits, const RouteAndExpandOptions& options) {
   const auto& op = described<RouteAndExpand>();
   Call call(op);
   call.set(op.x, x);
   call.set(op.logits, logits);
-  call.set(op.bias, bias);
   op.set_options(call, options.router);
   call.set(op.alignment, options.alignment);
   call.set(op.buffer_layout, options.layout);
@@ -222,6 +218,28 @@ void route_and_expand(Runtime& runtime, Stream stream, const TensorView& x, cons
   call.set(op.round_sf, options.round_sf);
   call.set(op.packed, options.use_packed_ue8m0);
   call.set(op.zero_padding, options.zero_padding);
+  return call;
+}
+
+}  // namespace
+
+RoutedTokens allocate_routed_tokens(const TensorView& x, const TensorView& logits,
+                                    const RouteAndExpandOptions& options, std::int64_t capacity,
+                                    const Allocate& allocate) {
+  const auto& op = described<RouteAndExpand>();
+  Call call = routing_call(x, logits, options);
+  call.set(op.capacity, capacity);
+  const OutputAllocator output(call, allocate);
+  return {output(op.topk_idx), output(op.topk_weights), op.allocate_maps(output), output(op.out),
+          output(op.out_sf)};
+}
+
+void route_and_expand(Runtime& runtime, Stream stream, const TensorView& x, const TensorView& logits,
+                      const TensorView& bias, const RouteAndExpandOptions& options,
+                      const RoutedTokens& routed, Workspace workspace, const TensorView& status) {
+  const auto& op = described<RouteAndExpand>();
+  Call call = routing_call(x, logits, options);
+  call.set(op.bias, bias);
   call.set(op.topk_idx, routed.topk_idx);
   call.set(op.topk_weights, routed.topk_weights);
   op.set_maps(call, routed.maps);

@@ -5,6 +5,7 @@
 // the router runs ahead and every block counts its ids; with many, the maps are made ahead as well. Launches
 // and trips to memory bound the first two, and the writes the third.
 #include "device/quantiser.cuh"
+#include "device/streaming.cuh"
 #include "moe/router.cuh"
 #include "moe/segments.cuh"
 
@@ -32,15 +33,21 @@ class TokenRun {
 
   CUKILN_DEVICE void read() {
     const In* row = static_cast<const In*>(arguments_.x) + token_ * arguments_.x_stride;
-    given_ = load_run<kRun>(row + column_, carries_ ? kHidden - column_ : 0);
+    const int valid = !carries_ ? 0 : kHidden - column_;
+    // Past L1, since this may come before the wait for the kernel ahead.
+    if (valid >= kRun && reinterpret_cast<u64>(row) % 16 == 0) {
+      given_ = load_past_l1<kRun>(row + column_);
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) given_[i] = i < valid ? load_past_l1<1>(row + column_ + i)[0] : In{};
   }
 
   CUKILN_DEVICE void encode() {
     if (!carries_) return;
-    const auto values = widen(given_);
-    const float amax = reduce_lanes<kGroup / kRun>(max_magnitude(values), Max{});
+    const float amax = reduce_lanes<kGroup / kRun>(max_magnitude(given_), Max{});
     const BlockScale block = block_scale<FormatE4m3, kRoundScale>(amax);
-    codes_ = quantise<FormatE4m3>(values, block.multiplier);
+    codes_ = quantise<FormatE4m3>(widen(given_), block.multiplier);
     scale_ = block.scale;
   }
 

@@ -56,11 +56,9 @@ std::string RouterOperation::router_type(const Values& values) const {
   check_groups(values);
   require(slots(values) <= kWarp, "num_topk and the shared experts make ", slots(values),
           " slots; expected at most 32");
-  require(
-      !values[use_shared_as_routed] || (shared >= 1 && shared < values[num_replicas]),
-      "use_shared_as_routed needs a shared expert, and a to_physical_map with more columns than there are "
-      "shared experts; there are ",
-      shared, " and ", values[num_replicas], " columns");
+  require(!values[use_shared_as_routed] || shared >= 1, "use_shared_as_routed needs a shared expert");
+  require(values[num_replicas] == 0 || shared < values[num_replicas], "to_physical_map has ",
+          values[num_replicas], " columns; expected more than the ", shared, " shared experts");
   require(rank_experts(values) >= 1, "num_ep_ranks is ", values[num_ep_ranks], "; expected at most the ",
           physical_experts(values), " experts");
   require(!values[has_fix_routing_mask] || values[has_unmapped_topk_idx],

@@ -80,7 +80,8 @@ class RouterOperation : public ReportingOperation {
 
  private:
   std::int64_t physical_experts(const Values& values) const {
-    return values[num_routed_experts] + std::max<std::int64_t>(values[num_replicas] - 1, 0);
+    return values[num_routed_experts] +
+           (values[num_replicas] != 0 ? values[num_replicas] - 1 : shared_slots(values));
   }
   std::int64_t rank_experts(const Values& values) const {
     return physical_experts(values) / values[num_ep_ranks];

@@ -25,7 +25,7 @@ class Top2SumGate final : public RouterOperation {
         "has_mask=true "
         "has_fix_routing_mask=true has_unmapped_topk_idx=true has_status=true",
         "num_tokens=20 num_routed_experts=150 num_topk=5 num_groups=6 num_topk_groups=2 scoring_func=softmax "
-        "logits_dtype=bf16 has_unmapped_topk_idx=true",
+        "logits_dtype=bf16 has_unmapped_topk_idx=true use_shared_as_routed=true num_shared_experts=1",
         "num_tokens=5 num_routed_experts=1024 num_topk=32 scoring_func=softmax",
     };
   }

@@ -13,9 +13,4 @@ target_link_libraries(frozen_serving_sample PRIVATE cukiln::runtime cukiln::ops)
 cukiln_embed_template(frozen_serving_sample FUNCTION engine::activation_template
   SOURCE kernels/activation.cu DEFINES SLOPE=0.25f)
 
-# Beside the program, where it looks by default.
-get_target_property(folder frozen_serving_sample RUNTIME_OUTPUT_DIRECTORY)
-if(NOT folder)
-  set(folder ${CMAKE_CURRENT_BINARY_DIR})
-endif()
-cukiln_add_bundle(frozen_serving_bundle MANIFEST kernels.json OUTPUT ${folder}/frozen_serving_sample.bundle)
+cukiln_add_bundle(frozen_serving_bundle MANIFEST kernels.json BESIDE frozen_serving_sample)

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cukiln/ops.hpp>
+#include <functional>
 
 namespace cukiln::moe {
 
@@ -36,7 +37,7 @@ struct RouterOptions {
   /// Experts come from the best `num_topk_groups` of `num_groups` groups. Equal values lift the limit.
   std::int64_t num_topk_groups = 0;
   std::int64_t num_groups = 0;
-  /// Appends a slot of weight 1 for each shared expert. Needs `to_physical_map`.
+  /// Appends a slot of weight 1 for each shared expert, whose ids follow the routed experts'.
   bool use_shared_as_routed = false;
   std::int64_t num_shared_experts = 0;
   double routed_scaling_factor = 1;
@@ -98,6 +99,13 @@ struct MappingOptions {
   std::int64_t alignment = 1;
   Layout layout = Layout::contiguous;
 };
+
+/// Gives device memory of this many bytes, on 16 bytes.
+using Allocate = std::function<void*(std::size_t bytes)>;
+
+/// Maps of `capacity` rows for a call with these arguments, of which only the shapes are read.
+CUKILN_API FusedMaps allocate_fused_maps(const TensorView& topk_idx, const MappingOptions& options,
+                                         std::int64_t capacity, const Allocate& allocate);
 
 /// Gives each valid slot of `topk_idx` a row, in ascending flat index within its expert.
 CUKILN_API void get_fused_mapping(Runtime& runtime, Stream stream, const TensorView& topk_idx,
@@ -188,6 +196,11 @@ struct RoutedTokens {
   TensorView out;
   TensorView out_sf;
 };
+
+/// The results of a call with these arguments, of which only the shapes are read, with `capacity` rows.
+CUKILN_API RoutedTokens allocate_routed_tokens(const TensorView& x, const TensorView& logits,
+                                               const RouteAndExpandOptions& options, std::int64_t capacity,
+                                               const Allocate& allocate);
 
 /// `top2_sum_gate`, `get_fused_mapping`, `quant::per_token_cast` and `expand_to_fused_with_sf`, with the same
 /// results, in one to three launches.

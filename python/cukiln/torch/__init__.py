@@ -3,18 +3,41 @@
 from cukiln._lazy import lazy_submodules
 from cukiln.torch.cast import cast, cast_back, cast_lossless
 from cukiln.torch.cast_e5m6 import cast_back_from_e5m6, cast_to_e5m6
+from cukiln.torch.expand_to_fused import expand_to_fused, expand_to_fused_with_sf
+from cukiln.torch.moe import (
+    aux_fi,
+    get_fused_mapping,
+    group_count,
+    inplace_unique_group_indices,
+    mask_indices_by_tp,
+    normalize_weight,
+)
 from cukiln.torch.per_channel_cast_fused import per_channel_cast_fused
+from cukiln.torch.reduce_fused import reduce_fused
 from cukiln.torch.swiglu import swiglu_backward, swiglu_forward
+from cukiln.torch.topk import stable_topk, top2_sum_gate, topk_sum_and_topk_group_idx
 
 __all__ = [
+    "aux_fi",
     "cast",
     "cast_back",
     "cast_back_from_e5m6",
     "cast_lossless",
     "cast_to_e5m6",
+    "expand_to_fused",
+    "expand_to_fused_with_sf",
+    "get_fused_mapping",
+    "group_count",
+    "inplace_unique_group_indices",
+    "mask_indices_by_tp",
+    "normalize_weight",
     "per_channel_cast_fused",
+    "reduce_fused",
+    "stable_topk",
     "swiglu_backward",
     "swiglu_forward",
+    "top2_sum_gate",
+    "topk_sum_and_topk_group_idx",
 ]
 
 __getattr__, __dir__ = lazy_submodules(__name__)

@@ -82,5 +82,7 @@ def top2_sum_gate(
         turn = ep_rank + 23333 * torch.arange(tokens, device=logits.device).unsqueeze(1)
         chosen = to_physical_map[chosen, turn % logical_count[chosen]].long()
         experts += to_physical_map.shape[1] - 1
+    elif use_shared_as_routed:
+        experts += num_shared_experts
     local = mask_indices_by_tp(chosen, experts, num_ep_ranks, tp_rank, num_tp_ranks)
     return local.masked_fill(unrouted, -1), weights.masked_fill(unrouted, 0.0)

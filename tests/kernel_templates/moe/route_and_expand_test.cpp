@@ -26,6 +26,24 @@ TEST(RouteAndExpand, RefusesImpossibleSettings) {
   EXPECT_TRUE(refuses(kRouteAndExpand, "use_packed_ue8m0=true", {"round_sf"}));
 }
 
+TEST(RouteAndExpand, AllocatesItsResults) {
+  std::vector<std::size_t> sizes;
+  const auto allocate = [&](std::size_t bytes) { return &sizes.emplace_back(bytes); };
+  const TensorView x(nullptr, DType::bf16, {3, 256});
+  const TensorView logits(nullptr, DType::f32, {3, 10});
+  moe::RouteAndExpandOptions options{
+      .router = {.num_topk = 2, .use_shared_as_routed = true, .num_shared_experts = 1},
+      .use_tma_aligned_col_major_sf = true};
+  const moe::RoutedTokens routed = moe::allocate_routed_tokens(x, logits, options, 9, allocate);
+  EXPECT_EQ(sizes, (std::vector<std::size_t>{72, 36, 36, 36, 36, 36, 44, 44, 44, 2304, 84}));
+  EXPECT_EQ(routed.out_sf.strides[1], 12);
+  EXPECT_EQ(moe::allocate_fused_maps(routed.topk_idx, {.num_experts = 7}, 5, allocate).expert_end.shape[0],
+            7);
+  options.num_per_channels = 0;
+  EXPECT_TRUE(fails_with([&] { moe::allocate_routed_tokens(x, logits, options, 9, allocate); },
+                         ErrorCode::invalid_argument, {"num_per_channels is 0"}));
+}
+
 /// The results of the four separate operations on the GPU, in the place of the fused one's.
 HostCase separate_results(const HostCase& inputs, const std::string& tokens, const std::string& buffer) {
   const HostCase results(inputs);

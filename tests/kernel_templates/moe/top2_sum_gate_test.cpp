@@ -23,7 +23,8 @@ TEST(Top2SumGate, RefusesImpossibleSettings) {
   EXPECT_TRUE(refuses(kGate, "num_groups=7 num_topk_groups=2", {"num_groups is 7", "divisor"}));
   EXPECT_TRUE(refuses(kGate, "num_groups=64 num_topk_groups=4", {"at most 32 groups"}));
   EXPECT_TRUE(refuses(kGate, "num_groups=32 num_topk_groups=1 num_topk=9", {"hold only 8"}));
-  EXPECT_TRUE(refuses(kGate, "use_shared_as_routed=true num_shared_experts=1", {"to_physical_map"}));
+  EXPECT_TRUE(refuses(kGate, "use_shared_as_routed=true num_shared_experts=1 num_replicas=1",
+                      {"to_physical_map has 1"}));
   EXPECT_TRUE(refuses(kGate, "has_fix_routing_mask=true", {"needs unmapped_topk_idx"}));
   EXPECT_TRUE(refuses(kGate, "num_ep_ranks=257", {"num_ep_ranks is 257"}));
 }
