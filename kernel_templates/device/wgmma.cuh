@@ -75,14 +75,17 @@ CUKILN_DEVICE void wgmma_bf16(Vector<float, kCount>& sum, const Blocks& a, u64 b
                : __VA_ARGS__                                                                 \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}),  \
                  "n"(int{kRowsAlongColumns}))
-  if constexpr (kCount == 16) {
+  if constexpr (kCount == 8) {
+    CUKILN_WGMMA("m64n16k16", "%0, %1, %2, %3, %4, %5, %6, %7", "{%8, %9, %10, %11}, %12, %13, 1, 1, %14",
+                 CUKILN_SUMS_4(sum, 0), CUKILN_SUMS_4(sum, 4));
+  } else if constexpr (kCount == 16) {
     CUKILN_WGMMA("m64n32k16", CUKILN_NAMES_16, "{%16, %17, %18, %19}, %20, %21, 1, 1, %22",
                  CUKILN_SUMS_16(sum, 0));
   } else if constexpr (kCount == 32) {
     CUKILN_WGMMA("m64n64k16", CUKILN_NAMES_32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38",
                  CUKILN_SUMS_32(sum, 0));
   } else {
-    static_assert(kCount == 64, "the sum has 32, 64 or 128 columns");
+    static_assert(kCount == 64, "the sum has 16, 32, 64 or 128 columns");
     CUKILN_WGMMA("m64n128k16", CUKILN_NAMES_64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70",
                  CUKILN_SUMS_64(sum, 0));
   }

@@ -1,0 +1,47 @@
+// Kimi Delta Attention over chunks of 16 tokens, in one pass over memory (docs/kda.md).
+//
+// A block stays on its SM and takes one head of one segment after another. Chunks go round a ring in shared
+// memory: one warp loads them, several prepare one each, the warps that hold the state consume them in order,
+// and one warp stores the outputs. With a head on every SM, device memory bounds the speed; with fewer,
+// shared memory and the latency of the state's chain of products do.
+#include "kda/loader.cuh"
+#include "kda/prepare.cuh"
+#include "kda/recurrence.cuh"
+
+using namespace cukiln;
+using namespace cukiln::kda;
+
+template <
+    int kHead, Gate kGate, bool kUnbounded, class G, class Beta, class State, bool kValueFirst, bool kSummary,
+    int kStages, int kPrepareWarps,
+    class C = Config<kHead, kGate, kUnbounded, G, Beta, State, kValueFirst, kSummary, kStages, kPrepareWarps>>
+__global__ void __launch_bounds__(C::kThreads, 1)
+    kda_chunks(const __grid_constant__ TensorMaps maps, const __grid_constant__ Problem problem,
+               const __grid_constant__ Checkpoints checkpoints, const __grid_constant__ Schedule schedule) {
+  constexpr bool kMovesRegisters = kHopper && C::kThreads == 512;
+  if (threadIdx.x < C::kStages) {
+    Cursor<C>{.index = static_cast<int>(threadIdx.x)}.stage().init_barriers();
+    fence_async_proxy();
+  }
+  __syncthreads();
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+
+  const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
+  if (warp < C::kStateWarps) {
+    if constexpr (kMovesRegisters) grow_registers<144>();
+    StateRows<C> rows;
+    rows.warp = warp;
+    rows.run();
+  } else {
+    if constexpr (kMovesRegisters) shrink_registers<112>();
+    const int role = warp - C::kStateWarps;
+    if (role < C::kPrepareWarps) {
+      prepare_chunks<C>(problem, role);
+    } else if (role == C::kPrepareWarps) {
+      Loader<C>{maps, problem, checkpoints, schedule}.run();
+    } else if (role == C::kPrepareWarps + 1) {
+      store_outputs<C>(problem);
+    }
+  }
+}

@@ -1,0 +1,171 @@
+// The KDA recurrence, a token at a time in f32, for sequences of one or a few tokens.
+//
+// A warp holds a band of value rows of one head's state, with all their key channels, and works out each
+// token's q, k and decay for itself, so warps never meet. The state is read once and written once for each
+// slot, and that bounds the speed.
+#include "device/convert.cuh"
+#include "device/reduce.cuh"
+#include "kda/problem.cuh"
+
+using namespace cukiln;
+using namespace cukiln::kda;
+
+/// A lane's part of the band. Its runs follow the axis that is contiguous in memory.
+template <int kHead, class State, bool kValueFirst, int kWarpRows>
+struct Band {
+  static constexpr int kLanesAcrossRows = kValueFirst ? 1 : kWarpRows / 4;
+  static constexpr int kRows = kWarpRows / kLanesAcrossRows;
+  /// A lane activates kOwnChannels channels of a token, and gets the rest of kChannels from its neighbours.
+  static constexpr int kOwnChannels = kHead / kWarpSize;
+  static constexpr int kChannels = kOwnChannels * kLanesAcrossRows;
+  static constexpr int kRuns = kValueFirst ? kRows : kChannels;
+  static constexpr int kRun = kValueFirst ? kChannels : kRows;
+
+  int first_row;
+  Vector<float, kRun> runs[kRuns];
+
+  CUKILN_DEVICE float& at(int row, int channel) {
+    return kValueFirst ? runs[row][channel] : runs[channel][row];
+  }
+
+  CUKILN_DEVICE int offset_of(int run) const {
+    const int first_channel = lane_index() / kLanesAcrossRows * kChannels;
+    return kValueFirst ? (first_row + run) * kHead + first_channel
+                       : (first_channel + run) * kHead + first_row;
+  }
+  CUKILN_DEVICE void read(const State* source) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) runs[run] = widen(load<kRun>(source + offset_of(run)));
+  }
+  CUKILN_DEVICE void write(State* destination) const {
+    if (destination == nullptr) return;
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) store(destination + offset_of(run), narrow<State>(runs[run]));
+  }
+
+  static CUKILN_DEVICE float of_channel(const Vector<float, kOwnChannels>& own, int channel) {
+    if constexpr (kLanesAcrossRows == 1) return own[channel];
+    return __shfl_sync(kFullWarp, own[channel % kOwnChannels], channel / kOwnChannels, kLanesAcrossRows);
+  }
+  static CUKILN_DEVICE float sum_over_channels(float part) {
+#pragma unroll
+    for (int distance = kWarpSize / 2; distance >= kLanesAcrossRows; distance /= 2) {
+      part += __shfl_xor_sync(kFullWarp, part, distance);
+    }
+    return part;
+  }
+};
+
+template <Gate kGate>
+CUKILN_DEVICE float decay_of(float x, float a, float lower_bound) {
+  float logarithm = x;
+  if constexpr (kGate == Gate::lower_bound) logarithm = __fdividef(lower_bound, 1 + __expf(-a * x));
+  if constexpr (kGate == Gate::softplus) logarithm = -a * (x > 20 ? x : log1pf(__expf(x)));
+  // Near 1 the exponential's last place matters: a slow gate applies the same error thousands of times.
+  const float series = fmaf(logarithm, fmaf(logarithm, fmaf(logarithm, 1.0F / 6, 0.5F), 1), 1);
+  return fabsf(logarithm) < 0.02F ? series : __expf(logarithm);
+}
+
+template <int kCount>
+CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<float, kCount>& b) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) sum += a[i] * b[i];
+  return reduce_lanes(sum, Sum{});
+}
+
+template <int kHead, Gate kGate, class T, class G, class Beta, bool kBetaPerChannel, class State,
+          bool kValueFirst, int kWarpRows>
+__global__ void __launch_bounds__(kDecodeThreads)
+    kda_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
+               bool is_in_place, bool writes_every_token) {
+  using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
+  constexpr int kOwn = Rows::kOwnChannels;
+  constexpr int kBands = kHead / kWarpRows;
+  const u32 band_index = blockIdx.x * (kDecodeThreads / kWarpSize) + warp_index();
+  const int sequence = band_index / kBands / problem.value_heads;
+  const int head = band_index / kBands % problem.value_heads;
+  const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
+  const int channel = lane_index() * kOwn;
+  const bool writes_outputs = lane_index() < Rows::kLanesAcrossRows;
+  if (sequence >= problem.sequences) return;
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+
+  const Span span = span_of(problem, sequence);
+  const i64 accepted = accepted_tokens.data != nullptr ? integer_at(accepted_tokens, sequence) : 1;
+  const int columns = larger(problem.initial.indices.columns, 1);
+  const State* const initial = accepted >= 1 && accepted <= columns
+                                   ? state_of<State, kHead>(problem.initial, sequence, head, accepted - 1)
+                                   : nullptr;
+  Rows band{static_cast<int>(band_index % kBands * kWarpRows +
+                             lane_index() % Rows::kLanesAcrossRows * Rows::kRows)};
+  const auto outputs_of = [&](int token) {
+    return row_of<T>(problem.out, span.batch, token, head) + band.first_row;
+  };
+  if (is_in_place && (initial == nullptr || span.begin == span.end)) {
+    for (int token = span.begin; token < span.end && writes_outputs; ++token) {
+      store(outputs_of(token), Vector<T, Rows::kRows>{});
+    }
+    return;
+  }
+  if (initial != nullptr) band.read(initial);
+
+  Vector<float, kOwn> biases{};
+  if (problem.dt_bias != nullptr) biases = load<kOwn, 4>(problem.dt_bias + head * kHead + channel);
+  const float a_log = problem.a_log != nullptr ? problem.a_log[head] : 0;
+
+  for (int token = span.begin; token < span.end; ++token) {
+    auto q = widen(load<kOwn>(row_of<T>(problem.q, span.batch, token, key_head) + channel));
+    auto k = widen(load<kOwn>(row_of<T>(problem.k, span.batch, token, key_head) + channel));
+    auto decays = widen(load<kOwn>(row_of<G>(problem.g, span.batch, token, head) + channel));
+    const auto v = widen(load<Rows::kRows>(row_of<T>(problem.v, span.batch, token, head) + band.first_row));
+    const Beta* const beta_row = row_of<Beta>(problem.beta, span.batch, token, head);
+    Vector<float, Rows::kRows> betas;
+#pragma unroll
+    for (int row = 0; row < Rows::kRows; ++row) {
+      betas[row] = activate_beta(problem, beta_row[kBetaPerChannel ? band.first_row + row : 0]);
+    }
+    const auto inverse_norm = [&](const auto& x) {
+      const float squared = dot_over_warp(x, x);
+      return problem.normalises ? rsqrtf(squared + kNormEpsilon) : 1.0F;
+    };
+    const float query_scale = problem.scale * inverse_norm(q);
+    const float key_scale = inverse_norm(k);
+    const float overlap = dot_over_warp(q, k) * query_scale * key_scale;
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      q[i] *= query_scale;
+      k[i] *= key_scale;
+      decays[i] = decay_of<kGate>(decays[i] + biases[i], __expf(a_log), problem.lower_bound);
+    }
+
+    // The query reads the state before the update, so that both sums cross the lanes at once.
+    Vector<float, Rows::kRows> updates{}, outputs{};
+    Vector<float, Rows::kChannels> keys;
+#pragma unroll
+    for (int i = 0; i < Rows::kChannels; ++i) {
+      const float decay = Rows::of_channel(decays, i);
+      const float query = Rows::of_channel(q, i);
+      keys[i] = Rows::of_channel(k, i);
+#pragma unroll
+      for (int row = 0; row < Rows::kRows; ++row) {
+        band.at(row, i) *= decay;
+        updates[row] += band.at(row, i) * keys[i];
+        outputs[row] += band.at(row, i) * query;
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < Rows::kRows; ++row) {
+      const float update = betas[row] * (v[row] - Rows::sum_over_channels(updates[row]));
+      outputs[row] = Rows::sum_over_channels(outputs[row]) + update * overlap;
+#pragma unroll
+      for (int i = 0; i < Rows::kChannels; ++i) band.at(row, i) += update * keys[i];
+    }
+    if (writes_outputs) store(outputs_of(token), narrow<T>(outputs));
+    if (writes_every_token && token - span.begin < columns) {
+      band.write(state_of<State, kHead>(problem.final, sequence, head, token - span.begin));
+    }
+  }
+  if (!writes_every_token) band.write(state_of<State, kHead>(problem.final, sequence, head));
+}

@@ -1,0 +1,91 @@
+// Turns a chunk of g into each token's log2 of the decay, as f16 operands of the tensor cores.
+#pragma once
+
+#include "device/approximate.cuh"
+#include "device/pairs.cuh"
+#include "kda/stage.cuh"
+
+namespace cukiln::kda {
+
+/// A lane works on channel `lane / 4` of every eight, so it keeps those channels' biases.
+template <class C>
+struct ChunkGate {
+  int head = -1;
+  float slope;
+  float factor;
+  float intercepts[2 * C::kSteps];
+
+  CUKILN_DEVICE void select_head(const Problem& problem, int new_head) {
+    if (C::kGate == Gate::activated || new_head == head) return;
+    head = new_head;
+    const float* biases = problem.dt_bias + head * C::kHead + lane_index() / 4;
+#pragma unroll
+    for (int i = 0; i < 2 * C::kSteps; ++i) intercepts[i] = problem.dt_bias != nullptr ? biases[8 * i] : 0;
+    const float a = problem.a_log != nullptr ? __expf(problem.a_log[head]) : 1;
+    slope = C::kGate == Gate::softplus ? kLog2E : -a * kLog2E;
+    factor = C::kGate == Gate::softplus ? -a : 1 / (fminf(problem.lower_bound, -1e-30F) * kLog2E);
+#pragma unroll
+    for (float& intercept : intercepts) intercept *= slope;
+  }
+
+  /// Blocks of channel by token, in `Order::tokens_first`.
+  CUKILN_DEVICE Blocks log_decays(const Stage<C>& stage, int step) const {
+    const Vector<float, 8> g = load_step(stage, step);
+    Blocks blocks;
+#pragma unroll
+    for (int block = 0; block < 4; ++block) {
+      const int eighth = 2 * step + block / 2;
+      blocks[block] = pack_pair<f16>(activate(g[2 * block], eighth), activate(g[2 * block + 1], eighth));
+    }
+    return C::kUnbounded ? within_range(blocks) : blocks;
+  }
+
+ private:
+  static CUKILN_DEVICE Vector<float, 8> load_step(const Stage<C>& stage, int step) {
+    if constexpr (kSameType<typename C::G, bf16>) {
+      const Blocks g = load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates[0], step));
+      return widen(bit_cast<Vector<bf16, 8>>(g));
+    } else {
+      Vector<float, 8> g;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int token = lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8;
+        const int channel = step % 2 * 16 + i / 4 * 8 + lane_index() / 4;
+        g[i] = reinterpret_cast<const float*>(stage.gates[step / 2] +
+                                              swizzle128(token, channel / 4))[channel % 4];
+      }
+      return g;
+    }
+  }
+
+  CUKILN_DEVICE float activate(float g, int eighth) const {
+    if constexpr (C::kGate == Gate::activated) {
+      return g * kLog2E;
+    } else if constexpr (C::kGate == Gate::lower_bound) {
+      return approximate_reciprocal(
+          fmaf(approximate_exp2(fmaf(g, slope, intercepts[eighth])), factor, factor));
+    } else {
+      // log2(1 + small) / small as a polynomial keeps its relative precision, 6e-5, for the weakest gates.
+      const float x = fmaf(g, slope, intercepts[eighth]);
+      const float small = approximate_exp2(-fabsf(x));
+      const float ratio =
+          (((0.0596515F * small - 0.2271195F) * small + 0.4418990F) * small - 0.7169875F) * small +
+          1.4426132F;
+      return factor * fmaf(small, ratio, fmaxf(x, 0));
+    }
+  }
+
+  /// The 15 decays between a chunk's tokens must fit the 2 kBias binades that its factors may span. The decay
+  /// of the first token reaches only the state, and need only stay finite.
+  static CUKILN_DEVICE Blocks within_range(Blocks log_decays) {
+    constexpr float kFloor = -2.0F * C::kBias / (kChunkTokens - 1);
+    const u32 floors[] = {pack_pair<f16>(lane_index() % 4 == 0 ? -1000 : kFloor, kFloor),
+                          pack_pair<f16>(kFloor, kFloor)};
+#pragma unroll
+    for (int block = 0; block < 4; ++block)
+      log_decays[block] = max_f16_pairs(log_decays[block], floors[block % 2]);
+    return log_decays;
+  }
+};
+
+}  // namespace cukiln::kda

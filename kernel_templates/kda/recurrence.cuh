@@ -1,0 +1,217 @@
+// The serial part of `kda_chunks`. A warp keeps 16 rows of the state in f32 accumulators; rows are value
+// channels, and never meet. For each chunk, with tokens as columns:
+//
+//   S *= decay;  W = V - S K;  U = beta (W + W corrections);  O = S Q + U scores;  S += U K
+#pragma once
+
+#include "device/pairs.cuh"
+#include "device/wgmma.cuh"
+#include "kda/stage.cuh"
+
+namespace cukiln::kda {
+
+template <class C>
+struct StateRows {
+  /// 16 rows by 16 tokens, as two 16x8 sums.
+  using Tile = Vector<float, 8>;
+  /// The state times the keys, and then times the queries.
+  using Readings = Vector<float, C::kSummary ? 8 : 16>;
+
+  int warp;
+  Vector<float, C::kHead / 2> state;
+
+  CUKILN_DEVICE void run() {
+    for (Cursor<C> cursor;; cursor.advance()) {
+      Stage<C>& stage = cursor.stage();
+      stage.prepared.wait(cursor.phase);
+      const auto header = load<4>(reinterpret_cast<const u32*>(&stage.header));
+      const auto [tokens, start, has_values, head, destination] = bit_cast<Leading>(header);
+      if (tokens < 0) return stage.computed.arrive_as_warp();
+      if (start != Start::carried) begin(start, stage.header.source);
+      if (tokens > 0) advance(stage, has_values);
+      stage.computed.arrive_as_warp();
+      if (destination == nullptr) continue;
+      if constexpr (C::kSummary) {
+        store_state<true>(static_cast<float*>(destination));
+      } else {
+        store_state<C::kValueFirst>(static_cast<typename C::State*>(destination));
+      }
+    }
+  }
+
+ private:
+  struct Leading {
+    short tokens;
+    Start start;
+    bool has_values;
+    int head;
+    void* destination;
+  };
+
+  static CUKILN_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
+
+  /// Calls `visit(i, value, channel)` for each pair of neighbouring channels, state[i] and state[i + 1].
+  template <class Visit>
+  CUKILN_DEVICE void for_each_pair(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < C::kHead / 2; i += 2) {
+      visit(i, 16 * warp + lane_index() / 4 + i / 2 % 2 * 8, lane_index() % 4 * 2 + i / 4 * 8);
+    }
+  }
+
+  template <bool kValueFirst, class T>
+  CUKILN_DEVICE void load_state(const T* source) {
+    for_each_pair([&](int i, int value, int channel) {
+      const auto pair = widen(kValueFirst ? load<2>(source + value * C::kHead + channel)
+                                          : Vector<T, 2>{source[channel * C::kHead + value],
+                                                         source[(channel + 1) * C::kHead + value]});
+      state[i] = pair[0] * power_of_two(C::kBias);
+      state[i + 1] = pair[1] * power_of_two(C::kBias);
+    });
+  }
+
+  template <bool kValueFirst, class T>
+  CUKILN_DEVICE void store_state(T* destination) {
+    for_each_pair([&](int i, int value, int channel) {
+      const auto pair = narrow<T>(
+          Vector<float, 2>{state[i] * power_of_two(-C::kBias), state[i + 1] * power_of_two(-C::kBias)});
+      if constexpr (kValueFirst) {
+        store(destination + value * C::kHead + channel, pair);
+      } else {
+        destination[channel * C::kHead + value] = pair[0];
+        destination[(channel + 1) * C::kHead + value] = pair[1];
+      }
+    });
+  }
+
+  CUKILN_DEVICE void begin(Start start, const void* source) {
+    if (!C::kSummary && start == Start::given_state) {
+      load_state<C::kValueFirst>(static_cast<const typename C::State*>(source));
+    } else if (!C::kSummary && start == Start::piece_state) {
+      load_state<true>(static_cast<const float*>(source));
+    } else {
+      const float diagonal = C::kSummary && start == Start::identity ? power_of_two(C::kBias) : 0;
+      for_each_pair([&](int i, int value, int channel) {
+        state[i] = value == channel ? diagonal : 0;
+        state[i + 1] = value == channel + 1 ? diagonal : 0;
+      });
+    }
+  }
+
+  /// Decays 16 channels, and returns them as an operand.
+  CUKILN_DEVICE Blocks decay(const Stage<C>& stage, int step) {
+    const Vector<float, 4> decays = tokens_of_lane(stage.decays[step]);
+    Tile decayed;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      decayed[i] = state[8 * step + i] * of_column(decays, i);
+      if constexpr (C::kUnbounded) decayed[i] *= of_column(decays, i);
+      state[8 * step + i] = decayed[i];
+    }
+    return operand(decayed);
+  }
+
+  /// On Hopper the readings are ready after `finish`.
+  CUKILN_DEVICE void decay_and_read(const Stage<C>& stage, Readings& readings) {
+    if constexpr (kHopper) {
+      Blocks decayed[C::kSteps];
+#pragma unroll
+      for (int step = 0; step < C::kSteps; ++step) decayed[step] = decay(stage, step);
+#pragma unroll
+      for (Blocks& blocks : decayed) pin(blocks);
+      const u64 tiles = swizzled_operand(shared_address(stage.keys_and_queries));
+      wgmma_fence();
+      wgmma_bf16<false, false>(readings, decayed[0], tiles);
+#pragma unroll
+      for (int step = 1; step < C::kSteps; ++step) {
+        wgmma_bf16<true, false>(readings, decayed[step],
+                                advance_operand(tiles, step / 4 * 2 * kPanelBytes + step % 4 * 32));
+      }
+      wgmma_commit();
+    } else {
+      readings = {};
+#pragma unroll
+      for (int step = 0; step < C::kSteps; ++step) {
+        const Blocks decayed = decay(stage, step);
+#pragma unroll
+        for (int tile = 0; tile < (C::kSummary ? 1 : 2); ++tile) {
+          const u8* tokens = stage.keys_and_queries[0][tile];
+          add_product(&readings[8 * tile], decayed,
+                      load_blocks(step_address<Order::channels_first, 2 * kPanelBytes>(stage, tokens, step)));
+        }
+      }
+    }
+  }
+
+  /// On Hopper the state is ready after `finish`.
+  CUKILN_DEVICE void write(const Stage<C>& stage, Blocks& updates) {
+    if constexpr (kHopper) {
+      pin(updates);
+      pin(state);
+      wgmma_fence();
+      wgmma_bf16<true, true>(state, updates, swizzled_operand(shared_address(stage.gates), kPanelBytes));
+      wgmma_commit();
+    } else {
+#pragma unroll
+      for (int step = 0; step < C::kSteps; ++step) {
+        add_product(&state[8 * step], updates,
+                    load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates[0], step)));
+      }
+    }
+  }
+
+  CUKILN_DEVICE void advance(Stage<C>& stage, bool has_values) {
+    Readings readings;
+    decay_and_read(stage, readings);
+    const u32 values_address = step_address<Order::channels_first>(stage, stage.values[0], warp);
+    const Blocks values = !C::kSummary || has_values ? load_blocks<true>(values_address) : Blocks{};
+    const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
+    const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
+    const Blocks corrections = load<4>(stage.corrections[lane_index()].items);
+    Tile updates = widen(bit_cast<Vector<bf16, 8>>(values));
+    finish(readings);
+
+#pragma unroll
+    for (int i = 0; i < 8; ++i) updates[i] -= of_column(key_scales, i) * readings[i];
+    add_product(updates.items, operand(updates), corrections);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) updates[i] *= of_column(update_scales, i);
+    Blocks rounded_updates = operand(updates);
+
+    if constexpr (C::kSummary) {
+      write(stage, rounded_updates);
+    } else {
+      Tile outputs;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) outputs[i] = readings[8 + i];
+      add_product(outputs.items, rounded_updates, load<4>(stage.scores[lane_index()].items));
+      write(stage, rounded_updates);
+      const Vector<float, 4> query_scales = tokens_of_lane(stage.query_scales);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) outputs[i] *= of_column(query_scales, i);
+      store_blocks<true>(values_address, operand(outputs));
+    }
+    finish(state);
+  }
+
+  template <int kCount>
+  static CUKILN_DEVICE void finish(Vector<float, kCount>& sums) {
+    if constexpr (kHopper) {
+      wgmma_wait();
+      pin(sums);
+    }
+  }
+
+  static CUKILN_DEVICE float of_column(const Vector<float, 4>& columns, int i) {
+    return columns[i / 4 * 2 + i % 2];
+  }
+  static CUKILN_DEVICE Blocks operand(const Tile& tile) { return bit_cast<Blocks>(narrow<bf16>(tile)); }
+
+  /// tile += a * transpose(b), where b's blocks run along its rows first.
+  static CUKILN_DEVICE void add_product(float* tile, const Blocks& a, const Blocks& b) {
+    mma_16x8x16<bf16>(tile, a, b[0], b[1]);
+    mma_16x8x16<bf16>(tile + 4, a, b[2], b[3]);
+  }
+};
+
+}  // namespace cukiln::kda

@@ -1,0 +1,129 @@
+// The ring of chunks in shared memory that the warps of `kda_chunks` pass along.
+#pragma once
+
+#include "device/mbarrier.cuh"
+#include "device/mma.cuh"
+#include "kda/problem.cuh"
+
+namespace cukiln::kda {
+
+#if CUKILN_ARCH == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+constexpr bool kHopper = true;
+#else
+constexpr bool kHopper = false;
+#endif
+
+/// A tile is cut into panels of 128-byte rows, one row for each token, swizzled.
+constexpr int kPanelBytes = kChunkTokens * 128;
+
+template <int kHeadSize, Gate kGateKind, bool kAnyDecay, class GateType, class BetaType, class StateType,
+          bool kStateValueFirst, bool kSummaryPass, int kStageCount, int kPrepareWarpCount>
+struct Config {
+  using G = GateType;
+  using Beta = BetaType;
+  using State = StateType;
+  static constexpr int kHead = kHeadSize;
+  static constexpr Gate kGate = kGateKind;
+  /// Unless set, a chunk's whole decay is known to be a normal f32.
+  static constexpr bool kUnbounded = kAnyDecay;
+  static constexpr bool kValueFirst = kStateValueFirst;
+  /// The pass that leaves out q and the outputs, and keeps only the states of pieces.
+  static constexpr bool kSummary = kSummaryPass;
+  static constexpr int kStages = kStageCount;
+  static constexpr int kPrepareWarps = kPrepareWarpCount;
+  static_assert(kStages % kPrepareWarps == 0,
+                "a stage must always go to the same warp, which counts its phases");
+
+  /// A step is 16 channels.
+  static constexpr int kSteps = kHead / 16;
+  static constexpr int kStateWarps = kHead / 16;
+  static constexpr int kPanels = kHead / 64;
+  static constexpr int kGatePanels = kHead * sizeof(G) / 128;
+  static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;
+
+  /// The state is held times 2^kBias, which centres the range of a chunk's decay factors on 1.
+  static constexpr int kBias = kUnbounded ? 100 : 56;
+};
+
+/// What a segment's first chunk starts from.
+enum class Start : u8 { carried, zero, identity, given_state, piece_state };
+
+struct alignas(16) ChunkHeader {
+  /// Zero if the chunk only reads or writes a state; negative after a block's last chunk.
+  short tokens;
+  Start start;
+  bool has_values;
+  int head;
+  /// Where the state goes after this chunk, or null.
+  void* destination;
+  const void* source;
+  const void* beta;
+  bf16* out;
+};
+
+/// Where token `token`'s number goes in a list of 16 that lanes read as `tokens_of_lane`.
+CUKILN_DEVICE int token_place(int token) { return token % 8 / 2 * 4 + token / 8 * 2 + token % 2; }
+
+/// The numbers of the four tokens that are this lane's columns in a 16x16 product.
+CUKILN_DEVICE Vector<float, 4> tokens_of_lane(const float* list) {
+  return load<4>(list + lane_index() % 4 * 4);
+}
+
+template <class C>
+struct alignas(1024) Stage {
+  /// Each panel of k is followed by that of q. Preparation scales both in place, for reading the state.
+  u8 keys_and_queries[C::kPanels][2][kPanelBytes];
+  /// g, and after preparation the keys scaled for writing the state.
+  u8 gates[C::kGatePanels][kPanelBytes];
+  /// v, and at last the output.
+  u8 values[C::kPanels][kPanelBytes];
+
+  /// Each channel's decay over the chunk, or its root if unbounded; each step is ordered by `token_place`.
+  float decays[C::kSteps][16];
+  /// Lower triangles of 16x16, as each lane's blocks: top left, top right, bottom left, bottom right.
+  Blocks corrections[kWarpSize];
+  Blocks scores[kWarpSize];
+  /// By `token_place`: 1 / |k|, beta / |k| and scale / |q|.
+  float key_scales[kChunkTokens];
+  float update_scales[kChunkTokens];
+  float query_scales[kChunkTokens];
+  ChunkHeader header;
+  Mbarrier loaded, prepared, computed, vacated;
+
+  CUKILN_DEVICE void init_barriers() {
+    static_assert(sizeof(Stage) == (3 * C::kPanels + C::kGatePanels) * kPanelBytes + kStageNoteBytes);
+    loaded.init(kHopper ? 1 : kWarpSize + 1);
+    prepared.init(1);
+    computed.init(C::kStateWarps);
+    vacated.init(1);
+  }
+};
+
+/// One warp's place in the ring.
+template <class C>
+struct Cursor {
+  int index = 0;
+  int phase = 0;
+
+  CUKILN_DEVICE Stage<C>& stage() const { return (&dynamic_shared<Stage<C>>())[index]; }
+  CUKILN_DEVICE void advance(int stages = 1) {
+    index += stages;
+    if (index >= C::kStages) index -= C::kStages, phase ^= 1;
+  }
+};
+
+/// The order in which `load_blocks` and `store_blocks` take the four blocks of 16 tokens by 16 channels.
+enum class Order { tokens_first, channels_first };
+
+/// This lane's row address for one step of one of a stage's tiles.
+template <Order kOrder, int kPanelStride = kPanelBytes, class C>
+CUKILN_DEVICE u32 step_address(const Stage<C>& stage, const u8* tile, int step) {
+  const int lane = lane_index();
+  const u32 first = kOrder == Order::tokens_first ? swizzle128(lane % 16, lane / 16)
+                                                  : swizzle128(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  // In this order, all tiles share four addresses and differ by constants.
+  const int tile_offset = tile - reinterpret_cast<const u8*>(&stage);
+  return ((shared_address(&stage) + first) ^ (step % 4 * 32)) + tile_offset + step / 4 * kPanelStride;
+}
+
+}  // namespace cukiln::kda
