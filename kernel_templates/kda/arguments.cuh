@@ -49,6 +49,8 @@ struct Problem {
   float scale;
   float lower_bound;
   bool normalises;
+  /// See kda/repeats.cuh.
+  bool guards_repeats;
   /// What the sigmoid of beta is multiplied by; 0 takes beta as it is.
   float beta_sigmoid_factor;
 };

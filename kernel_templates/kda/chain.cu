@@ -9,15 +9,16 @@ using namespace cukiln;
 using namespace cukiln::kda;
 
 template <int kHead, class State, bool kValueFirst>
-__global__ void __launch_bounds__(kHead / kChainChannelsPerWarp * kWarpSize)
+__global__ void __launch_bounds__(kHead / kChainChannelsPerWarp * kWarpSize, 2)
     kda_chain(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule) {
   constexpr int kWarps = kHead / kChainChannelsPerWarp;
   constexpr int kColumns = kHead / kWarpSize;
   constexpr int kBands = kHead / kChainRows;
   // Of the state itself, a thread owns four neighbouring channels of one row.
   constexpr int kRun = kChainRows * kHead / (kWarps * kWarpSize);
-  __shared__ alignas(16) float rows[kChainRows][kHead];
-  __shared__ alignas(16) float partial_sums[kWarps][kChainRows][kHead];
+  __shared__ alignas(16) float columns[kHead][kChainRows];
+  // Padded, so that the rows fall in different banks.
+  __shared__ alignas(16) float partial_sums[kWarps][kChainRows][kHead + kRun];
 
   wait_for_earlier_kernels();
   let_next_kernel_start();
@@ -25,25 +26,21 @@ __global__ void __launch_bounds__(kHead / kChainChannelsPerWarp * kWarpSize)
   if (split_index >= schedule.counters->split_sequences) return;
   const SplitSequence split = schedule.split_sequences[split_index];
   const int head = blockIdx.x / kBands % problem.value_heads;
-  const int row = threadIdx.x * kRun / kHead;
-  const int channel = threadIdx.x * kRun % kHead;
+  const int row = threadIdx.x % kChainRows;
+  const int channel = threadIdx.x / kChainRows * kRun;
   const int value = blockIdx.x % kBands * kChainRows + row;
   const int first_channel = warp_index() * kChainChannelsPerWarp;
   const auto matrices_of = [&](int piece) {
     return piece_state_of<kHead>(problem, schedule, split.first_piece + piece, head);
   };
 
-  using Transition = Vector<Vector<float, kColumns>, kChainChannelsPerWarp>;
-  const auto load_transition = [&](int piece) {
+  const auto transition_row = [&](int piece, int i) {
     const float* matrix = matrices_of(smaller(piece, split.pieces - 2)) + kHead * kHead;
-    Transition part;
-#pragma unroll
-    for (int i = 0; i < kChainChannelsPerWarp; ++i) {
-      part[i] = load<kColumns>(matrix + (first_channel + i) * kHead + lane_index() * kColumns);
-    }
-    return part;
+    return load<kColumns>(matrix + (first_channel + i) * kHead + lane_index() * kColumns);
   };
-  Transition upcoming = load_transition(0);
+  Vector<float, kColumns> transition[kChainChannelsPerWarp];
+#pragma unroll
+  for (int i = 0; i < kChainChannelsPerWarp; ++i) transition[i] = transition_row(0, i);
 
   Vector<float, kRun> state{};
   if (const State* initial = state_of<State, kHead>(problem.initial, split.sequence, head)) {
@@ -56,21 +53,24 @@ __global__ void __launch_bounds__(kHead / kChainChannelsPerWarp * kWarpSize)
   for (int piece = 0; piece + 1 < split.pieces; ++piece) {
     float* const own = matrices_of(piece) + value * kHead + channel;
     const Vector<float, kRun> built = load<kRun>(own);
-    const Transition transition = upcoming;
-    upcoming = load_transition(piece + 1);
-    store(&rows[row][channel], state);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) columns[channel + i][row] = state[i];
     __syncthreads();
+    Vector<float, kColumns> sums[kChainRows] = {};
 #pragma unroll
-    for (int r = 0; r < kChainRows; ++r) {
-      const auto weights = load<kChainChannelsPerWarp>(&rows[r][first_channel]);
-      Vector<float, kColumns> sum{};
+    for (int i = 0; i < kChainChannelsPerWarp; ++i) {
+      const auto weights = load<kChainRows>(columns[first_channel + i]);
 #pragma unroll
-      for (int i = 0; i < kChainChannelsPerWarp; ++i) {
+      for (int r = 0; r < kChainRows; ++r) {
 #pragma unroll
-        for (int column = 0; column < kColumns; ++column) sum[column] += weights[i] * transition[i][column];
+        for (int column = 0; column < kColumns; ++column)
+          sums[r][column] += weights[r] * transition[i][column];
       }
-      store(&partial_sums[warp_index()][r][lane_index() * kColumns], sum);
+      transition[i] = transition_row(piece + 1, i);
     }
+#pragma unroll
+    for (int r = 0; r < kChainRows; ++r)
+      store(&partial_sums[warp_index()][r][lane_index() * kColumns], sums[r]);
     __syncthreads();
     store(own, state);
     state = built;

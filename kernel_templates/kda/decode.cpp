@@ -26,7 +26,7 @@ class Decode final : public Description {
   Field<bool> beta_per_channel =
       inferred<bool>("beta_per_channel", "Whether beta has the shape of v").defaults_to(false);
   Field<bool> has_accepted = presence("has_num_accepted_tokens", accepted);
-  Size warp_rows = tunable("warp_rows", "Rows of the state that a warp holds", {4, 8, 16});
+  Size warp_rows = tunable("warp_rows", "Rows of the state that a warp holds", {8, 16, 32});
 
   void infer(Call& call) const override {
     Description::infer(call);

@@ -41,6 +41,9 @@ class Fwd final : public Description {
                           .at_most(1 << 30)
                           .optional()
                           .per_call();
+  Field<bool> guards_repeats = flag("guard_repeated_keys", "Take runs of identical keys a token at a time")
+                                   .defaults_to(true)
+                                   .per_call();
   Field<bool> has_initial_indices = presence("has_initial_state_indices", initial_indices);
   Field<bool> has_checkpoints = presence("has_checkpoints", checkpoints);
 
@@ -95,6 +98,7 @@ class Fwd final : public Description {
   void bind(const Call& call, Launches& launches) const override {
     if (call[num_sequences] == 0) return;
     Problem problem = problem_of(call);
+    problem.guards_repeats = call[guards_repeats];
     if (call[has_initial_indices]) problem.initial.indices = integers_of(call[initial_indices]);
     const Checkpoints saved{integers_of(call[positions]),
                             slots_of(call[checkpoints], call[checkpoint_indices])};
@@ -221,6 +225,7 @@ void set_fwd_arguments(Call& call, const Inputs& inputs, const Options& options,
   require(!states.num_accepted_tokens, "kda.fwd: num_accepted_tokens is for kda.decode");
   op.set_arguments(call, inputs, options, states);
   call.values.set_if(op.piece_tokens, options.piece_tokens);
+  call.set(op.guards_repeats, options.guard_repeated_keys);
   call.set(op.initial_indices, states.initial_state_indices);
   call.set(op.checkpoints, states.checkpoints);
   call.set(op.positions, states.checkpoint_positions);

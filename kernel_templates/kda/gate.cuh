@@ -75,15 +75,27 @@ struct ChunkGate {
     }
   }
 
-  /// The 15 decays between a chunk's tokens must fit the 2 kBias binades that its factors may span. The decay
-  /// of the first token reaches only the state, and need only stay finite.
+  /// The 15 decays between a chunk's tokens must fit the 2 kBias binades that its factors may span. Each is
+  /// held above a floor that f32 could not tell from 0, or, in a channel where that is not enough, above an
+  /// equal share. The decay of the first token reaches only the state, and need only stay finite.
   static CUKILN_DEVICE Blocks within_range(Blocks log_decays) {
-    constexpr float kFloor = -2.0F * C::kBias / (kChunkTokens - 1);
-    const u32 floors[] = {pack_pair<f16>(lane_index() % 4 == 0 ? -1000 : kFloor, kFloor),
-                          pack_pair<f16>(kFloor, kFloor)};
+    constexpr float kBudget = -2.0F * C::kBias;
+    constexpr float kDeepFloor = -28;
+    constexpr float kEqualShare = kBudget / (kChunkTokens - 1);
+    const auto pair_of = [](int block, float value, float for_first_token) {
+      return pack_pair<f16>(block % 2 == 0 && lane_index() % 4 == 0 ? for_first_token : value, value);
+    };
+    const auto raise = [&](int block, float floor) {
+      return max_f16_pairs(log_decays[block], pair_of(block, floor, -1000));
+    };
+    const Blocks deep{raise(0, kDeepFloor), raise(2, kDeepFloor), raise(1, kDeepFloor), raise(3, kDeepFloor)};
+    float totals[4] = {};
+    mma_16x8x16<f16>(totals, deep, pair_of(0, 1, 0), pair_of(1, 1, 0));
 #pragma unroll
-    for (int block = 0; block < 4; ++block)
-      log_decays[block] = max_f16_pairs(log_decays[block], floors[block % 2]);
+    for (int block = 0; block < 4; ++block) {
+      log_decays[block] =
+          totals[block / 2 * 2] >= kBudget ? deep[block % 2 * 2 + block / 2] : raise(block, kEqualShare);
+    }
     return log_decays;
   }
 };

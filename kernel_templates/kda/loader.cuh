@@ -5,6 +5,7 @@
 #include "device/async_copy.cuh"
 #include "device/reduce.cuh"
 #include "device/tma.cuh"
+#include "kda/repeats.cuh"
 #include "kda/stage.cuh"
 
 namespace cukiln::kda {
@@ -38,8 +39,8 @@ struct Loader {
       if (lane_index() == 0) item = gridDim.x + atomicAdd(&queue.items_taken, 1);
       item = __shfl_sync(kFullWarp, item, 0);
     }
-    #pragma unroll 1
-for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0, 0, 0);
+#pragma unroll 1
+    for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0, 0, 0);
   }
 
  private:
@@ -86,8 +87,8 @@ for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0
   CUKILN_DEVICE i64 next_checkpoint(int sequence, i64 passed, int last_position) const {
     if (checkpoints.positions.columns == 0) return kNoCheckpoint;
     i64 least = kNoCheckpoint;
-    #pragma unroll 1
-for (int column = lane_index(); column < checkpoints.positions.columns; column += kWarpSize) {
+#pragma unroll 1
+    for (int column = lane_index(); column < checkpoints.positions.columns; column += kWarpSize) {
       const i64 position = integer_at(checkpoints.positions, sequence, column);
       const bool is_wanted = position >= 0 && position <= last_position &&
                              state_of<typename C::State, C::kHead>(checkpoints.states, sequence, 0, column);
@@ -103,16 +104,24 @@ for (int column = lane_index(); column < checkpoints.positions.columns; column +
     const int key_head = header.head / problem.value_heads_per_key_head;
     auto* beta = row_of<typename C::Beta>(problem.beta, batch, token, header.head);
     bf16* out = row_of<bf16>(problem.out, batch, token, header.head);
+    KeySamples samples = KeySamples::from(problem, batch, token, end, key_head);
     do {
-      header.tokens = smaller(end - token, kChunkTokens);
-      header.destination = end - token <= kChunkTokens ? destination : nullptr;
-      header.beta = beta;
-      header.out = out;
-      load_chunk(header, batch, token, key_head);
-      header.start = Start::carried;
-      token += kChunkTokens;
-      beta += kChunkTokens * problem.beta.token_stride;
-      out += kChunkTokens * problem.out.token_stride;
+      const int window = smaller(end - token, KeySamples::kWindow);
+      const int window_end = token + window;
+      const int chunk_tokens = samples.repeat(window) ? 1 : kChunkTokens;
+      samples = KeySamples::from(problem, batch, window_end, end, key_head);
+      do {
+        const int tokens = smaller(window_end - token, chunk_tokens);
+        header.tokens = tokens;
+        header.destination = token + tokens == end ? destination : nullptr;
+        header.beta = beta;
+        header.out = out;
+        load_chunk(header, batch, token, key_head);
+        header.start = Start::carried;
+        token += tokens;
+        beta += tokens * problem.beta.token_stride;
+        out += tokens * problem.out.token_stride;
+      } while (token < window_end);
     } while (token < end);
   }
 
@@ -138,8 +147,7 @@ for (int column = lane_index(); column < checkpoints.positions.columns; column +
       if (!elect_one_lane()) return;
       stage.header = header;
       if (header.tokens <= 0) return stage.loaded.arrive();
-      fence_async_proxy();
-const int tiles = 1 + !C::kSummary + header.has_values;
+      const int tiles = 1 + !C::kSummary + header.has_values;
       stage.loaded.arrive_expecting((C::kGatePanels + tiles * C::kPanels) * kPanelBytes);
       for_each_panel([&](u8* panel, const TensorMap& map, const Rows&, auto, int channel, int head) {
         tma_load(shared_address(panel), map, stage.loaded, channel, head, token, batch);
@@ -172,7 +180,9 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
     stage.computed.wait(cursor.phase);
     const int tokens = stage.header.tokens;
     if (tokens < 0) return;
-    if constexpr (!C::kSummary) {
+    if constexpr (C::kSummary) {
+      stage.vacated.arrive_as_warp();
+    } else {
       Vector<u32, 4> runs[kChunkTokens / kRowsAtOnce];
 #pragma unroll
       for (int i = 0; i < kChunkTokens / kRowsAtOnce; ++i) {
@@ -180,12 +190,14 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
         runs[i] = load<4>(reinterpret_cast<const u32*>(run));
       }
       bf16* out = stage.header.out + first_row * problem.out.token_stride + piece * 8;
+      // TMA will overwrite the outputs that ordinary stores have put here.
+      if constexpr (kHopper) fence_async_proxy();
+      stage.vacated.arrive_as_warp();
 #pragma unroll
       for (int i = 0; i < kChunkTokens / kRowsAtOnce; ++i, out += kRowsAtOnce * problem.out.token_stride) {
         if (first_row + i * kRowsAtOnce < tokens) store(reinterpret_cast<u32*>(out), runs[i]);
       }
     }
-    stage.vacated.arrive_as_warp();
   }
 }
 

@@ -36,6 +36,8 @@ struct Options {
   bool state_v_first = true;
   /// For `fwd`: the longest piece that a sequence is cut into, a multiple of 16. 0 never cuts.
   std::optional<std::int64_t> piece_tokens;
+  /// For `fwd`: takes runs of identical keys a token at a time, which is slower and more accurate.
+  bool guard_repeated_keys = true;
 };
 
 /// All are optional. States are f32 or bf16, (sequences or slots, HV, D, D), with any first stride.

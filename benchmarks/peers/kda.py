@@ -1,0 +1,222 @@
+"""Times cukiln.kda beside its installed peers, and compares its error with FlashKDA's.
+
+    python benchmarks/peers/kda.py prefill softplus decode accuracy
+
+`prefill` and `accuracy` need flash_kda; `softplus` and `decode` need flash-linear-attention. Calls are timed in
+turn, by CUPTI with a cold L2, from the start of a call's first kernel to the end of its last.
+"""
+
+import argparse
+import fcntl
+import importlib
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from statistics import geometric_mean, median
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cukiln import kda
+from cukiln.testing import Timer
+from cukiln.torch.kda import kda_recurrence
+
+D = 128
+MIXED = [1300, 547, 2048, 963, 271, 3063]
+SIX_SHAPES = [(heads, lengths) for heads in (96, 64) for lengths in ([8192], MIXED, [1024] * 8)]
+SHORT = [1 + 53 * i % 128 for i in range(256)]
+OTHER_SHAPES = [(12, [8192]), (12, [65536]), (12, MIXED), (32, SHORT), (96, SHORT)]
+#: Added to dt_bias: a channel forgets within a token, or over thousands.
+GATES = {"strong": 0.0, "weak": -6.0}
+
+Arguments = dict[str, Any]
+
+
+@dataclass
+class Case:
+    name: str
+    calls: dict[str, Callable[[], object]]
+    copy_bytes: int = 0
+
+
+def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def uniform(*shape: int, low: float = 0, high: float = 1) -> Tensor:
+    return torch.empty(shape, device="cuda").uniform_(low, high)
+
+
+def inputs(heads: int, lengths: list[int], gate: str = "strong") -> Arguments:
+    tokens = sum(lengths)
+    offsets = torch.tensor([0, *itertools.accumulate(lengths)], device="cuda")
+    return {name: normal(1, tokens, heads, D) for name in "qkvg"} | {
+        "beta": normal(1, tokens, heads),
+        "scale": D**-0.5,
+        "A_log": uniform(heads),
+        "dt_bias": uniform(heads, D) + GATES[gate],
+        "initial_state": normal(len(lengths), heads, D, D, dtype=torch.float32),
+        "cu_seqlens": offsets if len(lengths) > 1 else None,
+    }
+
+
+def prefill_call(fwd: Callable[..., None], arguments: Arguments, **options: Any) -> Callable[[], Any]:
+    out, final_state = torch.empty_like(arguments["v"]), torch.empty_like(arguments["initial_state"])
+
+    def call() -> tuple[Tensor, Tensor]:
+        fwd(**arguments, **options, out=out, final_state=final_state)
+        return out, final_state
+
+    return call
+
+
+def case_name(heads: int, lengths: list[int], gate: str) -> str:
+    return f"{heads} heads, {sum(lengths)} tokens in {len(lengths)}, {gate}"
+
+
+def prefill_cases() -> Iterator[Case]:
+    forwards = {"cukiln": kda.fwd, "flash_kda": importlib.import_module("flash_kda").fwd}
+    for (heads, lengths), gate in itertools.product(SIX_SHAPES + OTHER_SHAPES, GATES):
+        arguments = inputs(heads, lengths, gate)
+        calls = {name: prefill_call(fwd, arguments, lower_bound=-5.0) for name, fwd in forwards.items()}
+        yield Case(
+            case_name(heads, lengths, gate), calls, heads * (1282 * sum(lengths) + 131072 * len(lengths))
+        )
+
+
+FLA_OPTIONS = dict.fromkeys(
+    ["use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel", "state_v_first"], True
+)
+
+
+def softplus_cases() -> Iterator[Case]:
+    chunk_kda = importlib.import_module("fla.ops.kda").chunk_kda
+    for heads, gate in itertools.product((32, 4), GATES):
+        arguments = inputs(heads, [8192], gate)
+        theirs = partial(chunk_kda, **arguments, **FLA_OPTIONS, output_final_state=True)
+        yield Case(
+            case_name(heads, [8192], gate), {"cukiln": prefill_call(kda.fwd, arguments), "fla": theirs}
+        )
+
+
+def decode_cases() -> Iterator[Case]:
+    recurrent = importlib.import_module("fla.ops.kda.fused_recurrent").fused_recurrent_kda_fwd
+    for (sequences, heads), value_first in itertools.product([(128, 32), (8, 12)], [True, False]):
+        arguments = inputs(heads, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
+        arguments["out"] = torch.empty_like(arguments["v"])
+        pool, slots = arguments.pop("initial_state"), torch.randperm(sequences, device="cuda").int()
+        calls: dict[str, Callable[[], object]] = {
+            "cukiln": partial(kda.decode, **arguments, state_pool=pool, state_indices=slots),
+            "fla": partial(recurrent, **arguments, initial_state=pool, ssm_state_indices=slots),
+        }
+        name = f"{sequences} sequences, {heads} heads, {'value' if value_first else 'key'} first"
+        yield Case(name, calls, sequences * heads * (1282 + 131072))
+
+
+def graphed(call: Callable[[], object]) -> Callable[[], object]:
+    """Without the gaps that a peer's Python leaves between its kernels."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
+
+
+@contextmanager
+def gpu_alone(lock_file: str | None) -> Iterator[None]:
+    with open(lock_file or os.devnull, "w") as lock:
+        if lock_file:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def report(cases: Iterator[Case], samples: int, lock_file: str | None) -> list[float]:
+    timer, ratios = Timer(), []
+    for case in cases:
+        replays = [graphed(call) for call in case.calls.values()]
+        with gpu_alone(lock_file):
+            ours, *peers = map(median, timer.time_interleaved(replays, warmup_runs=2, samples=samples))
+            copy = (
+                median(timer.time_copy(case.copy_bytes, warmup_runs=2, samples=samples))
+                if case.copy_bytes
+                else 0
+            )
+        beside = zip(list(case.calls)[1:], peers, strict=True)
+        columns = [f"{name} {time:8.1f} us {time / ours:5.2f}x" for name, time in beside]
+        print(
+            f"{case.name:44} cukiln {ours:8.1f} us",
+            *columns,
+            f"{copy / ours:.3f} of a copy" * bool(copy),
+            sep="  ",
+        )
+        ratios.append(peers[0] / ours)
+    return ratios
+
+
+def report_accuracy(tokens: int) -> None:
+    """Each head is one kind of gate, so that one run of the recurrence serves them all."""
+    none = torch.zeros(tokens, D, device="cuda")
+    gates = {f"g = {value}": none + value for value in (-12, -10, -8, -4, 0, 8)} | {
+        "g in U(-8, 8)": uniform(tokens, D, low=-8, high=8),
+        "g in N(0, 1)": normal(tokens, D).float(),
+        "g in N(0, 64)": 8 * normal(tokens, D).float(),
+        "channels -4 or 4": none + 4 * normal(D).sign(),
+        "channels -8 or 8": none + 8 * normal(D).sign(),
+        "channels in U(-8, 8)": none + uniform(D, low=-8, high=8),
+        "channels in N(0, 64)": none + 8 * normal(D),
+    }
+    names = [f"{data}, {gate}" for data in ("normal", "uniform", "one key") for gate in gates]
+    arguments = inputs(len(names), [tokens]) | {"lower_bound": -5.0}
+    arguments["g"] = torch.stack(3 * list(gates.values()), dim=1)[None].bfloat16()
+    arguments["A_log"].zero_()
+    arguments["dt_bias"].zero_()
+    for name in "qkv":
+        arguments[name][:, :, len(gates) : 2 * len(gates)].uniform_()
+    arguments["k"][:, :, 2 * len(gates) :] = arguments["k"][:, :1, 2 * len(gates) :].clone()
+    arguments["beta"][:, :, 2 * len(gates) :] = 8
+
+    exact = kda_recurrence(**arguments)
+
+    def errors(fwd: Callable[..., None], **options: Any) -> Tensor:
+        results = zip(prefill_call(fwd, arguments, **options)(), exact, [(0, 1, 3), (0, 2, 3)], strict=True)
+        return torch.stack(
+            [((x - y).square().sum(axes) / y.square().sum(axes)).sqrt() for x, y, axes in results], 1
+        )
+
+    table = [errors(kda.fwd, piece_tokens=0), errors(kda.fwd, piece_tokens=512)]
+    table.append(errors(importlib.import_module("flash_kda").fwd))
+    print(f"{'Relative RMS error of output, state':36}{'cukiln':>16}{'cukiln, split':>16}{'flash_kda':>16}")
+    for name, row in zip(names, torch.cat(table, 1).tolist(), strict=True):
+        print(f"{name:36}", *(f"{error:7.4f}" for error in row))
+    worst = (torch.maximum(table[0], table[1]) / table[2]).nan_to_num(0).max()
+    print(f"At worst {worst:.2f} times FlashKDA's error")
+
+
+@torch.inference_mode()
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=["prefill", "softplus", "decode", "accuracy"])
+    parser.add_argument("--samples", type=int, default=15)
+    parser.add_argument("--lock-file", help="held while timing, on a GPU that is shared")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    print(torch.cuda.get_device_name())
+    for part in options.parts:
+        if part == "accuracy":
+            report_accuracy(8192)
+            continue
+        cases = {"prefill": prefill_cases, "softplus": softplus_cases, "decode": decode_cases}[part]()
+        ratios = report(cases, options.samples, options.lock_file)
+        for offset, gate in enumerate(GATES if part == "prefill" else []):
+            six = ratios[offset :: len(GATES)][: len(SIX_SHAPES)]
+            print(f"Geometric mean of the first six shapes, {gate}: {geometric_mean(six):.2f}x")
+
+
+if __name__ == "__main__":
+    main()
