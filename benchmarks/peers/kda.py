@@ -2,8 +2,8 @@
 
     python benchmarks/peers/kda.py prefill softplus decode accuracy
 
-`prefill` and `accuracy` need flash_kda; `softplus` and `decode` need flash-linear-attention. Calls are timed in
-turn, by CUPTI with a cold L2, from the start of a call's first kernel to the end of its last.
+`prefill` and `accuracy` need flash_kda; `softplus` and `decode` need flash-linear-attention. Calls are timed
+in turn, as graphs, by CUPTI with a cold L2, from the start of the first kernel to the end of the last.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
+from kda_rivals import RIVALS
 from torch import Tensor
 
 from cukiln import kda
@@ -78,11 +79,12 @@ def case_name(heads: int, lengths: list[int], gate: str) -> str:
     return f"{heads} heads, {sum(lengths)} tokens in {len(lengths)}, {gate}"
 
 
-def prefill_cases() -> Iterator[Case]:
+def prefill_cases(rivals: list[str]) -> Iterator[Case]:
     forwards = {"cukiln": kda.fwd, "flash_kda": importlib.import_module("flash_kda").fwd}
     for (heads, lengths), gate in itertools.product(SIX_SHAPES + OTHER_SHAPES, GATES):
         arguments = inputs(heads, lengths, gate)
         calls = {name: prefill_call(fwd, arguments, lower_bound=-5.0) for name, fwd in forwards.items()}
+        calls |= {name: RIVALS[name](arguments, -5.0) for name in rivals}
         yield Case(
             case_name(heads, lengths, gate), calls, heads * (1282 * sum(lengths) + 131072 * len(lengths))
         )
@@ -202,6 +204,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="+", choices=["prefill", "softplus", "decode", "accuracy"])
+    parser.add_argument(
+        "--rivals", nargs="*", default=[], choices=list(RIVALS), help="more peers for prefill"
+    )
     parser.add_argument("--samples", type=int, default=15)
     parser.add_argument("--lock-file", help="held while timing, on a GPU that is shared")
     options = parser.parse_args()
@@ -211,7 +216,11 @@ def main() -> None:
         if part == "accuracy":
             report_accuracy(8192)
             continue
-        cases = {"prefill": prefill_cases, "softplus": softplus_cases, "decode": decode_cases}[part]()
+        cases = {
+            "prefill": prefill_cases(options.rivals),
+            "softplus": softplus_cases(),
+            "decode": decode_cases(),
+        }[part]
         ratios = report(cases, options.samples, options.lock_file)
         for offset, gate in enumerate(GATES if part == "prefill" else []):
             six = ratios[offset :: len(GATES)][: len(SIX_SHAPES)]

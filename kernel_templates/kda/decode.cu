@@ -3,6 +3,7 @@
 // A warp holds a band of value rows of one head's state, with all their key channels, and works out each
 // token's q, k and decay for itself, so warps never meet. The state is read once and written once for each
 // slot, and that bounds the speed.
+#include "device/async_copy.cuh"
 #include "device/convert.cuh"
 #include "device/reduce.cuh"
 #include "kda/problem.cuh"
@@ -15,6 +16,7 @@ template <int kHead, class State, bool kValueFirst, int kWarpRows>
 struct Band {
   static constexpr int kLanesAcrossRows = kValueFirst ? 1 : kWarpRows / 4;
   static constexpr int kRows = kWarpRows / kLanesAcrossRows;
+  static constexpr int kLanesPerRow = kWarpSize / kRows;
   /// A lane activates kOwnChannels channels of a token, and gets the rest of kChannels from its neighbours.
   static constexpr int kOwnChannels = kHead / kWarpSize;
   static constexpr int kChannels = kOwnChannels * kLanesAcrossRows;
@@ -47,20 +49,42 @@ struct Band {
     if constexpr (kLanesAcrossRows == 1) return own[channel];
     return __shfl_sync(kFullWarp, own[channel % kOwnChannels], channel / kOwnChannels, kLanesAcrossRows);
   }
-  static CUKILN_DEVICE float sum_over_channels(float part) {
+
+  /// Of its kRows rows, the one whose sums a lane gets.
+  static CUKILN_DEVICE int own_row() { return lane_index() / kLanesPerRow; }
+  static CUKILN_DEVICE float of_row(float own, int row) {
+    return __shfl_sync(kFullWarp, own, row * kLanesPerRow + lane_index() % kLanesAcrossRows);
+  }
+  /// The sum of `own_row` over all channels. At each exchange a lane hands over half of its rows.
+  static CUKILN_DEVICE float sum_over_channels(Vector<float, kRows> parts) {
 #pragma unroll
     for (int distance = kWarpSize / 2; distance >= kLanesAcrossRows; distance /= 2) {
-      part += __shfl_xor_sync(kFullWarp, part, distance);
+      const int kept = distance / kLanesPerRow;
+      const bool is_upper = (lane_index() & distance) != 0;
+      if (kept == 0) parts[0] += __shfl_xor_sync(kFullWarp, parts[0], distance);
+#pragma unroll
+      for (int i = 0; i < kRows / 2; ++i) {
+        if (i >= kept) continue;
+        const float handed_over = is_upper ? parts[i] : parts[kept + i];
+        parts[i] =
+            (is_upper ? parts[kept + i] : parts[i]) + __shfl_xor_sync(kFullWarp, handed_over, distance);
+      }
     }
-    return part;
+    return parts[0];
   }
 };
+
+CUKILN_DEVICE float softplus(float x) {
+  const float small = __expf(-fabsf(x));
+  const float series = small * fmaf(small, fmaf(small, fmaf(small, -0.25F, 1.0F / 3), -0.5F), 1);
+  return fmaxf(x, 0) + (small < 0.05F ? series : __logf(1 + small));
+}
 
 template <Gate kGate>
 CUKILN_DEVICE float decay_of(float x, float a, float lower_bound) {
   float logarithm = x;
   if constexpr (kGate == Gate::lower_bound) logarithm = __fdividef(lower_bound, 1 + __expf(-a * x));
-  if constexpr (kGate == Gate::softplus) logarithm = -a * (x > 20 ? x : log1pf(__expf(x)));
+  if constexpr (kGate == Gate::softplus) logarithm = -a * softplus(x);
   // Near 1 the exponential's last place matters: a slow gate applies the same error thousands of times.
   const float series = fmaf(logarithm, fmaf(logarithm, fmaf(logarithm, 1.0F / 6, 0.5F), 1), 1);
   return fabsf(logarithm) < 0.02F ? series : __expf(logarithm);
@@ -82,16 +106,18 @@ __global__ void __launch_bounds__(kDecodeThreads)
   using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
   constexpr int kOwn = Rows::kOwnChannels;
   constexpr int kBands = kHead / kWarpRows;
-  const u32 band_index = blockIdx.x * (kDecodeThreads / kWarpSize) + warp_index();
+  const u32 band_index = blockIdx.x * (kDecodeThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
   const int sequence = band_index / kBands / problem.value_heads;
   const int head = band_index / kBands % problem.value_heads;
   const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
   const int channel = lane_index() * kOwn;
-  const bool writes_outputs = lane_index() < Rows::kLanesAcrossRows;
+  const bool writes_outputs = lane_index() % Rows::kLanesPerRow < Rows::kLanesAcrossRows;
   if (sequence >= problem.sequences) return;
   wait_for_earlier_kernels();
   let_next_kernel_start();
 
+  // The slot then arrives together with the offsets, and not after them.
+  if (problem.initial.indices.data != nullptr) prefetch_to_l1(address_of(problem.initial.indices, sequence));
   const Span span = span_of(problem, sequence);
   const i64 accepted = accepted_tokens.data != nullptr ? integer_at(accepted_tokens, sequence) : 1;
   const int columns = larger(problem.initial.indices.columns, 1);
@@ -100,13 +126,13 @@ __global__ void __launch_bounds__(kDecodeThreads)
                                    : nullptr;
   Rows band{static_cast<int>(band_index % kBands * kWarpRows +
                              lane_index() % Rows::kLanesAcrossRows * Rows::kRows)};
-  const auto outputs_of = [&](int token) {
-    return row_of<T>(problem.out, span.batch, token, head) + band.first_row;
+  const int value = band.first_row + Rows::own_row();
+  const auto output_of = [&](int token) -> T& {
+    return row_of<T>(problem.out, span.batch, token, head)[value];
   };
   if (is_in_place && (initial == nullptr || span.begin == span.end)) {
-    for (int token = span.begin; token < span.end && writes_outputs; ++token) {
-      store(outputs_of(token), Vector<T, Rows::kRows>{});
-    }
+#pragma unroll 1
+    for (int token = span.begin; token < span.end && writes_outputs; ++token) output_of(token) = T{};
     return;
   }
   if (initial != nullptr) band.read(initial);
@@ -119,13 +145,8 @@ __global__ void __launch_bounds__(kDecodeThreads)
     auto q = widen(load<kOwn>(row_of<T>(problem.q, span.batch, token, key_head) + channel));
     auto k = widen(load<kOwn>(row_of<T>(problem.k, span.batch, token, key_head) + channel));
     auto decays = widen(load<kOwn>(row_of<G>(problem.g, span.batch, token, head) + channel));
-    const auto v = widen(load<Rows::kRows>(row_of<T>(problem.v, span.batch, token, head) + band.first_row));
-    const Beta* const beta_row = row_of<Beta>(problem.beta, span.batch, token, head);
-    Vector<float, Rows::kRows> betas;
-#pragma unroll
-    for (int row = 0; row < Rows::kRows; ++row) {
-      betas[row] = activate_beta(problem, beta_row[kBetaPerChannel ? band.first_row + row : 0]);
-    }
+    const float v = row_of<T>(problem.v, span.batch, token, head)[value];
+    const float beta = row_of<Beta>(problem.beta, span.batch, token, head)[kBetaPerChannel ? value : 0];
     const auto inverse_norm = [&](const auto& x) {
       const float squared = dot_over_warp(x, x);
       return problem.normalises ? rsqrtf(squared + kNormEpsilon) : 1.0F;
@@ -141,7 +162,7 @@ __global__ void __launch_bounds__(kDecodeThreads)
     }
 
     // The query reads the state before the update, so that both sums cross the lanes at once.
-    Vector<float, Rows::kRows> updates{}, outputs{};
+    Vector<float, Rows::kRows> remembered{}, outputs{};
     Vector<float, Rows::kChannels> keys;
 #pragma unroll
     for (int i = 0; i < Rows::kChannels; ++i) {
@@ -151,18 +172,19 @@ __global__ void __launch_bounds__(kDecodeThreads)
 #pragma unroll
       for (int row = 0; row < Rows::kRows; ++row) {
         band.at(row, i) *= decay;
-        updates[row] += band.at(row, i) * keys[i];
+        remembered[row] += band.at(row, i) * keys[i];
         outputs[row] += band.at(row, i) * query;
       }
     }
+    const float own_update = activate_beta(problem, beta) * (v - Rows::sum_over_channels(remembered));
+    const float output = Rows::sum_over_channels(outputs) + own_update * overlap;
 #pragma unroll
     for (int row = 0; row < Rows::kRows; ++row) {
-      const float update = betas[row] * (v[row] - Rows::sum_over_channels(updates[row]));
-      outputs[row] = Rows::sum_over_channels(outputs[row]) + update * overlap;
+      const float update = Rows::of_row(own_update, row);
 #pragma unroll
       for (int i = 0; i < Rows::kChannels; ++i) band.at(row, i) += update * keys[i];
     }
-    if (writes_outputs) store(outputs_of(token), narrow<T>(outputs));
+    if (writes_outputs) output_of(token) = T(output);
     if (writes_every_token && token - span.begin < columns) {
       band.write(state_of<State, kHead>(problem.final, sequence, head, token - span.begin));
     }

@@ -7,10 +7,13 @@
 
 namespace cukiln::kda {
 
+CUKILN_DEVICE const void* address_of(const Integers& table, int row, int column = 0) {
+  return static_cast<const u8*>(table.data) + (row * table.row_stride + column) * (table.are_64_bit ? 8 : 4);
+}
+
 CUKILN_DEVICE i64 integer_at(const Integers& table, int row, int column = 0) {
-  const i64 index = row * table.row_stride + column;
-  return table.are_64_bit ? static_cast<const i64*>(table.data)[index]
-                          : static_cast<const int*>(table.data)[index];
+  const void* const entry = address_of(table, row, column);
+  return table.are_64_bit ? *static_cast<const i64*>(entry) : *static_cast<const int*>(entry);
 }
 
 struct Span {
@@ -49,7 +52,7 @@ CUKILN_DEVICE float* piece_state_of(const Problem& problem, const Schedule& sche
 
 CUKILN_DEVICE float activate_beta(const Problem& problem, float beta) {
   const float sigmoid = approximate_reciprocal(1 + approximate_exp2(-kLog2E * beta));
-return problem.beta_sigmoid_factor == 0 ? beta : problem.beta_sigmoid_factor * sigmoid;
+  return problem.beta_sigmoid_factor == 0 ? beta : problem.beta_sigmoid_factor * sigmoid;
 }
 
 }  // namespace cukiln::kda

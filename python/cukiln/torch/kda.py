@@ -27,7 +27,7 @@ def kda_recurrence(
     state_v_first: bool = True,
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and final states for the arguments of `cukiln.kda.fwd`, computed and returned in `dtype`."""
+    """The outputs and final states for the arguments of `cukiln.kda.fwd`, computed in `dtype`."""
     q, k, v, g, beta = (x.to(dtype) for x in (q, k, v, g, beta))
     if use_qk_l2norm_in_kernel:
         q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))

@@ -1,0 +1,57 @@
+"""The Hopper kernels of cuDNN's frontend and of cuLA, as bare as they can be called.
+
+Whatever a kernel cannot do itself is done beforehand and not timed: for cuDNN, widening g and beta to float32;
+for cuLA, all normalisation, activation and the gate's running sums.
+"""
+
+import importlib
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.functional import normalize
+
+
+def _offsets(arguments: dict[str, Any]) -> torch.Tensor:
+    given = arguments["cu_seqlens"]
+    return (torch.tensor([0, arguments["q"].shape[1]], device="cuda") if given is None else given).int()
+
+
+def cudnn_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:
+    host = importlib.import_module("cudnn.linear_attention.hopper.cuda_host")
+    q, k, v, state = (arguments[name] for name in ("q", "k", "v", "initial_state"))
+    tensors = [q, k, v, arguments["g"].float(), arguments["beta"].float(), _offsets(arguments), state]
+    tensors += [torch.empty_like(v), torch.empty_like(state)]
+    return lambda: host.launch(
+        q.device.index,
+        torch.cuda.current_stream().cuda_stream,
+        *(tensor.data_ptr() for tensor in tensors),
+        total_tokens=q.shape[1],
+        n_seqs=len(state),
+        n_heads=q.shape[2],
+        a_log=arguments["A_log"].data_ptr(),
+        dt_bias=arguments["dt_bias"].data_ptr(),
+        gate_lower_bound=lower_bound,
+        flags=host.FLAG_L2NORM | host.FLAG_SAFE_GATE | host.FLAG_BETA_SIGMOID,
+    )
+
+
+def cula_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:
+    prefill = importlib.import_module("cula.cudac").kda_fwd_prefill
+    q, k = (normalize(arguments[name][0], dim=-1) for name in "qk")
+    v, beta, state = arguments["v"][0], arguments["beta"][0].sigmoid(), arguments["initial_state"]
+    slope = arguments["A_log"].exp()[:, None]
+    sums = lower_bound / math.log(2) * torch.sigmoid(slope * (arguments["g"][0] + arguments["dt_bias"]))
+    offsets = _offsets(arguments)
+    for begin, end in itertools.pairwise(offsets.tolist()):
+        for chunk in sums[begin:end].split(64):
+            chunk.cumsum_(0)
+    out, final_state = torch.empty_like(v), torch.empty_like(state)
+    workspace = torch.empty(1 << 16, dtype=torch.uint8, device="cuda")
+    scale = arguments["scale"]
+    return lambda: prefill(out, final_state, q, k, v, state, sums, beta, offsets, workspace, scale, True)
+
+
+RIVALS = {"cudnn": cudnn_call, "cula": cula_call}
