@@ -1,4 +1,5 @@
-// Bundles: many entries in one read-only file, indexed by request key. docs/cache.md describes the format.
+// Bundles: many entries in one read-only file, indexed by request key. docs/deployment.md describes the
+// format.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// What the runtime refuses, each far above real use. docs/deployment.md lists them.
+// What the runtime refuses, each far above real use. docs/cache.md and deployment.md list them.
 #pragma once
 
 #include <cstddef>

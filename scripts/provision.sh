@@ -15,7 +15,7 @@ for argument in "$@"; do
     *) echo "usage: $0 [--tests] [--lint]" >&2 && exit 2 ;;
   esac
 done
-if $with_tests; then packages+=(git pkg-config redis-server openssl python3-dev); fi
+if $with_tests; then packages+=(git pkg-config redis-server openssl python3-dev python3-jsonschema); fi
 if $with_lint; then packages+=(ccache clang clang-format clang-tidy libclang-rt-dev); fi
 
 install_packages() {

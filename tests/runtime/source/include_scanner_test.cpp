@@ -1,0 +1,39 @@
+#include "runtime/source/include_scanner.hpp"
+
+#include <gmock/gmock.h>
+
+namespace cukiln::source {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::vector<std::string> included_names(std::string_view text) {
+  std::vector<std::string> names;
+  for (const Include& include : scan_includes(text)) names.push_back(include.name);
+  return names;
+}
+
+TEST(IncludeScanner, FindsEverySpellingOfADirective) {
+  EXPECT_THAT(
+      included_names("#include <a>\r\n  #  include\"b c\"\n/**/#/**/include /*\n*/ <d>\n#inc\\\nlude <e>\n"
+                     "%:include <f>\n#if 0\n#include_next <g>\n#elif __has_include( <h> )\n#include <last>"),
+      ElementsAre("a", "b c", "d", "e", "f", "g", "h", "last"));
+}
+
+TEST(IncludeScanner, SkipsCommentsAndLiterals) {
+  EXPECT_THAT(included_names("// \\\n#include <a>\n/*\n#include <b>\n*/\nR\"x(\n#include <c>\n)\"\n)x\";\n"
+                             "x = \"/*\"; y = 1'000; z = '\"';\n#error don't\n#include <real>\n"),
+              ElementsAre("real"));
+}
+
+TEST(IncludeScanner, GivesEachOperandsFormAndPlace) {
+  const std::string text = "#include \"a\"\n#include HEADER(x) // why\n";
+  const std::vector<Include> found = scan_includes(text);
+  ASSERT_EQ(found.size(), 2U);
+  EXPECT_EQ(text.substr(found[0].offset, found[0].length), "\"a\"");
+  EXPECT_EQ(found[1].form, Include::Form::macro);
+  EXPECT_EQ(text.substr(found[1].offset, found[1].length), "HEADER(x)");
+}
+
+}  // namespace
+}  // namespace cukiln::source
