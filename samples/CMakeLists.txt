@@ -13,3 +13,4 @@ endforeach()
 # Outside projects that are built here too, since the GPU tests run them.
 add_subdirectory(frozen_serving)
 add_subdirectory(moe_layer)
+add_subdirectory(kernel_kit)

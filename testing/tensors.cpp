@@ -1,14 +1,42 @@
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <cukiln/testing/tensors.hpp>
+#include <future>
 #include <sstream>
+#include <thread>
 
 namespace cukiln::testing {
 namespace {
 
 constexpr unsigned char kPoison = 0xFF;
 constexpr std::size_t kGuardBytes = 1024;
+
+constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
+unsigned char* allocate_host_bytes(std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* memory = nullptr;
+  const bool is_large = bytes >= kHugePageBytes;
+  if (::posix_memalign(&memory, is_large ? kHugePageBytes : 64, bytes) != 0) throw std::bad_alloc();
+  if (is_large) ::madvise(memory, bytes, MADV_HUGEPAGE);
+  return static_cast<unsigned char*>(memory);
+}
+
+/// Calls `write(offset, bytes)` on several threads: the first touch of its pages is most of a large tensor's
+/// cost.
+template <class Write>
+void write_in_parts(std::size_t bytes, Write write) {
+  const std::size_t threads = std::clamp(std::thread::hardware_concurrency(), 1U, 8U);
+  const std::size_t part = std::max(bytes / threads / kHugePageBytes + 1, std::size_t{8}) * kHugePageBytes;
+  std::vector<std::future<void>> others;
+  for (std::size_t offset = part; offset < bytes; offset += part) {
+    others.push_back(std::async(std::launch::async, write, offset, std::min(part, bytes - offset)));
+  }
+  if (bytes != 0) write(0, std::min(part, bytes));
+}
 
 bool all_poison(const unsigned char* bytes, std::size_t count) {
   return std::all_of(bytes, bytes + count, [](unsigned char byte) { return byte == kPoison; });
@@ -55,8 +83,25 @@ std::string index_text(const TensorView& view, std::int64_t flat) {
 
 }  // namespace
 
-HostTensor::HostTensor(const TensorView& layout) : layout_(layout), bytes_(layout.storage_bytes(), kPoison) {
+HostTensor::HostTensor(const TensorView& layout)
+    : layout_(layout), bytes_(allocate_host_bytes(layout.storage_bytes()), std::free) {
   layout_.device = -1;
+  write_in_parts(layout_.storage_bytes(), [this](std::size_t offset, std::size_t bytes) {
+    std::memset(bytes_.get() + offset, kPoison, bytes);
+  });
+}
+
+HostTensor::HostTensor(const HostTensor& other)
+    : layout_(other.layout_), bytes_(allocate_host_bytes(layout_.storage_bytes()), std::free) {
+  write_in_parts(layout_.storage_bytes(), [&](std::size_t offset, std::size_t bytes) {
+    std::memcpy(bytes_.get() + offset, other.bytes_.get() + offset, bytes);
+  });
+}
+
+HostTensor& HostTensor::operator=(HostTensor other) noexcept {
+  layout_ = other.layout_;
+  bytes_ = std::move(other.bytes_);
+  return *this;
 }
 
 DeviceTensor::DeviceTensor(const TensorView& layout, std::size_t shift_bytes)

@@ -25,6 +25,9 @@ archive_serves_an_outside_project_after_a_move() {
   ldd "$prefix/bin/cukiln" | grep -F "$prefix" || fail "the tool does not use the libraries beside it"
   "$prefix/bin/cukiln" compile "$source_dir/samples/own_template/scale.cu" --kernel 'scale<float, 128>' --arch sm_80
   run_outside_project -DCMAKE_PREFIX_PATH="$prefix"
+  cmake -S "$source_dir/samples/kernel_kit" -B "$scratch/kit" -DCMAKE_PREFIX_PATH="$prefix"
+  cmake --build "$scratch/kit" --parallel "$(nproc)"
+  ctest --test-dir "$scratch/kit" --output-on-failure --no-tests=error
 }
 
 pkg_config_serves_a_c99_program() {

@@ -77,7 +77,8 @@ void CaseTensors::reset() {
     const auto& periods = inputs_->periods[index];
     for (std::size_t item = 0; item < tensors_[index].size(); ++item) {
       testing::DeviceTensor& tensor = tensors_[index][item];
-      periods.empty() ? tensor.poison() : write_repeating(periods[item], tensor.view());
+      tensor.poison();
+      if (!periods.empty()) write_repeating(periods[item], tensor.view());
     }
   }
   // This waits for the copies too.

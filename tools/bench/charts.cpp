@@ -104,7 +104,8 @@ std::string scatter_chart(const std::vector<ChartPoint>& points, const std::stri
 
 std::string bar_chart(const std::vector<ChartBar>& bars) {
   constexpr double kLeft = 400;
-  constexpr double kLongest = 350;
+  constexpr double kLongest = 320;
+  constexpr std::size_t kLongestName = 56;
   constexpr double kPitch = 20;
   // One far slower, such as the CPU reference, is cut short so that the rest can be told apart.
   const double scale_us = std::min(std::ranges::max(bars, {}, &ChartBar::us).us,
@@ -113,7 +114,12 @@ std::string bar_chart(const std::vector<ChartBar>& bars) {
   double y = 0;
   for (const ChartBar& bar : bars) {
     const double length = kLongest * std::min(bar.us / scale_us, 1.0);
-    marks += svg_label(kLeft - 8, y + 14, "end", bar.name);
+    // Configurations of one back end differ at their ends.
+    const std::string name = bar.name.size() <= kLongestName
+                                 ? bar.name
+                                 : "…" + llvm::StringRef(bar.name).take_back(kLongestName).str();
+    marks += concat("<g><title>", html_text(bar.name), "</title>", svg_label(kLeft - 8, y + 14, "end", name),
+                    "</g>");
     marks += concat("<rect class=\"", series_class(bar.series), bar.us > scale_us ? " cut" : "",
                     R"(" height="15")", attribute("x", kLeft), attribute("y", y + 2),
                     attribute("width", length), "/>");

@@ -70,7 +70,7 @@ double bytes_to_reserve(Runtime& runtime, const DeviceInfo& device, const Case& 
   if (!of.error.empty()) return 0;
   try {
     detail::make_plan(runtime, *of.operation, of.values, device.target);
-    return host_bytes(of);
+    return footprint_bytes(of) > static_cast<double>(device.memory_bytes) ? 0 : host_bytes(of);
   } catch (const Error&) {
     return 0;
   }

@@ -86,7 +86,6 @@ void measure_on_gpu(Runtime& runtime, Timer& timer, const Case& of, Inputs& inpu
 }  // namespace
 
 Row blank_row(const Case& of, const Contender& contender) {
-  if (of.operation == nullptr) return {};
   return {.routine = of.routine,
           .settings = of.settings(),
           .backend = contender.label(),

@@ -157,7 +157,7 @@ std::string html_report(const std::string& title, const std::vector<NamedResults
                                     ", cuKiln ", results.about("cukiln"), ", ", results.about("date"))),
                    "</p>\n");
     for (const Row& row : results.rows) {
-      sections[row.routine.empty() ? "Lines that name no case" : row.routine].add(
+      sections[row.routine.empty() ? "unreadable lines" : row.routine].add(
           row, runs.size() == 1 ? row.backend : concat(row.backend, " (", name, ")"));
     }
   }

@@ -94,7 +94,7 @@ class Progress {
   }
 
   void show(const Case& of, const Row& row) const {
-    const std::string named = row.backend.empty() ? row.message : concat(row.backend, ": ", row.message);
+    const std::string named = of.contenders.size() < 2 ? row.message : concat(row.backend, ": ", row.message);
     if (row.status == "skipped") print("[WARNING] skipped " + named);
     if (row.status == "failed" || row.check == "failed") print_failure(of, named, keep_output_free_);
     for (const std::string& warning : row.timing.warnings)
@@ -126,13 +126,16 @@ class Progress {
   bool keep_output_free_;
 };
 
-/// One row for a case that could not run at all.
-std::vector<Row> failed_case(const Case& of, std::string reason) {
-  Row row = of.contenders.empty() ? Row{.command = of.origin} : blank_row(of, of.contenders.front());
-  row.status = "failed";
-  row.message = std::move(reason);
-  if (of.contenders.size() > 1) row.backend = row.resolved_backend = "";
-  return {row};
+/// A case that could not run at all still has its rows, so that a comparison sees them fail.
+std::vector<Row> failed_case(const Case& of, const std::string& reason) {
+  std::vector<Row> rows;
+  for (const Contender& contender : of.contenders) rows.push_back(blank_row(of, contender));
+  if (rows.empty()) rows.push_back({.command = of.origin});
+  for (Row& row : rows) {
+    row.status = "failed";
+    row.message = reason;
+  }
+  return rows;
 }
 
 }  // namespace

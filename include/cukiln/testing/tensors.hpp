@@ -3,6 +3,7 @@
 
 #include <cukiln/gpu_resources.hpp>
 #include <cukiln/host_tensor.hpp>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,12 +16,16 @@ class HostTensor {
   explicit HostTensor(const TensorView& layout);
   HostTensor(DType dtype, std::initializer_list<std::int64_t> shape) : HostTensor({nullptr, dtype, shape}) {}
 
-  TensorView view() const { return layout_.at(bytes_.data()); }
+  HostTensor(const HostTensor& other);
+  HostTensor(HostTensor&&) noexcept = default;
+  HostTensor& operator=(HostTensor other) noexcept;
+
+  TensorView view() const { return layout_.at(bytes_.get()); }
   host::Elements elements() const { return host::Elements(view()); }
 
  private:
   TensorView layout_;
-  std::vector<unsigned char> bytes_;
+  std::unique_ptr<unsigned char, void (*)(void*)> bytes_;
 };
 
 /// A tensor on the current GPU between guard bytes. Like a HostTensor, it starts as 0xFF.

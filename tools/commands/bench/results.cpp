@@ -1,5 +1,6 @@
 // The commands that read results, and need no GPU.
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
 
 #include <cukiln/detail/text.hpp>
 
@@ -101,7 +102,12 @@ int run_bench_report(Arguments& arguments) {
   std::int64_t rows = 0;
   for (const std::string& path : paths) {
     if (llvm::sys::fs::equivalent(path, page)) throw UsageError("-o would overwrite " + path);
-    rows += std::ssize(runs.emplace_back(bench::NamedResults{path, bench::read_results(path)}).results.rows);
+    const auto is_namesake = [&](const std::string& other) {
+      return llvm::sys::path::filename(other) == llvm::sys::path::filename(path);
+    };
+    const std::string name =
+        llvm::count_if(paths, is_namesake) == 1 ? llvm::sys::path::filename(path).str() : path;
+    rows += std::ssize(runs.emplace_back(bench::NamedResults{name, bench::read_results(path)}).results.rows);
   }
   if (rows == 0)
     throw Error(ErrorCode::invalid_file, "there is no row to report in " + llvm::join(paths, ", "));
