@@ -110,6 +110,7 @@ TEST(BenchFlags, MistakesAreNamed) {
       {"-R toy.scale --rowz 1", "no setting 'rowz'"},
       {"-R toy.scale --rows 1e3", "rows is '1e3'"},
       {"-R toy.scale -n 0", "--num_iters is '0'"},
+      {"-R toy.scale --output_path --refcheck", "--output_path needs a value"},
       {"-R toy.scale -x", "unknown flag '-x'"},
       {"-R toy.scale --refcheck 1", "--refcheck is '1'"},
       {"-R toy.scale --l2 cold", "expected written, read or warm"},

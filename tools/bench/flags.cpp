@@ -11,6 +11,9 @@ namespace {
 using detail::require;
 
 constexpr std::size_t kMaxSweep = 100'000;
+/// These would otherwise take a forgotten value for the text "true".
+constexpr std::string_view kFlagsOfText[] = {"routine", "backends",  "testlist",       "output_path",
+                                             "output",  "lock_file", "autotune_cache", "case_tag"};
 constexpr std::string_view kBlanks = " \t";
 
 /// A negative number is a value, and so is text with a space that has no name in front.
@@ -60,7 +63,9 @@ Flags::Flags(const Words& words) {
     Words values;
     if (equals != std::string::npos) values.push_back(flag.substr(equals + 1));
     while (word != words.end() && !looks_like_flag(*word)) values.push_back(*word++);
-    add(long_name(flag.substr(0, equals)), values.empty() ? Words{"true"} : values);
+    const std::string name = long_name(flag.substr(0, equals));
+    require(!values.empty() || std::ranges::count(kFlagsOfText, name) == 0, flag, " needs a value");
+    add(name, values.empty() ? Words{"true"} : values);
   }
 }
 

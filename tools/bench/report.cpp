@@ -151,11 +151,12 @@ std::string html_report(const std::string& title, const std::vector<NamedResults
              html_text(title), "</title><style>", kStyleSheet, "</style><h1>", html_text(title), "</h1>\n");
   std::map<std::string, Section> sections;
   for (const auto& [name, results] : runs) {
-    page += concat("<p>",
-                   html_text(concat(name, ": ", results.about("gpu"), ", driver for CUDA ",
-                                    results.about("cuda_driver"), ", NVRTC ", results.about("nvrtc"),
-                                    ", cuKiln ", results.about("cukiln"), ", ", results.about("date"))),
-                   "</p>\n");
+    page +=
+        concat("<p>",
+               html_text(concat(name, ": ", results.about("gpu"), ", driver ", results.about("driver"),
+                                " (CUDA ", results.about("cuda_driver"), "), NVRTC ", results.about("nvrtc"),
+                                ", cuKiln ", results.about("cukiln"), ", ", results.about("date"))),
+               "</p>\n");
     for (const Row& row : results.rows) {
       sections[row.routine.empty() ? "unreadable lines" : row.routine].add(
           row, runs.size() == 1 ? row.backend : concat(row.backend, " (", name, ")"));

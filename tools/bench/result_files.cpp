@@ -19,7 +19,8 @@ using detail::concat;
 
 constexpr std::int64_t kResultsVersion = 1;
 constexpr std::string_view kJsonEnd = "\n]}\n";
-constexpr const char* kEnvironmentNames[] = {"gpu", "arch", "cuda_driver", "nvrtc", "cukiln", "date"};
+constexpr const char* kEnvironmentNames[] = {"gpu",   "arch",   "driver", "cuda_driver",
+                                             "nvrtc", "cukiln", "date"};
 
 using Columns = std::vector<std::pair<const char*, json::Value>>;
 

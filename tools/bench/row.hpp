@@ -47,7 +47,7 @@ struct Row {
 };
 
 struct Results {
-  /// Where they were measured: "gpu", "arch", "cuda_driver", "nvrtc", "cukiln" and "date".
+  /// Where they were measured: "gpu", "arch", "driver", "cuda_driver", "nvrtc", "cukiln" and "date".
   Settings environment;
   std::vector<Row> rows;
 
