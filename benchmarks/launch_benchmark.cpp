@@ -127,6 +127,7 @@ int main() try {
     return function;
   };
   CUfunction function = function_of(kernel);
+  void* const handle = kernel.native_handle();
   const CUlaunchConfig config{1, 1, 1, 32, 1, 1, 0, stream, nullptr, 0};
   void* y = base + (1 << 18);
   float factor = 2;
@@ -160,6 +161,8 @@ int main() try {
        [&] { launch(&cast_config, cast_function, cast_arguments, nullptr); }},
       {"the cast, prepared", 2, "<= 1.10", [&] { prepared.run(); }},
       {"quant::per_token_cast", 2, "<= 1.10", cast},
+      {"cuLaunchKernelEx with a CUkernel", 0, "",
+       [&] { launch(&config, static_cast<CUfunction>(handle), arguments, nullptr); }},
   };
   std::array views = {x, codes, scales};
   for (cukiln::TensorView& view : views) view.device = cukiln::device_of(stream).index;
