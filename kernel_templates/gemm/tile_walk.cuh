@@ -59,9 +59,13 @@ class TileWalk {
   CUKILN_DEVICE static u32 turns_of(int rows) { return turns_down(rows) * kTurnsAcross; }
 
   CUKILN_DEVICE static Tile tile_of(Segment segment, u32 turn) {
-    const u32 band_top = turn / (kBandTurns * kTurnsAcross) * kBandTurns;
-    const u32 in_band = turn % (kBandTurns * kTurnsAcross);
-    const u32 height = min(kBandTurns, turns_down(segment.rows) - band_top);
+    const u32 down = turns_down(segment.rows);
+    // The last band takes in a thin remainder, which would read all of b for little work.
+    const u32 last_band = max((down + kBandTurns / 2) / kBandTurns, 1) - 1;
+    const u32 band = min(turn / (kBandTurns * kTurnsAcross), last_band);
+    const u32 band_top = band * kBandTurns;
+    const u32 in_band = turn - band_top * kTurnsAcross;
+    const u32 height = band == last_band ? down - band_top : kBandTurns;
     const int row = (band_top + in_band % height) * kTurnRows + blockIdx.x % S::kBlocksPerB * S::kRows;
     const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kColumns;
     return {segment.group, segment.row + row, max(0, min(S::kRows, segment.rows - row)), column};
@@ -83,24 +87,30 @@ class TileWalk {
   }
 
   /// Each lane reads one step of rows. The first lane of a run with the same group takes the whole run.
-  CUKILN_DEVICE Segment segment_from_row(int row) const {
+  CUKILN_DEVICE void read_runs() {
+    const int row = (segments_read_ + lane_index()) * kRowGroupStep;
     const int group = row < problem_.rows ? problem_.index[row] : kNoGroup;
     const bool both_slabs = row + kSlabRows < problem_.rows && problem_.index[row + kSlabRows] == group;
     const int end = min(row + (both_slabs ? kRowGroupStep : kSlabRows), problem_.rows);
     const bool is_first = (__shfl_up_sync(kFullWarp, group, 1) != group) | (lane_index() == 0);
-    const u32 later_firsts = __ballot_sync(kFullWarp, is_first) >> lane_index() >> 1;
+    const u32 firsts = __ballot_sync(kFullWarp, is_first);
+    const u32 later_firsts = firsts >> lane_index() >> 1;
     const int run_end =
         from_lane(end, later_firsts == 0 ? kWarpSize - 1 : lane_index() + __ffs(later_firsts) - 1);
-    return {group, row, is_first && group >= 0 && group < problem_.groups ? run_end - row : 0};
+    // The last run may go on, so it is left for the next read unless it fills this one.
+    const int steps = firsts == 1 ? kWarpSize : kWarpSize - 1 - __clz(firsts);
+    const bool is_taken = is_first && lane_index() < steps && group >= 0 && group < problem_.groups;
+    mine_ = {group, row, is_taken ? run_end - row : 0};
+    segments_read_ += steps;
   }
 
   CUKILN_DEVICE void read_segments(int segments) {
-    const int segment = segments_read_ + lane_index();
-    segments_read_ += kWarpSize;
     if constexpr (kForm == Form::row_groups) {
-      mine_ = segment_from_row(segment * kRowGroupStep);
+      read_runs();
     } else {
-      mine_ = segment < segments ? segment_of_group(segment) : Segment{};
+      const int group = segments_read_ + lane_index();
+      mine_ = group < segments ? segment_of_group(group) : Segment{};
+      segments_read_ += kWarpSize;
     }
     u32 turns = turns_of(mine_.rows);
 #pragma unroll
