@@ -15,7 +15,16 @@ Settings tuning_shape(const Operation& operation, const Values& values) {
 
 std::int64_t tuning_count(const Operation& operation, const Values& values) {
   const FieldInfo* count = operation.leading_count();
-  return count != nullptr ? values.bits(count->index) : 1;
+  if (count == nullptr) return 1;
+  // Where the count is only a capacity, an option such as expected_m says how much of it is in use.
+  constexpr std::string_view kPrefix = "expected_";
+  for (const FieldInfo* info : operation.fields()) {
+    const std::string_view name = info->name;
+    if (values.has(info->index) && name.starts_with(kPrefix) && name.substr(kPrefix.size()) == count->name) {
+      return std::min(values.bits(info->index), values.bits(count->index));
+    }
+  }
+  return values.bits(count->index);
 }
 
 Values configured(const Operation& operation, Values values, const Settings& configuration) {

@@ -42,7 +42,7 @@ struct Problem {
   int groups;
   int group_alignment;
   /// Whether each tile of b is read about once, and so is not worth a place in L2.
-  bool streams_b;
+  bool evict_b;
 };
 
 }  // namespace cukiln::gemm

@@ -41,7 +41,7 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, cons
                                  const Problem& problem) {
   using A = Operand<S, S::kRows, S::kBlocksPerA, larger(S::kBlocksPerA, S::kSlabs)>;
   using B = Operand<S, S::kColumns, S::kBlocksPerB, S::kBlocksPerB>;
-  const Eviction b_eviction = problem.streams_b ? Eviction::first : Eviction::normal;
+  const Eviction b_eviction = problem.evict_b ? Eviction::first : Eviction::normal;
   typename Shared<S>::StageRing::Cursor at;
   TileWalk<S, kForm> walk(problem);
 #pragma unroll 1

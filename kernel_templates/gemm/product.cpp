@@ -58,8 +58,7 @@ void ProductOperation::add_tilings(Plan& plan, Form form, std::int64_t groups) c
   };
   std::erase_if(allowed, [&](const Tiling& tiling) {
     return differs(tile_m, tiling.rows) || differs(tile_n, tiling.columns) ||
-           differs(pairing, static_cast<int>(tiling.pairing)) || differs(depth, tiling.depth) ||
-           tiling.staged_panels % plan.values().get_or(staged, 1) != 0;
+           differs(pairing, static_cast<int>(tiling.pairing)) || differs(depth, tiling.depth);
   });
   require(!allowed.empty(), "no tiling has this tile_m, tile_n, pairing and depth with k = ", plan[k]);
   std::vector<Tiling> tilings = short_list(allowed, {plan[n], plan[k], groups, 0, form != Form::batched});
@@ -67,7 +66,7 @@ void ProductOperation::add_tilings(Plan& plan, Form form, std::int64_t groups) c
     const Tiling& tiling = tilings[id];
     plan.add(id, "gemm/fp8.cu", "gemm_fp8", plan[out_dtype], static_cast<int>(form), plan[n], plan[k],
              tiling.rows, tiling.columns, static_cast<int>(tiling.pairing), tiling.depth,
-             plan.values().get_or(staged, tiling.staged_panels));
+             tiling.staged_panels);
   }
   plan.keep(std::move(tilings));
 }
@@ -93,7 +92,7 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
       .rows = static_cast<int>(call[m]),
       .groups = static_cast<int>(groups),
       .group_alignment = static_cast<int>(product.group_alignment),
-      .streams_b = launches.plan().values().get_or(streams, rows <= 256 ? 1 : 0) != 0,
+      .evict_b = launches.plan().values().get_or(evict_b, rows <= 256 ? 1 : 0) != 0,
   };
   launches.add(id,
                {.grid = clusters * tiling.cluster(),

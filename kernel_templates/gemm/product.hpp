@@ -58,8 +58,7 @@ class ProductOperation : public detail::Operation {
   detail::Field<std::int64_t> pairing =
       tunable("pairing", "Pairs of SMs load nothing (0), a (1) or b (2) together", {0, 1, 2});
   detail::Field<std::int64_t> depth = tunable("depth", "Blocks of 128 along k in a stage", {1, 2, 4});
-  detail::Field<std::int64_t> staged = tunable("staged", "Panels of results that a warp stages", {1, 2});
-  detail::Field<std::int64_t> streams = tunable("streams", "Whether b is the first to leave L2", {0, 1});
+  detail::Field<std::int64_t> evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
 
   void bind(const detail::Call& call, detail::Launches& launches) const final;
   void generate(const detail::Call& call, host::Random& random) const override;

@@ -1,3 +1,5 @@
+#include <cukiln/detail/tuned.hpp>
+
 #include "tests/kernel_templates/gemm/products.hpp"
 
 namespace cukiln::test {
@@ -18,6 +20,12 @@ TEST(MaskedGemm, ExpectedRowsChooseTheKernel) {
   };
   EXPECT_LT(threads("m=4096 expected_m=0"), threads("m=4096"));
   EXPECT_EQ(threads("m=16 expected_m=4096"), threads("m=16"));
+}
+
+TEST(MaskedGemm, IsTunedForTheExpectedRows) {
+  const detail::Operation& op = detail::find_operation(kMaskedGemm);
+  EXPECT_EQ(detail::tuning_count(op, op.usual({{"m", "4096"}, {"expected_m", "20"}})), 20);
+  EXPECT_EQ(detail::tuning_count(op, op.usual({{"m", "4096"}})), 4096);
 }
 
 using MaskedGemmGpu = HopperTest;
