@@ -6,46 +6,12 @@
 #include <cukiln/ops.hpp>
 
 #include "array_reader.hpp"
+#include "description.hpp"
 
 namespace cukiln::python {
 namespace {
 
 using namespace detail;
-
-bool read_pair(nb::handle value, Pair& pair) {
-  if ((!PyTuple_Check(value.ptr()) && !PyList_Check(value.ptr())) || nb::len(value) != 2) return false;
-  for (int index = 0; index < 2; ++index) {
-    std::int64_t size = 0;
-    if (!read_integer(value[index], size) || !std::in_range<std::int32_t>(size)) return false;
-    pair[index] = static_cast<std::int32_t>(size);
-  }
-  return true;
-}
-
-std::int64_t read_option(const FieldInfo& info, nb::handle value) {
-  switch (info.type) {
-    case FieldType::integer:
-      if (std::int64_t integer = 0; read_integer(value, integer)) return integer;
-      break;
-    case FieldType::real:
-      if (double real = 0; read_real(value, real)) return to_bits(real);
-      break;
-    case FieldType::flag:
-      if (value.ptr() == Py_True || value.ptr() == Py_False) return value.ptr() == Py_True;
-      // Also 0, 1 and NumPy's bool.
-      if (double real = 0; read_real(value, real) && (real == 0 || real == 1)) return real == 1;
-      break;
-    case FieldType::choice:
-      if (std::string_view text; nb::try_cast(value, text)) return info.parse(text);
-      break;
-    case FieldType::dtype:
-      if (DType dtype{}; read_dtype(value, dtype)) return to_bits(dtype);
-      break;
-    case FieldType::pair:
-      if (Pair pair; read_pair(value, pair)) return to_bits(pair);
-  }
-  refuse(info.name, value, info.type == FieldType::pair ? "a pair of integers" : info.accepted_text());
-}
 
 /// What one call was given, and the views that its Call points at.
 struct Arguments {
@@ -273,33 +239,16 @@ class BoundOperation {
   std::vector<const TensorInfo*> outputs_;
 };
 
-nb::list describe_tensors(const BoundOperation& bound) {
-  constexpr const char* roles[] = {"input", "output", "inout"};
-  nb::list described;
-  for (const TensorInfo* info : bound.operation().tensors()) {
-    described.append(nb::make_tuple(info->name, roles[static_cast<int>(info->role)], info->is_list));
-  }
-  return described;
-}
-
-nb::list describe_options(const BoundOperation& bound) {
-  constexpr const char* types[] = {"integer", "real", "flag", "choice", "dtype", "pair"};
-  nb::list described;
-  for (const FieldInfo* info : bound.operation().fields()) {
-    if (info->role == FieldRole::inferred) continue;
-    described.append(nb::make_tuple(info->name, types[static_cast<int>(info->type)], info->per_call));
-  }
-  return described;
-}
-
 }  // namespace
 
 void bind_operation(nb::module_& module) {
   nb::class_<BoundOperation>(module, "Operation")
       .def(nb::init<std::string_view>())
       .def_prop_ro("summary", [](const BoundOperation& bound) { return bound.operation().summary(); })
-      .def_prop_ro("tensors", describe_tensors)
-      .def_prop_ro("options", describe_options)
+      .def_prop_ro("tensors", [](const BoundOperation& bound) { return describe_tensors(bound.operation()); })
+      .def_prop_ro("options", [](const BoundOperation& bound) { return describe_options(bound.operation()); })
+      .def("examples", [](const BoundOperation& bound,
+                          std::int64_t count) { return describe_examples(bound.operation(), count); })
       .def("run", &BoundOperation::run)
       .def("workspace_bytes", &BoundOperation::workspace_bytes)
       .def("trace", &BoundOperation::trace);
