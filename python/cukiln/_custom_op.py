@@ -5,6 +5,7 @@ to those that are passed. Both return a tensor for each output, since an operato
 list or optional. An output that was passed or is unused comes back as a placeholder.
 """
 
+import contextlib
 import functools
 from typing import Any
 
@@ -93,6 +94,9 @@ def _signature(name: str, given: tuple[str, ...]) -> tuple[str, tuple[tuple[str,
     for unknown in set(given) - set(operator.types):
         expected = "the current stream" if unknown == "stream" else ", ".join(operator.types)
         raise ArgumentError(f"{name}: a traced call takes no argument {unknown!r}; expected {expected}")
+    for tensor, role, is_list in operator.described.tensors:
+        if role == "output" and is_list and tensor not in given:
+            raise ArgumentError(f"{name}: {tensor} is missing; a traced call cannot allocate a list")
     return operator.name, tuple(operator.types.items()), tuple(operator.outputs)
 
 
@@ -116,7 +120,9 @@ def call(name: str, arguments: dict[str, Any]) -> tuple[Any, ...]:
             value = _dtype_named(value)
         values.append(value)
     # As in an eager call, no gradient flows through the operation itself.
-    with torch.no_grad():
+    tensors = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    tracked = any(isinstance(tensor, torch.Tensor) and tensor.requires_grad for tensor in tensors)
+    with torch.no_grad() if tracked else contextlib.nullcontext():
         results = getattr(torch.ops.cukiln, operator)(*values)
     results = (results,) if len(outputs) == 1 else results or ()
     return tuple(

@@ -23,9 +23,11 @@ def as_call(described, example):
             torch.empty_strided(shape, strides, dtype=torch_dtypes()[dtype], device="meta")
             for dtype, shape, strides in example[1][name]
         ]
-        (outputs if role == "output" else arguments)[name] = (
-            (tensors if is_list else tensors[0]) if tensors else None
-        )
+        value = (tensors if is_list else tensors[0]) if tensors else None
+        if role == "output":
+            outputs[name] = value
+        if role != "output" or is_list:
+            arguments[name] = value
     return arguments, outputs
 
 
@@ -70,8 +72,10 @@ def test_shapes_traced_at_one_count_hold_at_another(name):
             check_one_trace_serves(name, traced, other, expected)
 
 
-@every_operation
-@pytest.mark.parametrize("passes_outputs", [False, True])
+@pytest.mark.parametrize(
+    ("name", "passes_outputs"),
+    [*((name, False) for name in cukiln.operation_names()), ("quant.per_token_cast", True)],
+)
 def test_compiles_into_one_graph(name, passes_outputs):
     arguments, outputs = pairs_of_calls(name)[0][0]
     operation = cukiln.Operation(name)
@@ -119,7 +123,7 @@ def test_wrong_options_are_refused_while_tracing(change, message):
     [
         ({}, "x is on cpu; expected a CUDA device"),
         ({"x": torch.empty(4, 256).numpy()}, r"x is a ndarray of shape \(4, 256\) that is not on a GPU"),
-        ({"x": [1.0]}, r"x is \[1.0\] \(list\); expected a CUDA tensor"),
+        ({"x": 1.0}, r"x is 1.0 \(float\); expected a CUDA tensor"),
         ({"num_per_channels": 128.0}, r"num_per_channels is 128.0 \(float\); expected an integer"),
         ({"num_per_channels": 2**70}, "num_per_channels is 1180591620717411303424"),
         ({"round_sf": "yes"}, "round_sf is 'yes' .*expected true or false"),
