@@ -70,7 +70,7 @@ void check(cukiln_status status) {
     throw cukiln::Error(static_cast<cukiln::ErrorCode>(status), cukiln_error_message());
 }
 
-/// The same launch and cast through the C interface. The cast sets its three tensors on every call.
+/// The same launch and cast through the C interface.
 void add_c_routes(std::vector<Route>& routes, cukiln::Stream stream, void** arguments,
                   const std::array<DLTensor, 3>& tensors) {
   cukiln_runtime* runtime = nullptr;
@@ -93,13 +93,18 @@ void add_c_routes(std::vector<Route>& routes, cukiln::Stream stream, void** argu
                     [=, kernel = std::shared_ptr<cukiln_kernel>(kernel, cukiln_kernel_destroy)] {
                       check(cukiln_kernel_launch(kernel.get(), &config, arguments, nullptr, 4));
                     }});
+  const auto cast = [=, call = std::shared_ptr<cukiln_call>(call, cukiln_call_destroy), tensors = tensors,
+                     offset = std::uint64_t{0}]() mutable {
+    offset ^= 1 << 13;
+    for (DLTensor& tensor : tensors) tensor.byte_offset = offset;
+    check(cukiln_call_set_tensor(call.get(), "x", &tensors[0]));
+    check(cukiln_call_set_tensor(call.get(), "out", &tensors[1]));
+    check(cukiln_call_set_tensor(call.get(), "out_sf", &tensors[2]));
+    check(cukiln_call_run(call.get(), stream));
+  };
+  routes.push_back({"cukiln_call_run, new addresses", 2, "<= 1.15", cast});
   routes.push_back(
-      {"cukiln_call_run", 2, "<= 1.15", [=, call = std::shared_ptr<cukiln_call>(call, cukiln_call_destroy)] {
-         check(cukiln_call_set_tensor(call.get(), "x", &tensors[0]));
-         check(cukiln_call_set_tensor(call.get(), "out", &tensors[1]));
-         check(cukiln_call_set_tensor(call.get(), "out_sf", &tensors[2]));
-         check(cukiln_call_run(call.get(), stream));
-       }});
+      {"cukiln_call_run, same addresses", 2, "<= 1.15", [=] { check(cukiln_call_run(call, stream)); }});
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
 import cupy
 import torch
@@ -16,6 +17,8 @@ import triton.language as tl
 
 import cukiln
 
+Routes = dict[str, Callable[[], object]]
+
 BATCH, ROUNDS, HIDDEN = 300, 41, 4096
 AXPY = """__global__ void axpy(const float* x, float* y, float a, int n) {
   if (threadIdx.x < n) y[threadIdx.x] += a * x[threadIdx.x];
@@ -23,13 +26,13 @@ AXPY = """__global__ void axpy(const float* x, float* y, float a, int n) {
 
 
 @triton.jit
-def triton_axpy(x, y, a, n):
+def triton_axpy(x, y, a, n):  # type: ignore[no-untyped-def]
     at = tl.arange(0, 32)
     tl.store(y + at, tl.load(y + at, at < n) + a * tl.load(x + at, at < n), at < n)
 
 
 @triton.jit
-def triton_cast_kernel(x, out, scales):
+def triton_cast_kernel(x, out, scales):  # type: ignore[no-untyped-def]
     at = tl.program_id(0) * 128 + tl.arange(0, 128)
     values = tl.load(x + at).to(tl.float32)
     amax = tl.maximum(tl.max(tl.abs(values)), 1e-4)
@@ -37,7 +40,7 @@ def triton_cast_kernel(x, out, scales):
     tl.store(scales + tl.program_id(0), amax / 448)
 
 
-def triton_cast(x):
+def triton_cast(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     rows, hidden = x.shape
     out = torch.empty((rows, hidden), dtype=torch.float8_e4m3fn, device=x.device)
     scales = torch.empty((rows, hidden // 128), dtype=torch.float32, device=x.device)
@@ -45,13 +48,13 @@ def triton_cast(x):
     return out, scales
 
 
-def warm_routes():
+def warm_routes() -> Routes:
     x, y = torch.zeros(2, 32, device="cuda")
     tokens = torch.randn(1, HIDDEN, dtype=torch.bfloat16, device="cuda")
     axpy = cukiln.default_runtime().kernel(cukiln.Template.from_string(AXPY).specialize("axpy"))
     raw_axpy = cupy.RawKernel('extern "C" ' + AXPY, "axpy")
     cupy_x, cupy_y, factor, count = cupy.asarray(x), cupy.asarray(y), cupy.float32(2), cupy.int32(32)
-    routes = {
+    routes: Routes = {
         "launch, cuKiln": lambda: axpy.launch(1, 32, x, y, 2.0, 32),
         "launch, cuKiln with CuPy arrays": lambda: axpy.launch(1, 32, cupy_x, cupy_y, 2.0, 32),
         "launch, Triton": lambda: triton_axpy[(1,)](x, y, 2.0, 32),
@@ -64,9 +67,9 @@ def warm_routes():
     return routes
 
 
-def report_host_cost(routes):
+def report_host_cost(routes: Routes) -> None:
     """Batches take turns, and are short enough never to fill the launch queue."""
-    samples = {name: [] for name in routes}
+    samples: dict[str, list[float]] = {name: [] for name in routes}
     for _ in range(ROUNDS):
         for name, call in routes.items():
             torch.cuda.synchronize()
@@ -83,13 +86,13 @@ def report_host_cost(routes):
         print(f"{work} against {peer}: {ratio:.3f}  <= {target}")
 
 
-def resident_kib():
+def resident_kib() -> int:
     with open("/proc/self/statm") as sizes:
         return int(sizes.read().split()[1]) * os.sysconf("SC_PAGE_SIZE") // 1024
 
 
-def report_memory(routes):
-    def run(calls):
+def report_memory(routes: Routes) -> None:
+    def run(calls: int) -> int:
         for _ in range(calls // 2):
             routes["launch, cuKiln"]()
             routes["cast, cuKiln"]()
@@ -100,8 +103,8 @@ def report_memory(routes):
     print(f"resident memory added by a million calls, half of each kind: {run(1_000_000) - before} KiB")
 
 
-def report_import_time():
-    def seconds(module, runs):
+def report_import_time() -> None:
+    def seconds(module: str, runs: int) -> float:
         code = (
             f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
         )

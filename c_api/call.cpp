@@ -1,4 +1,5 @@
 // Shipped operations by name.
+#include <bit>
 #include <cukiln/detail/dispatch.hpp>
 #include <cukiln/dlpack.hpp>
 
@@ -12,6 +13,9 @@ struct cukiln_call {
   /// By tensor index: what `given` points at, and what the last layout query points at.
   std::vector<std::vector<cukiln::TensorView>> tensors;
   std::vector<cukiln::TensorView> layouts;
+  /// The last run, for as long as its checks hold.
+  cukiln::detail::Call completed;
+  std::optional<cukiln::detail::PreparedCall> checked;
 };
 
 namespace cukiln::c_api {
@@ -36,8 +40,45 @@ cukiln_status set_option(cukiln_call* call, const char* name, const BitsOf& bits
     detail::Values values = call->given.values;
     bits ? values.set_bits(info.index, *bits) : values.clear(info.index);
     if (bits) operation.check_field(info, values);
+    if (values.present() != call->given.values.present() ||
+        values.bits(info.index) != call->given.values.bits(info.index)) {
+      call->checked.reset();
+    }
     call->given.values = values;
   });
+}
+
+/// Whether `next` passes every check that `last` has passed.
+bool only_moved(const TensorView& last, const TensorView& next) {
+  const auto alignment = [](const void* address) {
+    return address == nullptr ? -1 : std::countr_zero(reinterpret_cast<std::uintptr_t>(address) | 256);
+  };
+  bool same = last.dtype == next.dtype && last.rank == next.rank && last.device == next.device;
+  for (int axis = 0; axis < next.rank; ++axis) {
+    same &= last.shape[axis] == next.shape[axis] && last.strides[axis] == next.strides[axis];
+  }
+  return same && alignment(next.data) >= alignment(last.data);
+}
+
+void set_tensors(cukiln_call& call, const detail::TensorInfo& info, const DLTensor* tensors,
+                 std::size_t count) {
+  std::vector<TensorView>& views = call.tensors[info.index];
+  bool checks_hold = count == views.size();
+  try {
+    detail::require(info.is_list || count <= 1, info.name, " was given ", count, " tensors; expected one");
+    views.resize(count);
+    for (std::size_t at = 0; at < count; ++at) {
+      const TensorView view = from_dlpack(not_null(tensors, info.name)[at], info.name);
+      checks_hold &= only_moved(views[at], view);
+      views[at] = view;
+    }
+  } catch (...) {
+    // A refused tensor leaves none, so that a careless run cannot use the one before it.
+    set_tensors(call, info, nullptr, 0);
+    throw;
+  }
+  call.given.set_list(info.index, {views.data(), std::ssize(views)});
+  if (!checks_hold) call.checked.reset();
 }
 
 }  // namespace
@@ -57,7 +98,8 @@ CUKILN_API cukiln_status cukiln_call_create(cukiln_runtime* runtime, const char*
     const detail::Operation& found = detail::find_operation(not_null(operation, "operation"));
     const std::size_t count = found.tensors().size();
     return cukiln_call{not_null(runtime, "runtime")->shared, detail::Call(found),
-                       std::vector<std::vector<TensorView>>(count), std::vector<TensorView>(count)};
+                       std::vector<std::vector<TensorView>>(count), std::vector<TensorView>(count),
+                       detail::Call(found)};
   });
 }
 
@@ -90,14 +132,7 @@ CUKILN_API cukiln_status cukiln_call_set_tensor_list(cukiln_call* call, const ch
                                                      const DLTensor* tensors, size_t count) {
   return guarded([&] {
     const detail::TensorInfo& info = operation_of(call).tensor(not_null(name, "name"));
-    // A refused tensor leaves none, so that a careless run cannot use the one before it.
-    call->given.set_list(info.index, {});
-    detail::require(info.is_list || count <= 1, name, " was given ", count, " tensors; expected one");
-    std::vector<TensorView>& views = call->tensors[info.index];
-    views.clear();
-    for (std::size_t at = 0; at < count; ++at)
-      views.push_back(from_dlpack(not_null(tensors, name)[at], name));
-    call->given.set_list(info.index, {views.data(), std::ssize(views)});
+    set_tensors(*call, info, tensors, count);
   });
 }
 
@@ -129,8 +164,13 @@ CUKILN_API cukiln_status cukiln_call_workspace_bytes(cukiln_call* call, cukiln_s
 
 CUKILN_API cukiln_status cukiln_call_run(cukiln_call* call, cukiln_stream stream) {
   return guarded([&] {
-    detail::Call completed = not_null(call, "call")->given;
-    detail::run(*call->runtime, stream, completed);
+    if (not_null(call, "call")->checked) {
+      call->completed.workspace = call->given.workspace;
+      return call->checked->rerun(stream);
+    }
+    const detail::PreparedCall prepared(*call->runtime, stream, call->completed = call->given);
+    prepared.run();
+    call->checked = prepared;
   });
 }
 

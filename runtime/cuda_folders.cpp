@@ -67,6 +67,12 @@ std::vector<std::string> cuda_library_folders(const std::string& wheel) {
        {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"}) {
     add(folder);
   }
+  // Wheels that Python sees from elsewhere, as when PyTorch is the system's and cuKiln the user's.
+  for (const std::string& folder : split_list(environment("PYTHONPATH"))) add_wheels(folder, "");
+  for (const std::string& prefix : {environment("HOME") + "/.local", std::string("/usr/local"),
+                                    parent_path(parent_path(real_path("/proc/self/exe")))}) {
+    add_wheels(prefix, "lib/python3*/*-packages/");
+  }
   return folders;
 }
 

@@ -190,7 +190,8 @@ cukiln_status cukiln_call_set_workspace(cukiln_call* call, void* data, size_t by
  */
 cukiln_status cukiln_call_layout(cukiln_call* call, const char* name, DLTensor* layout, size_t* bytes);
 cukiln_status cukiln_call_workspace_bytes(cukiln_call* call, cukiln_stream stream, size_t* bytes);
-/* Checks and launches. Warm, it neither allocates nor waits, so it can be captured in a graph. */
+/* Checks and launches. Warm, it neither allocates nor waits, so it can be captured in a graph. It is
+ * cheapest when only addresses have changed since the last run. */
 cukiln_status cukiln_call_run(cukiln_call* call, cukiln_stream stream);
 
 /* ---- Device memory, for a program that has no CUDA code of its own ---- */

@@ -182,6 +182,17 @@ void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
   const int named = operation.check_tensors(*call_);
   require(named < 0 || named == device_, operation.name(), ": the outputs are on GPU ", named,
           "; expected GPU ", device_);
+  launch(source, poll);
+}
+
+void PreparedCall::rerun(Stream stream) {
+  stream_ = stream;
+  sm_count_ = PlanTable::of(*runtime_).sm_count(devices()[device_]);
+  launch({}, nullptr);
+}
+
+void PreparedCall::launch(WorkspaceSource source, void (*poll)()) const {
+  const Operation& operation = call_->operation();
   std::optional<DeviceScope> scope;
   if (device_is_named_ && devices().size() > 1) {
     scope.emplace(device_);
@@ -195,7 +206,7 @@ void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
   if (const std::size_t needed = launches.workspace_bytes(); needed != 0) {
     if (needed > workspace.bytes && source.allocate != nullptr) {
       call_->workspace = {source.allocate(source.context, needed), needed};
-      return run({}, poll);
+      return launch({}, poll);
     }
     require(needed <= workspace.bytes, operation.name(), ": the workspace has ", workspace.bytes,
             " bytes; expected at least ", needed);

@@ -232,6 +232,40 @@ TEST_F(CApi, RefusesAWrongCallAndLaunchesNothing) {
   EXPECT_TRUE(launches.empty());
 }
 
+TEST_F(CApi, EveryChangeAfterARunIsSeen) {
+  add_outputs();
+  ASSERT_OK(cukiln_call_run(call, nullptr));
+  const std::string aligned = launches.back().symbol;
+  CUstream stream = fake_cuda::create_stream(fake_cuda::create_context(0));
+  ASSERT_OK(cukiln_call_run(call, stream));
+  EXPECT_EQ(launches.back().config.hStream, stream);
+
+  const auto run_with = [&](std::uint64_t byte_offset, void* data) {
+    x.byte_offset = byte_offset;
+    x.data = data;
+    EXPECT_EQ(outcome(cukiln_call_set_tensor(call, "x", &x)), "ok");
+    return cukiln_call_run(call, nullptr);
+  };
+  ASSERT_OK(run_with(2, address));
+  EXPECT_NE(launches.back().symbol, aligned);
+  ASSERT_OK(run_with(512, address));
+  EXPECT_EQ(launches.back().symbol, aligned);
+  EXPECT_REFUSED(run_with(1, address), "x is aligned to 1 bytes");
+  ASSERT_OK(run_with(0, address));
+  EXPECT_REFUSED(run_with(0, nullptr), "x has a null address");
+  ASSERT_OK(run_with(0, address));
+  shape[0] = 34;
+  EXPECT_REFUSED(run_with(0, address), "out has shape");
+  shape[0] = 33;
+  ASSERT_OK(run_with(0, address));
+  ASSERT_OK(cukiln_call_set_integer(call, "num_per_channels", 64));
+  EXPECT_REFUSED(cukiln_call_run(call, nullptr), "out_sf has shape");
+  ASSERT_OK(cukiln_call_set_integer(call, "num_per_channels", 128));
+  ASSERT_OK(cukiln_call_run(call, nullptr));
+  ASSERT_OK(cukiln_call_set_tensor(call, "out", nullptr));
+  EXPECT_REFUSED(cukiln_call_run(call, nullptr), "out is missing");
+}
+
 TEST_F(CApi, ABundleServesAFrozenRuntime) {
   scratch.write("fill.cu", kFill);
   const std::string manifest = scratch.write(

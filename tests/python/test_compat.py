@@ -60,6 +60,8 @@ def test_every_module_is_shared_under_both_names(original):
         for name, module in modules.items():
             assert all(vars(module)[key] is value for key, value in before[name].items()), name
         assert tile_kernels.torch is cukiln.torch
+        import flash_kda
+        assert flash_kda.fwd is cukiln.kda.fwd
         try:
             import tile_kernels.absent
         except ModuleNotFoundError as error:

@@ -27,8 +27,13 @@ class CUKILN_API PreparedCall {
   /// Checks the tensors, gets any kernel that is missing, and launches. Warm, it allocates nothing.
   /// While it waits for a compile it calls `poll` now and then, which may throw to give up.
   void run(WorkspaceSource source = {}, void (*poll)() = nullptr) const;
+  /// Runs again without the checks, for a call in which only the workspace and addresses have changed since
+  /// it ran, each address to one that is not null and as well aligned.
+  void rerun(Stream stream);
 
  private:
+  void launch(WorkspaceSource source, void (*poll)()) const;
+
   Runtime* runtime_;
   Stream stream_;
   Call* call_;

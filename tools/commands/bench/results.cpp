@@ -1,4 +1,6 @@
 // The commands that read results, and need no GPU.
+#include <llvm/ADT/StringExtras.h>
+
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 
