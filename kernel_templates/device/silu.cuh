@@ -6,16 +6,6 @@
 
 namespace cukiln {
 
-/// Unlike fminf and fmaxf, these keep a NaN.
-CUKILN_DEVICE float at_most(float value, float limit) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-  return value;
-}
-CUKILN_DEVICE float at_least(float value, float limit) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-  return value;
-}
-
 template <int kCount>
 struct Activations {
   Vector<float, kCount> sigmoid;

@@ -1,4 +1,4 @@
-// Loads of data that a kernel reads once.
+// Loads from global memory, by how they use the caches.
 #pragma once
 
 #include "device/vector.cuh"
@@ -26,6 +26,17 @@ CUKILN_DEVICE Vector<T, kCount> load_past_l1(const T* source) {
 #pragma unroll
   for (int i = 0; i < sizeof words / sizeof(Word); ++i)
     words[i] = __ldcg(reinterpret_cast<const Word*>(source) + i);
+  return bit_cast<Vector<T, kCount>>(words);
+}
+
+/// Like `load_first`, from global memory that nothing writes while the kernel runs.
+template <int kCount, int kAlignment = 16, class T>
+CUKILN_DEVICE Vector<T, kCount> load_read_only(const T* source, int valid = kCount) {
+  if (valid < kCount) return load_first<kCount, sizeof(T)>(source, valid);
+  using Word = detail::WordOf<Vector<T, kCount>, kAlignment>;
+  Vector<Word, sizeof(T) * kCount / sizeof(Word)> words;
+#pragma unroll
+  for (int i = 0; i < sizeof words / sizeof(Word); ++i) words[i] = __ldg(reinterpret_cast<const Word*>(source) + i);
   return bit_cast<Vector<T, kCount>>(words);
 }
 

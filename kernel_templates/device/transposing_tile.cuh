@@ -25,19 +25,29 @@ struct TransposingTile {
   }
 
   /// After a barrier, the block writes the first `rows` of the first `columns` to out[column][row].
-  /// `kAligned` promises that `out`, `stride` and `rows` are whole chunks.
-  template <int kThreads, bool kAligned>
+  template <int kThreads>
   CUKILN_DEVICE void write_to(T* out, i64 stride, int rows, int columns) {
-    constexpr int kStep = kAligned ? kChunkRows : 1;
-    constexpr int kSteps = kRows / kStep;
-    constexpr int kPasses = ceil_div(kSteps * kColumns, kThreads);
-    if (kSteps * kColumns % kThreads != 0) columns = min(columns, kColumns);
-#pragma unroll(kAligned ? kPasses : 4)
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const u32 piece = pass * kThreads + threadIdx.x;
-      const int column = piece / kSteps;
-      const int row = piece % kSteps * kStep;
-      if (row < rows && column < columns) store(out + column * stride + row, load<kStep>(at(row, column)));
+    rows = min(rows, kRows);
+    columns = min(columns, kColumns);
+    if (reinterpret_cast<u64>(out) % 16 == 0 && (stride | rows) % kChunkRows == 0) {
+#pragma unroll
+      for (int pass = 0; pass < ceil_div(kChunks * kColumns, kThreads); ++pass) {
+        const u32 chunk = pass * kThreads + threadIdx.x;
+        const int column = chunk / kChunks;
+        const int row = chunk % kChunks * kChunkRows;
+        if (row < rows && column < columns)
+          store(out + column * stride + row, load<kChunkRows>(at(row, column)));
+      }
+    } else {
+      // A column gets a power of two of the threads, so that few rows take few passes.
+      static_assert(kThreads >= kRows, "a pass must cover a column");
+      const int shift = 32 - __clz(rows - 1);
+      const int row = threadIdx.x & ((1 << shift) - 1);
+      if (row >= rows) return;
+#pragma unroll 4
+      for (int column = threadIdx.x >> shift; column < columns; column += kThreads >> shift) {
+        out[column * stride + row] = *at(row, column);
+      }
     }
   }
 };

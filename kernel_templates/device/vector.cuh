@@ -16,6 +16,18 @@ struct alignas(access_bytes(sizeof(T) * kCount)) Vector {
   CUKILN_DEVICE const T& operator[](int index) const { return items[index]; }
 };
 
+/// Bytes travel as words. Otherwise the compiler takes each word apart at every copy, and rebuilds it.
+template <class T, int kCount>
+requires(sizeof(T) == 1 && kCount % 4 == 0) struct alignas(access_bytes(kCount)) Vector<T, kCount> {
+  union {
+    T items[kCount];
+    u32 words[kCount / 4];
+  };
+
+  CUKILN_DEVICE T& operator[](int index) { return items[index]; }
+  CUKILN_DEVICE const T& operator[](int index) const { return items[index]; }
+};
+
 namespace detail {
 
 template <int kBytes>

@@ -36,7 +36,10 @@ class CastBack final : public CastOperation {
     check_row(plan, plan[dtype]);
     const std::int64_t columns = plan[hidden];
     const std::int64_t run = 16 / size_of(plan[out_dtype]);
-    const Patches patches{{.run = run, .rows = 4, .across = 8, .threads = 256}};
+    const Patches patches{{.run = run,
+                           .rows = run == 4 && !has_column_scales(plan.values()) ? 2 : 4,
+                           .across = 8,
+                           .threads = 256}};
     patches.list(plan, [&](Patches::Variant variant) {
       const std::string source = x_sf.source_type(
           plan.values(), input_type(plan[dtype], columns, variant.is_aligned()),

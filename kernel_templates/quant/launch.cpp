@@ -35,9 +35,9 @@ LaunchConfig Patch::launch(std::int64_t matrix_rows, std::int64_t columns) const
   return {.grid = {ceil_div(tiles, threads / (across * down)), bands}, .block = threads};
 }
 
-std::string input_type(DType dtype, std::int64_t columns, bool is_aligned, bool read_once) {
+std::string input_type(DType dtype, std::int64_t columns, bool is_aligned) {
   const int least = dtype == DType::u8 ? 4 : size_of(dtype);
-  return device_type("Matrix", format_type(dtype), columns, is_aligned ? 16 : least, read_once);
+  return device_type("Matrix", format_type(dtype), columns, is_aligned ? 16 : least);
 }
 
 std::string output_type(DType dtype, std::int64_t columns) {

@@ -76,7 +76,7 @@ std::string device_type(const char* name, const First& first, const Rest&... res
   return detail::concat(name, "<", TemplateArg(first).text(), ("," + TemplateArg(rest).text())..., ">");
 }
 
-std::string input_type(DType dtype, std::int64_t columns, bool is_aligned, bool read_once = true);
+std::string input_type(DType dtype, std::int64_t columns, bool is_aligned);
 /// Packed, and starting on 16 bytes.
 std::string output_type(DType dtype, std::int64_t columns);
 

@@ -66,6 +66,14 @@ struct Patch {
     for (int i = 0; i < kRows; ++i) runs[i] = source.fetch(spot(i));
     return runs;
   }
+
+  template <class Out, class Runs>
+  CUKILN_DEVICE void write(const Out& out, const Runs& runs, float multiplier) const {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (is_inside(i)) out.write(row + i, column, runs[i].times(multiplier));
+    }
+  }
 };
 
 }  // namespace cukiln

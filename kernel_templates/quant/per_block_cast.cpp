@@ -27,7 +27,9 @@ class PerBlockCast final : public ThreeWayCast {
     if (plan[precomputed_sf]) return prepare_with_scales(plan, plan[fmt], block);
 
     const std::int64_t columns = plan[hidden];
-    const Patches patches{{.run = 8, .rows = block[0] / 16, .across = 16, .down = 16}};
+    const std::int64_t run = 32 / size_of(plan[dtype]);
+    const Patches patches{block[0] == 128 ? Patch{.run = run, .rows = 4, .across = 128 / run, .down = 32}
+                                          : Patch{.run = 8, .rows = block[0] / 8, .across = 32, .down = 8}};
     patches.list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, "quant/per_block_cast.cu", "per_block_cast",
                input_type(plan[dtype], columns, variant.is_aligned()),

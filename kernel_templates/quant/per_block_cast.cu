@@ -35,10 +35,5 @@ __global__ void __launch_bounds__(Patch::kThreads)
     scales.store(patch.row / kBlockRows, patch.column / kBlockColumns, ceil_div(Out::kColumns, kBlockColumns),
                  block.scale);
   }
-  if constexpr (kWritesData) {
-#pragma unroll
-    for (int i = 0; i < Patch::kRows; ++i) {
-      if (patch.is_inside(i)) out.write(patch.row + i, patch.column, runs[i].times(block.multiplier));
-    }
-  }
+  if constexpr (kWritesData) patch.write(out, runs, block.multiplier);
 }

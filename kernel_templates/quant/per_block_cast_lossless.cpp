@@ -53,7 +53,11 @@ class PerBlockCastLossless final : public CastOperation {
     check_row(plan, DType::i8);
 
     const std::int64_t columns = plan[hidden];
-    const Patches patches{{.run = std::min(from[1], 16), .rows = 4, .across = 8, .down = 32}};
+    const std::int64_t run = std::min(from[1], 16);
+    const Patch tall{.run = run, .rows = 4, .across = 8, .down = 32};
+    const Patches patches{to[0] <= 32 ? Patch{.run = run, .rows = 4, .across = 32, .down = 8}
+                                      : Patch{.run = run, .rows = 8, .across = 16, .down = 16},
+                          tall};
     patches.list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, "quant/per_block_cast_lossless.cu", "per_block_cast_lossless",
                x_sf.source_type(plan.values(), input_type(DType::i8, columns, variant.is_aligned()), from),

@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
     const int exponent = largest_at(row, patch.column) - kHeadroom;
     const float factor = __int_as_float(max(exponent_of(runs[i].scales[0]) - exponent + 127, 0) << 23);
     const auto table = quantise<FormatE4m3>(Vector<float, 8>{0, 0.5f, 1, 1.5f, 2, 3, 4, 6}, factor);
-    out.write_stored(row, patch.column, FormatE2m1::look_up(runs[i].elements.stored, bit_cast<uint2>(table)));
+    out.write_stored(row, patch.column,
+                     FormatE2m1::look_up(runs[i].elements.stored(), bit_cast<uint2>(table)));
     if (row % kOutRows == 0 && u32(patch.column) % kOutColumns == 0) {
       scales.store(row / kOutRows, u32(patch.column) / kOutColumns, ceil_div(Out::kColumns, kOutColumns),
                    __int_as_float(exponent << 23));

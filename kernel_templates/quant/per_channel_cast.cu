@@ -9,8 +9,16 @@
 
 using namespace cukiln;
 
-template <class Source, class Out, class Patch, int kBlockRows, bool kRoundScale, bool kTransposed,
-          bool kAligned>
+/// The same bits, but new to the compiler, which then decodes them again instead of holding f32 values.
+template <class Run>
+CUKILN_DEVICE Run forget(const Run& run) {
+  auto words = bit_cast<Vector<u32, sizeof(Run) / 4>>(run);
+#pragma unroll
+  for (u32& word : words.items) asm volatile("" : "+r"(word));
+  return bit_cast<Run>(words);
+}
+
+template <class Source, class Out, class Patch, int kBlockRows, bool kRoundScale, bool kTransposed>
 __global__ void __launch_bounds__(Patch::kThreads)
     per_channel_cast(Source source, Out out, Scales<false> scales, int rows) {
   constexpr int kRun = Patch::kRun;
@@ -58,7 +66,7 @@ __global__ void __launch_bounds__(Patch::kThreads)
   Vector<float, kRun> scaled[kRows];
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    scaled[i] = multiply(runs[i].values(), factors);
+    scaled[i] = multiply(forget(runs[i]).values(), factors);
     if (!kTransposed && patch.is_inside(i)) out.write(patch.row + i, patch.column, scaled[i]);
   }
   if constexpr (kTransposed) {
@@ -70,8 +78,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
       shared.tile.put(patch.down * kRows, patch.across * kRun + j, FormatE4m3::encode(column));
     }
     __syncthreads();
-    shared.tile.template write_to<Patch::kThreads, kAligned>(out.at(patch.tile_column, patch.tile_row),
-                                                             out.stride_bytes, rows - patch.tile_row,
-                                                             Patch::kColumns - patch.tile_column);
+    shared.tile.template write_to<Patch::kThreads>(out.at(patch.tile_column, patch.tile_row),
+                                                   out.stride_bytes, rows - patch.tile_row,
+                                                   Patch::kColumns - patch.tile_column);
   }
 }

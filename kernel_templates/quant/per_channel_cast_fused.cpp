@@ -56,13 +56,12 @@ class PerChannelCastFused final : public PerChannelOperation {
   void prepare(Plan& plan) const override {
     require(is_quantised(plan[dtype]) == plan.values().has(num_per_channels), "dtype is ", plan[dtype],
             "; expected x_sf and num_per_channels with e4m3, and neither with bf16, f16 or f32");
-    Patch many{.run = plan[dtype] == DType::f32 ? 4 : 8, .rows = 8, .across = 16, .down = 16};
-    if (plan[gathers]) many.bands = bands_that_fit_l2(plan, many);
-    list_variants(plan, {many, {.run = 4, .rows = 4, .across = 8, .down = 32}}, [&](bool is_aligned) {
-      const std::string elements = input_type(plan[dtype], plan[hidden], is_aligned, !plan[gathers]);
-      return device_type("Gathered", x_sf.source_type(plan.values(), elements, x_block(plan.values())),
-                         plan[gathers]);
-    });
+    list_variants(
+        plan, {many_rows(plan), {.run = 4, .rows = 4, .across = 8, .down = 32}}, [&](bool is_aligned) {
+          const std::string elements = input_type(plan[dtype], plan[hidden], is_aligned);
+          return device_type("Gathered", x_sf.source_type(plan.values(), elements, x_block(plan.values())),
+                             plan[gathers]);
+        });
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -118,13 +117,14 @@ class PerChannelCastFused final : public PerChannelOperation {
     return values.has(num_per_channels) ? std::optional(block_of(1, values[num_per_channels])) : std::nullopt;
   }
 
-  /// A gather reads each row several times. Within a narrow band of columns, all but the first hit L2.
-  std::int64_t bands_that_fit_l2(const Plan& plan, const Patch& patch) const {
-    constexpr std::int64_t kBandBytes = 1024;
+  Patch many_rows(const Plan& plan) const {
+    const std::int64_t run = 16 / size_of(plan[dtype]);
+    if (!plan[gathers]) return {.run = std::min<std::int64_t>(run, 8), .rows = 8, .across = 16, .down = 16};
+    // A gather may read a row several times. Within a band one tile wide, all reads but the first hit L2.
+    Patch patch{.run = run, .rows = 8, .across = run == 16 ? 16 : 32, .down = 16};
     const std::int64_t tiles = ceil_div(plan[hidden], patch.run * patch.across);
-    std::int64_t band_tiles = kBandBytes / (patch.run * patch.across * size_of(plan[dtype]));
-    while (tiles % band_tiles != 0) --band_tiles;
-    return tiles / band_tiles <= 65535 ? tiles / band_tiles : 1;
+    if (tiles <= 65535) patch.bands = tiles;
+    return patch;
   }
 
   std::int64_t source_row(const Call& call, std::int64_t row) const {

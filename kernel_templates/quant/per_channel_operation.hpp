@@ -51,15 +51,14 @@ class PerChannelOperation : public CastOperation {
     patches.list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, "quant/per_channel_cast.cu", "per_channel_cast", source_type(variant.is_aligned()),
                output_type(DType::e4m3, plan[hidden]), variant.patch.type(plan[hidden]), plan[num_per_tokens],
-               plan[round_sf], transposes(plan.values()), variant.is_aligned());
+               plan[round_sf], transposes(plan.values()));
     });
   }
 
   template <class Source>
   void launch(const Call& call, Launches& launches, const Source& source, bool is_aligned) const {
     const std::int64_t rows = call[num_tokens];
-    const auto variant =
-        Patches::choose(launches, rows, is_aligned && (rows % 16 == 0 || !transposes(call.values)));
+    const auto variant = Patches::choose(launches, rows, is_aligned);
     launches.add(variant.id, variant.patch.launch(rows, call[hidden]), source, MatrixArgument(call[out]),
                  ScalesArgument(call[out_sf]), row_count(rows));
   }

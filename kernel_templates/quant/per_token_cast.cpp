@@ -113,13 +113,23 @@ class PerTokenCast final : public ThreeWayCast {
 
   Patches patches(const Plan& plan) const {
     if (takes_rows(plan.values()))
-      return {Patch::of_row(plan[hidden], 8, 4), Patch::of_row(plan[hidden], 8, 1)};
-    const std::int64_t across = std::max<std::int64_t>(plan[num_per_channels] / 16, 4);
+      return {Patch::of_row(plan[hidden], 8, plan[fmt] == e5m6 ? 4 : 2), Patch::of_row(plan[hidden], 8, 1)};
+    const std::int64_t group = plan[num_per_channels];
+    const std::int64_t threads = plan.values().get_or(block_threads, 256);
     const Patch few{
-        .run = 16, .rows = 1, .across = across, .threads = plan.values().get_or(block_threads, 256)};
-    Patch many = few;
-    many.rows = is_quantised(plan[dtype]) ? 4 : 1;
-    return {many, few};
+        .run = 16, .rows = 1, .across = std::max<std::int64_t>(group / 16, 4), .threads = threads};
+    if (!plan[scales.column_major] && !is_quantised(plan[dtype])) return {few};
+    // Arithmetic bounds requantising to e2m1, and longer runs share more of it.
+    const bool is_long =
+        is_quantised(plan[dtype]) && plan[fmt] == e2m1 && group >= 32 && plan[x_block_size][1] % 32 == 0;
+    // A tile of several rows fills whole sectors of column-major scales.
+    const std::int64_t run = is_long ? 32 : 16;
+    return {{.run = run,
+             .rows = plan[dtype] == DType::f32 ? 1 : 2,
+             .across = 128 / run,
+             .down = 8,
+             .threads = threads},
+            few};
   }
 };
 

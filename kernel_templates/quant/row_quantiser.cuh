@@ -24,7 +24,7 @@ struct RowQuantiser {
     if (!is_inside) return;
     if constexpr (kWritesData) out.write(row, column, run.times(block.multiplier));
     if (u32(column) % kGroup == 0)
-      scales.store(row, u32(column) / kGroup, ceil_div(kColumns, kGroup), block.scale);
+      scales.store(u32(row), u32(column) / kGroup, ceil_div(kColumns, kGroup), block.scale);
   }
 
   /// The block quantises a row that is one group. `inspect` sees each fetched run once.

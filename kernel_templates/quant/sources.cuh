@@ -10,9 +10,15 @@ namespace cukiln {
 
 template <class Format, int kCount>
 struct PlainRun {
-  Vector<typename Format::Unit, Format::units(kCount)> stored;
+  using Units = Vector<typename Format::Unit, Format::units(kCount)>;
+  using Word = detail::WordOf<Units, 4>;
 
-  CUKILN_DEVICE auto decoded() const { return Format::decode(stored); }
+  /// Narrower items would each get a register, and a wait for their load, wherever branches meet.
+  Vector<Word, sizeof(Units) / sizeof(Word)> words;
+
+  static CUKILN_DEVICE PlainRun of(const Units& units) { return bit_cast<PlainRun>(units); }
+  CUKILN_DEVICE Units stored() const { return bit_cast<Units>(words); }
+  CUKILN_DEVICE auto decoded() const { return Format::decode(stored()); }
   CUKILN_DEVICE Vector<float, kCount> values() const { return widen(decoded()); }
   CUKILN_DEVICE float amax() const { return max_magnitude(decoded()); }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const { return multiply(values(), multiplier); }
@@ -43,8 +49,8 @@ CUKILN_DEVICE Run evaluate(const Run& run) {
   return run;
 }
 
-/// Rows that start on `kAlignment` bytes. `kReadOnce` is for data that the kernel will not come back to.
-template <class Format_, int kColumns_, int kAlignment, bool kReadOnce = true>
+/// Rows that start on `kAlignment` bytes.
+template <class Format_, int kColumns_, int kAlignment>
 struct Matrix {
   using Format = Format_;
   using Unit = typename Format::Unit;
@@ -53,7 +59,7 @@ struct Matrix {
   u8* data;
   i64 stride_bytes;
 
-  CUKILN_DEVICE Unit* at(int row, int column) const {
+  CUKILN_DEVICE Unit* at(u32 row, u32 column) const {
     return reinterpret_cast<Unit*>(data + row * stride_bytes) + Format::units(column);
   }
   template <int kRun>
@@ -68,12 +74,11 @@ struct Matrix {
     if constexpr (kSameType<Format, FormatE5m6> && kRun == 4) {
       // Every other such run starts in the middle of a word.
       const u32 is_odd = u32(spot.column) / 4 % 2;
-      const auto words = load_once<2, 4>(at(spot.row, spot.column & ~7) + is_odd);
+      const auto words = load_read_only<2, 4>(at(spot.row, spot.column & ~7) + is_odd);
       return {{__funnelshift_l(words[1], words[0], 16 * is_odd), words[1] << 16 * is_odd}};
-    } else if constexpr (kReadOnce) {
-      return {load_once<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column))};
     } else {
-      return {load_first<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column))};
+      return PlainRun<Format, kRun>::of(
+          load_read_only<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column)));
     }
   }
 

@@ -1,6 +1,7 @@
 // SwiGLU as a source: silu(gate) * linear, from the two halves of a row.
 #pragma once
 
+#include "device/clamp.cuh"
 #include "device/silu.cuh"
 #include "quant/sources.cuh"
 
@@ -20,7 +21,7 @@ CUKILN_DEVICE Swiglu<kCount> swiglu(Vector<float, kCount> gates, Vector<float, k
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       gates[i] = at_most(gates[i], limit);
-      linears[i] = at_least(at_most(linears[i], limit), -limit);
+      linears[i] = within(linears[i], limit);
     }
   }
   const auto activations = activations_of(gates);
@@ -32,15 +33,25 @@ struct SwigluRun {
   PlainRun<Format, kCount> gates, linears;
   float limit;
 
+  /// In pieces, since the terms of a whole run would take many registers.
   CUKILN_DEVICE Vector<float, kCount> values() const {
-    return swiglu<kClamped>(gates.values(), linears.values(), limit).values;
+    constexpr int kPiece = smaller(kCount, 4);
+    using Pieces = Vector<PlainRun<Format, kPiece>, kCount / kPiece>;
+    Vector<Vector<float, kPiece>, kCount / kPiece> results;
+#pragma unroll
+    for (int i = 0; i < kCount / kPiece; ++i) {
+      results[i] =
+          swiglu<kClamped>(bit_cast<Pieces>(gates)[i].values(), bit_cast<Pieces>(linears)[i].values(), limit)
+              .values;
+    }
+    return bit_cast<Vector<float, kCount>>(results);
   }
 };
 
 /// Column-wise casts quantise the activation as the input's dtype would hold it.
 template <class Format, int kCount, bool kClamped>
 CUKILN_DEVICE PlainRun<Format, kCount> evaluate(const SwigluRun<Format, kCount, kClamped>& run) {
-  return {Format::encode(run.values())};
+  return PlainRun<Format, kCount>::of(Format::encode(run.values()));
 }
 
 template <class Half, bool kClamped>

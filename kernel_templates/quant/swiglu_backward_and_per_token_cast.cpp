@@ -70,7 +70,8 @@ class SwigluBackward final : public WithSwiglu<CastOperation> {
             "; expected a multiple of num_per_channels (", plan[num_per_channels], ")");
     const std::string quantiser = device_type("RowQuantiser", output_type(DType::e4m3, 2 * columns),
                                               plan[num_per_channels], plan[round_sf], false, true);
-    const Patches patches{Patch::of_row(columns, 8, ceil_div(columns, 2048)), Patch::of_row(columns, 8, 1)};
+    const Patches patches{Patch::of_row(columns, 8, std::clamp<std::int64_t>(columns / 1024, 1, 4)),
+                          Patch::of_row(columns, 8, 1)};
     patches.list(plan, [&](Patches::Variant variant) {
       const std::string elements = input_type(DType::e4m3, 2 * columns, variant.is_aligned());
       plan.add(variant.id, "quant/swiglu_backward_and_per_token_cast.cu",
@@ -86,8 +87,7 @@ class SwigluBackward final : public WithSwiglu<CastOperation> {
     const auto variant =
         Patches::choose(launches, rows, alignment_of(call[x]) >= 16 && alignment_of(call[grad_out]) >= 16);
     const std::int64_t threads = variant.patch.threads;
-    launches.add(variant.id,
-                 {.grid = std::max(rows, ceil_div(call[weight].numel(), threads)), .block = threads},
+    launches.add(variant.id, {.grid = ceil_div(call[weight].numel(), threads) + rows, .block = threads},
                  SourceArgument(call[x], call[x_sf.tensor]), MatrixArgument(call[grad_out]),
                  RoutingArgument(call[pos_to_token_topk], call[weight]), call[token_topk_to_pos].data,
                  limit(call).value_or(0), MatrixArgument(call[out]), MatrixArgument(call[x_grad]),

@@ -163,9 +163,12 @@ class SwigluPerToken final : public WithSwiglu<CastOperation> {
   Patches patches(const Plan& plan) const {
     const std::int64_t group = plan[num_per_channels];
     if (!is_lane_group(group)) return {Patch::of_row(plan[hidden], 8, 2), Patch::of_row(plan[hidden], 8, 1)};
-    const std::int64_t threads = plan.values().get_or(block_threads, 256);
-    return {{.run = 16, .rows = 1, .across = std::max<std::int64_t>(group / 16, 4), .threads = threads},
-            {.run = 8, .rows = 1, .across = group / 8, .threads = threads}};
+    const std::int64_t threads = plan.values().get_or(block_threads, 128);
+    const auto patch = [&](std::int64_t run) {
+      return Patch{
+          .run = run, .rows = 1, .across = std::max<std::int64_t>(group / run, 4), .threads = threads};
+    };
+    return {patch(32 / size_of(plan[dtype])), patch(8)};
   }
 
   bool is_skipped(const Call& call, std::int64_t row) const {

@@ -16,7 +16,7 @@ struct WeightedRun {
 template <class Run, bool kWeighted>
 CUKILN_DEVICE auto evaluate(const WeightedRun<Run, kWeighted>& run) {
   const auto values = run.activation.values();
-  return FloatRun<sizeof values / sizeof(float)>{kWeighted ? multiply(values, run.weight) : values};
+  return FloatRun<sizeof values / sizeof(float)>::of(kWeighted ? multiply(values, run.weight) : values);
 }
 
 template <class Activation, bool kWeighted, bool kSkips, bool kCounts_>
@@ -28,7 +28,7 @@ struct Routed {
   const int* pos_to_expert;
   unsigned long long* clamped_count;
 
-  CUKILN_DEVICE bool skips(int row) const { return kSkips && pos_to_expert[row] < 0; }
+  CUKILN_DEVICE bool skips(int row) const { return kSkips && __ldg(pos_to_expert + row) < 0; }
 
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
@@ -44,18 +44,9 @@ struct ClampCounter {
 
   template <class Run>
   CUKILN_DEVICE void add(const Run& run) {
-    const auto gates = run.gates.values();
-    const auto linears = run.linears.values();
-    // Sums of floats keep the additions off the half-rate integer pipe.
-    float sums[3] = {};
-#pragma unroll
-    for (int i = 0; i < sizeof gates / sizeof(float); ++i) {
-      sums[0] += gates[i] > run.limit ? 1.0f : 0.0f;
-      sums[1] += linears[i] > run.limit ? 1.0f : 0.0f;
-      sums[2] += linears[i] < -run.limit ? 1.0f : 0.0f;
-    }
-#pragma unroll
-    for (int kind = 0; kind < 3; ++kind) counts[kind] += int(sums[kind]);
+    counts[0] += count_beyond(run.gates.decoded(), run.limit);
+    counts[1] += count_beyond(run.linears.decoded(), run.limit);
+    counts[2] += count_beyond<true>(run.linears.decoded(), run.limit);
   }
 
   /// One atomic request for the block, since all blocks meet at the same address.

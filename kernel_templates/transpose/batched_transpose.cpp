@@ -12,8 +12,11 @@ struct Tile {
   std::int64_t rows, across, down;
 };
 
-constexpr Tile tile_for(int element_bytes) {
-  return element_bytes == 1 ? Tile{8, 8, 16} : Tile{16 / element_bytes, 16, 16};
+enum Variant { kManyRows, kFewRows, kAnyAlignment };
+
+constexpr Tile tile_for(int element_bytes, Variant variant) {
+  if (variant == kFewRows) return {2, element_bytes == 1 ? 2 : 4, 64};
+  return element_bytes == 1 ? Tile{8, 16, 16} : Tile{16 / element_bytes, 16, 16};
 }
 
 class BatchedTranspose final : public Operation {
@@ -50,22 +53,19 @@ class BatchedTranspose final : public Operation {
                        : bytes == 2 ? DType::u16
                        : bytes == 4 ? DType::u32
                                     : DType::u64;
-    const Tile tile = tile_for(bytes);
-    for (const Variant variant : {kAligned, kAlignedInput, kAnyAlignment}) {
+    for (const Variant variant : {kManyRows, kFewRows, kAnyAlignment}) {
+      const Tile tile = tile_for(bytes, variant);
       plan.add(variant, "transpose/batched_transpose.cu", "batched_transpose", bits, tile.rows, tile.across,
-               tile.down, false, variant != kAnyAlignment, variant == kAligned);
+               tile.down, bytes == 1, variant != kAnyAlignment);
     }
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const int bytes = size_of(call[dtype]);
-    const Tile tile = tile_for(bytes);
-    const auto is_aligned = [&](const TensorView& view) {
-      return alignment_of(view) >= 16 && view.shape[2] * bytes % 16 == 0;
-    };
-    const Variant variant = !is_aligned(call[x])    ? kAnyAlignment
-                            : is_aligned(call[out]) ? kAligned
-                                                    : kAlignedInput;
+    const bool is_aligned = alignment_of(call[x]) >= 16 && call[hidden] * bytes % 16 == 0;
+    const bool is_small = call[batch] * call[num_tokens] <= 128;
+    const Variant variant = !is_aligned ? kAnyAlignment : is_small ? kFewRows : kManyRows;
+    const Tile tile = tile_for(bytes, variant);
     const std::int64_t tiles = call[batch] * ceil_div(call[num_tokens], tile.rows * tile.down) *
                                ceil_div(call[hidden], tile.across * 16 / bytes);
     launches.add(variant, {.grid = tiles, .block = tile.across * tile.down}, call[x].data, call[x].strides[0],
@@ -99,7 +99,6 @@ class BatchedTranspose final : public Operation {
   }
 
  private:
-  enum Variant { kAligned, kAlignedInput, kAnyAlignment };
   /// Leaves room for a tile past the edge in a 32-bit index.
   static constexpr std::int64_t kMaxSide = (std::int64_t{1} << 31) - 1024;
 };
@@ -125,7 +124,8 @@ void batched_transpose(Runtime& runtime, Stream stream, const TensorView& x, con
 }
 
 void transpose(Runtime& runtime, Stream stream, const TensorView& x, const TensorView& out) {
-  batched_transpose(runtime, stream, as_one_of_a_stack("x", x), as_one_of_a_stack("out", out));
+  const TensorView stack = as_one_of_a_stack("x", x);
+  batched_transpose(runtime, stream, stack, as_one_of_a_stack("out", out));
 }
 
 }  // namespace cukiln::transpose

@@ -8,8 +8,9 @@
 
 using namespace cukiln;
 
-/// `kAlignedIn` and `kAlignedOut` promise that every row of that tensor starts and ends on 16 bytes.
-template <class T, int kRows, int kAcross, int kDown, bool kGoesDown, bool kAlignedIn, bool kAlignedOut>
+/// `kAligned` promises that every row of `x` starts and ends on 16 bytes. With `kGoesDown`, neighbouring
+/// blocks write neighbouring lines; otherwise they read them.
+template <class T, int kRows, int kAcross, int kDown, bool kGoesDown, bool kAligned>
 __global__ void __launch_bounds__(kAcross* kDown)
     batched_transpose(const T* x, i64 batch_stride, i64 row_stride, T* out, int rows, int columns) {
   constexpr int kRun = 16 / sizeof(T);
@@ -33,8 +34,8 @@ __global__ void __launch_bounds__(kAcross* kDown)
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const T* run = source + min(tile_row + row + i, rows - 1) * row_stride;
-      runs[i] = kAlignedIn ? load_once<kRun>(run)
-                           : load_first<kRun, sizeof(T)>(run, columns - tile_column - column);
+      runs[i] =
+          kAligned ? load_read_only<kRun>(run) : load_first<kRun, sizeof(T)>(run, columns - tile_column - column);
     }
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {
@@ -45,6 +46,6 @@ __global__ void __launch_bounds__(kAcross* kDown)
     }
   }
   __syncthreads();
-  tile.template write_to<kAcross * kDown, kAlignedOut>(
-      out + (matrix * columns + tile_column) * rows + tile_row, rows, rows - tile_row, columns - tile_column);
+  tile.template write_to<kAcross * kDown>(out + (matrix * columns + tile_column) * rows + tile_row, rows,
+                                          rows - tile_row, columns - tile_column);
 }

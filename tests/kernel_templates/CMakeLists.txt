@@ -6,3 +6,8 @@ foreach(folder IN LISTS folders)
     target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/kernel_templates)
   endif()
 endforeach()
+
+file(GLOB vocabulary CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernel_templates/device/*.cuh)
+cukiln_embed_files(quant_tests FUNCTION cukiln::test::device_vocabulary BASE ${PROJECT_SOURCE_DIR}/kernel_templates
+                   FILES ${vocabulary})
+target_sources(quant_tests PRIVATE ${PROJECT_SOURCE_DIR}/kernel_templates/quant/reference.cpp)

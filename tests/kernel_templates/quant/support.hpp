@@ -1,0 +1,36 @@
+// What the tests of the casts share.
+#pragma once
+
+#include <cmath>
+#include <cukiln/ops/quant.hpp>
+
+#include "quant/reference.hpp"
+#include "tests/support/operations.hpp"
+
+namespace cukiln::test {
+
+inline const std::string kPackedScales =
+    " use_tma_aligned_col_major_sf=true round_sf=true use_packed_ue8m0=true";
+
+inline void fill_with(const TensorView& view, double value) {
+  host::Random::fill(view, [=] { return value; });
+}
+
+/// Puts a NaN and both infinities into separate rows and columns of `x`.
+inline const HostCase& with_non_finite_values(const HostCase& inputs) {
+  inputs["x"].set(NAN, 0, 1);
+  inputs["x"].set(INFINITY, 1, 40);
+  inputs["x"].set(-INFINITY, 2, 130);
+  return inputs;
+}
+
+/// Checks a call of a C++ function: `invoke` gets a way to name the device tensors of the case.
+template <class Invoke>
+::testing::AssertionResult function_matches_reference(const HostCase& inputs, Invoke invoke) {
+  DeviceCase device(runtime(), inputs);
+  invoke(
+      [&](const char* name) { return device.call().list(device.call().operation().tensor(name).index)[0]; });
+  return passes(device.check(inputs.expected()));
+}
+
+}  // namespace cukiln::test
