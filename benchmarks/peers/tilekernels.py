@@ -69,11 +69,11 @@ class Switch:
     def _either(self, ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args, **kwargs: (ours if self.ours else theirs)(*args, **kwargs)
 
-    def on_their_side(self, call: Callable[[], object]) -> Callable[[], None]:
-        def theirs() -> None:
+    def on_their_side(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        def theirs() -> Any:
             self.ours = False
             try:
-                call()
+                return call()
             finally:
                 self.ours = True
 
@@ -129,8 +129,11 @@ def run_case(
     rows: list[dict[str, Any]] = []
     their_times: dict[float, float] = {}
 
-    def benchmark_timer(call: Callable[[], object], **_: object) -> float:
+    def benchmark_timer(call: Callable[[], Any], returns_call: bool = False, **_: object) -> float:
+        """With `returns_call`, each side runs `call` once, untimed, and what that returns is timed."""
         sides = [call, switch.on_their_side(call)]
+        if returns_call:
+            sides = [side() for side in sides]
         if timer is None:
             for side in sides:
                 side()

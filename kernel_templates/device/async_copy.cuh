@@ -16,18 +16,6 @@ CUKILN_DEVICE void copy_async_4(u32 destination, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
 }
 
-/// The same by pointer, for 4, 8 or 16 bytes.
-template <int kBytes>
-CUKILN_DEVICE void copy_async(void* destination, const void* source, bool present = true) {
-  if constexpr (kBytes == 16) {
-    copy_async_16(shared_address(destination), source, present);
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(destination)),
-                 "l"(source), "n"(kBytes), "r"(present ? kBytes : 0)
-                 : "memory");
-  }
-}
-
 /// Closes the group of copies that this thread has started since the last call.
 CUKILN_DEVICE void commit_async_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -44,22 +44,24 @@ class GateBackward final : public GateOperation {
   }
 
   void prepare(Plan& plan) const override {
-    const std::int64_t threads = round_up(plan[hidden] / kStreamRun, 32);
-    // These sizes are those of the kernel's `Shared`.
-    const std::int64_t stage_bytes = threads * 4 * 16;
-    const std::int64_t other_bytes = threads * plan[streams] * 32 + 2304;
-    const std::int64_t stages =
-        std::min((plan.max_shared_bytes() - other_bytes) / stage_bytes, plan.values().get_or(most_stages, 4));
-    const std::int64_t registers = plan[streams] * kStreamRun + (plan[streams] > 4 ? 64 : 40);
-    if (plan[streams] <= 8 && threads <= 1024 && stages >= 2 && round_up(threads, 128) * registers <= 65536) {
-      plan.keep(LaunchConfig{.block = threads, .shared_bytes = stages * stage_bytes + other_bytes});
+    const std::int64_t runs = ceil_div(plan[hidden], 512 * kStreamRun);
+    const std::int64_t threads = threads_for(plan[hidden] / kStreamRun, 512);
+    // The size of the kernel's `Shared`.
+    const auto shared_bytes = [&](std::int64_t stages) {
+      const std::int64_t rows = 3 * stages + 1 + ceil_div(stages - 1, plan[streams]) + 2 * plan[streams];
+      return rows * runs * threads * 16 + 2304;
+    };
+    std::int64_t stages = plan.values().get_or(most_stages, plan[hidden] < 4096 ? 4 : 2);
+    while (stages >= 2 && shared_bytes(stages) > plan.max_shared_bytes()) --stages;
+    // A thread has registers for the weight gradients of eight runs.
+    if (runs <= 2 && runs * plan[streams] <= 8 && stages >= 2) {
+      plan.keep(LaunchConfig{.block = threads, .shared_bytes = shared_bytes(stages)});
       plan.add(0, "engram/gate_bwd.cu", "engram_gate_bwd", plan[streams], plan[hidden], plan[add_residual],
-               threads, stages);
+               threads, runs, stages);
     } else {
-      const std::int64_t wide_threads = threads_for(plan[hidden] / kStreamRun, 512);
-      plan.keep(LaunchConfig{.block = wide_threads});
+      plan.keep(LaunchConfig{.block = threads});
       plan.add(0, "engram/gate_bwd.cu", "engram_gate_bwd_wide", plan[streams], plan[hidden],
-               plan[add_residual], wide_threads);
+               plan[add_residual], threads);
     }
   }
 
@@ -104,6 +106,7 @@ class GateBackward final : public GateOperation {
   std::vector<std::string> examples() const override {
     return {"num_tokens=75 hidden=1000 num_partials=2",
             "num_tokens=9 hc_mult=8 hidden=264 num_partials=7 add_residual=false clamp_value=0.5",
+            "num_tokens=11 hc_mult=1 hidden=4104 num_partials=2",
             "num_tokens=5 hc_mult=2 hidden=8200 num_partials=3"};
   }
 

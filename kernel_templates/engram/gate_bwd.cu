@@ -1,8 +1,8 @@
 // The gradients of the gate. Block p takes the p-th run of tokens, and writes row p of the weights' gradient.
 //
-// In `engram_gate_bwd` a thread owns eight columns of every stream and keeps their weight gradients in
-// registers. It copies its own part of the coming rows into shared memory, so one barrier a row, for the dot
-// product, is all that joins the threads. Every byte crosses memory once, which bounds the speed.
+// In `engram_gate_bwd` a thread owns a run or two of columns of every stream and keeps their weight gradients
+// in registers. It copies its own part of the coming rows into shared memory, so one barrier a row, for the
+// dot product, is all that joins the threads. Every byte crosses memory once, which bounds the speed.
 #include "device/async_copy.cuh"
 #include "device/reduce.cuh"
 #include "device/streams.cuh"
@@ -54,46 +54,59 @@ CUKILN_DEVICE void run_gradients(const RowFactors& factors, float grad_dot, cons
   store(grad_k, narrow<bf16>(dk));
 }
 
-template <int kStreams, int kHidden, bool kAddResidual, int kThreads, int kStages>
+template <int kStreams, int kHidden, bool kAddResidual, int kThreads, int kRuns, int kStages>
 __global__ void __launch_bounds__(kThreads, 1)
     engram_gate_bwd(const __grid_constant__ GateInputs in, GateGradients out, float clamp, i64 tokens,
                     int tokens_per_block) {
-  enum Slot { kGradOut, kX, kK, kV, kSlots };
+  enum Slot { kGradOut, kX, kK, kSlots };
   constexpr int kFactorTokens = 128 / kStreams;
   constexpr int kWarps = kThreads / kWarpSize;
+  constexpr int kValueStages = 1 + ceil_div(kStages - 1, kStreams);
   using HalfRun = Vector<float, kStreamRun / 2>;
   struct Shared {
-    StoredRun stages[kStages][kSlots][kThreads];
-    HalfRun weights[kStreams][2][kThreads];
+    StoredRun stages[kStages][kSlots][kRuns][kThreads];
+    StoredRun values[kValueStages][kRuns][kThreads];
+    HalfRun weights[kStreams][2][kRuns][kThreads];
     RowFactors factors[kFactorTokens * kStreams];
     float partials[2][kWarpSize];
   };
   Shared& shared = dynamic_shared<Shared>();
 
-  const i64 first = i64{blockIdx.x} * tokens_per_block;
+  const u32 first = blockIdx.x * tokens_per_block;
   const int count = max(min(tokens - first, i64{tokens_per_block}), i64{0});
-  const int thread = threadIdx.x, column = thread * kStreamRun;
-  const bool inside = kThreads * kStreamRun == kHidden || column < kHidden;
-
-  const auto start_row = [&](int turn, int stream, int stage) {
-    if (turn < count && inside) {
-      auto& slots = shared.stages[stage];
-      copy_async<16>(&slots[kGradOut][thread], in.grad_out.at(first + turn, stream, column));
-      if (stream == 0) copy_async<16>(&slots[kV][thread], in.v.at(first + turn, 0, column));
-      copy_async<16>(&slots[kX][thread], in.x.at(first + turn, stream, column));
-      copy_async<16>(&slots[kK][thread], in.k.at(first + turn, stream, column));
+  const int thread = threadIdx.x;
+  const auto for_each_run = [thread](auto visit) {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const int column = (run * kThreads + thread) * kStreamRun;
+      if ((run + 1) * kThreads * kStreamRun <= kHidden || column < kHidden) visit(run, column);
     }
-    commit_async_copies();
   };
+  const auto copy = [](auto& slot, const void* source) { copy_async_16(shared_address(&slot), source); };
+  const auto start_run = [&](int turn, int stream, int stage, int run, int column) {
+    if (turn >= count) return;
+    auto& slots = shared.stages[stage];
+    copy(slots[kGradOut][run][thread], in.grad_out.at(first + turn, stream, column));
+    if (stream == 0)
+      copy(shared.values[u32(turn) % kValueStages][run][thread], in.v.at(first + turn, 0, column));
+    copy(slots[kX][run][thread], in.x.at(first + turn, stream, column));
+    copy(slots[kK][run][thread], in.k.at(first + turn, stream, column));
+  };
+  for_each_run([&](int run, int column) {
 #pragma unroll
-  for (int half = 0; half < 2 * kStreams; ++half) {
-    const float* source = in.weights + half / 2 * kHidden + column + half % 2 * (kStreamRun / 2);
-    if (inside) copy_async<16>(&shared.weights[half / 2][half % 2][thread], source);
+    for (int half = 0; half < 2 * kStreams; ++half) {
+      copy(shared.weights[half / 2][half % 2][run][thread],
+           in.weights + half / 2 * kHidden + column + half % 2 * (kStreamRun / 2));
+    }
+  });
+#pragma unroll
+  for (int stage = 0; stage < kStages; ++stage) {
+    for_each_run(
+        [&](int run, int column) { start_run(stage / kStreams, stage % kStreams, stage, run, column); });
+    commit_async_copies();
   }
-#pragma unroll
-  for (int stage = 0; stage < kStages; ++stage) start_row(stage / kStreams, stage % kStreams, stage);
 
-  WideRun grad_w[kStreams] = {};
+  WideRun grad_w[kStreams][kRuns] = {};
   int stage = 0;
 #pragma unroll 1
   for (int turn = 0; turn < count; ++turn) {
@@ -101,40 +114,52 @@ __global__ void __launch_bounds__(kThreads, 1)
       __syncthreads();
 #pragma unroll 1
       for (int row = thread; row < min(kFactorTokens, count - turn) * kStreams; row += kThreads) {
-        shared.factors[row] = row_factors<kHidden>(in, (first + turn) * kStreams + row, clamp);
+        shared.factors[row] = row_factors<kHidden>(in, i64{first + turn} * kStreams + row, clamp);
       }
     }
-    StoredRun v;
-    WideRun grad_v{};
+    WideRun grad_v[kRuns] = {};
 #pragma unroll
     for (int stream = 0; stream < kStreams; ++stream) {
       const auto& slots = shared.stages[stage];
       float* const warp_sums = shared.partials[(turn * kStreams + stream) % 2];
       wait_async_copies<kStages - 1>();
-      if (stream == 0) v = slots[kV][thread];
-      const StoredRun grad_out = slots[kGradOut][thread], x = slots[kX][thread], k = slots[kK][thread];
-      const float sum = reduce_lanes(inside ? add_products(0.0f, widen(grad_out), widen(v)) : 0.0f, Sum{});
+      float sum = 0;
+      for_each_run([&](int run, int /*column*/) {
+        const StoredRun grad_out = slots[kGradOut][run][thread],
+                        v = shared.values[u32(turn) % kValueStages][run][thread];
+        sum = add_products(sum, widen(grad_out), widen(v));
+      });
+      sum = reduce_lanes(sum, Sum{});
       if (lane_index() == 0) warp_sums[warp_index()] = sum;
       __syncthreads();
-      start_row(turn + (stream + kStages) / kStreams, (stream + kStages) % kStreams, stage);
-      stage = stage == kStages - 1 ? 0 : stage + 1;
 
-      const float alignment = reduce_lanes(lane_index() < kWarps ? warp_sums[lane_index()] : 0.0f, Sum{});
-      if (!inside) continue;
       const RowFactors row = shared.factors[turn % kFactorTokens * kStreams + stream];
-      const Vector<HalfRun, 2> w{shared.weights[stream][0][thread], shared.weights[stream][1][thread]};
-      const i64 offset = ((first + turn) * kStreams + stream) * kHidden + column;
-      run_gradients<kAddResidual>(row, alignment * row.slope, widen(grad_out), widen(x), widen(k),
-                                  bit_cast<WideRun>(w), grad_v, grad_w[stream], out.x + offset,
-                                  out.k + offset);
+      const float grad_dot =
+          row.slope * reduce_lanes(lane_index() < kWarps ? warp_sums[lane_index()] : 0.0f, Sum{});
+      for_each_run([&](int run, int column) {
+        const StoredRun grad_out = slots[kGradOut][run][thread], x = slots[kX][run][thread],
+                        k = slots[kK][run][thread];
+        start_run(turn + (stream + kStages) / kStreams, (stream + kStages) % kStreams, stage, run, column);
+        const Vector<HalfRun, 2> w{shared.weights[stream][0][run][thread],
+                                   shared.weights[stream][1][run][thread]};
+        const i64 offset = i64{first + turn} * (kStreams * kHidden) + stream * kHidden + column;
+        run_gradients<kAddResidual>(row, grad_dot, widen(grad_out), widen(x), widen(k), bit_cast<WideRun>(w),
+                                    grad_v[run], grad_w[stream][run], out.x + offset, out.k + offset);
+      });
+      commit_async_copies();
+      stage = stage == kStages - 1 ? 0 : stage + 1;
     }
-    if (inside) store(out.v + (first + turn) * kHidden + column, narrow<bf16>(grad_v));
+    for_each_run([&](int run, int column) {
+      store(out.v + i64{first + turn} * kHidden + column, narrow<bf16>(grad_v[run]));
+    });
   }
   wait_async_copies<0>();
+  for_each_run([&](int run, int column) {
 #pragma unroll
-  for (int stream = 0; stream < kStreams; ++stream) {
-    if (inside) store(out.weights + (i64{blockIdx.x} * kStreams + stream) * kHidden + column, grad_w[stream]);
-  }
+    for (int stream = 0; stream < kStreams; ++stream) {
+      store(out.weights + (i64{blockIdx.x} * kStreams + stream) * kHidden + column, grad_w[stream][run]);
+    }
+  });
 }
 
 /// For rows that outgrow the registers or shared memory: it reads grad_out twice, and sums in its output row.

@@ -39,8 +39,8 @@ class NormFnBackward final : public NormFnOperation {
     layouts.set(square_sums, DType::f32, {layouts.extent(num_tokens)});
     const std::int64_t columns = layouts[streams] * layouts[hidden];
     if (layouts[has_addend]) state_streams(layouts, addend);
-    if (layouts[has_fn_addend]) layouts.set(fn_addend, DType::f32, {layouts[channels], columns});
-    if (layouts[has_gain_addend]) layouts.set(gain_addend, DType::f32, {columns});
+    if (layouts[has_fn_addend]) layouts.set(fn_addend, DType::f32, {layouts[channels], columns}).aligned(16);
+    if (layouts[has_gain_addend]) layouts.set(gain_addend, DType::f32, {columns}).aligned(16);
   }
 
   void prepare(Plan& plan) const override {
@@ -50,7 +50,7 @@ class NormFnBackward final : public NormFnOperation {
     plan.add(kScale, kPath, "scale_gradients", columns, plan[channels], kThreads);
     plan.add(kProject, kPath, "project_gradients", plan[streams], plan[hidden], plan[channels],
              plan[has_addend], run_of(plan), kThreads, stages_of(plan));
-    plan.add(kFinish, kPath, "finish_weight_gradients", columns, plan[channels], kFinishWarps);
+    plan.add(kFinish, kPath, "finish_weight_gradients", columns, plan[channels]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -59,7 +59,7 @@ class NormFnBackward final : public NormFnOperation {
     const std::int64_t factor_bytes = (round_up(call[channels], 8) + 4) * 4;
     const std::int64_t strips = ceil_div(columns, kThreads / 4 * run_of(plan));
     // Not from the SM count, which would then decide the order of the sums.
-    const std::int64_t most_runs = std::max<std::int64_t>(plan.values().get_or(most_blocks, 396) / strips, 1);
+    const std::int64_t most_runs = std::max<std::int64_t>(plan.values().get_or(most_blocks, 264) / strips, 1);
     const std::int64_t run_tokens =
         std::max(round_up(ceil_div(tokens, most_runs), kTileTokens), 4 * kTileTokens);
     const std::int64_t runs = ceil_div(tokens, run_tokens);
@@ -78,7 +78,7 @@ class NormFnBackward final : public NormFnOperation {
                   .pdl = true},
                  StreamsArgument(call[residual]), StreamsArgument(call[addend]), weights_of(call), factors,
                  call[grad_residual].data, partials, tokens, static_cast<int>(run_tokens));
-    launches.add(kFinish, {.grid = ceil_div(columns, 32), .block = kFinishWarps * 32, .pdl = tokens > 0},
+    launches.add(kFinish, {.grid = ceil_div(columns, 32), .block = 8 * call[channels], .pdl = tokens > 0},
                  partials, static_cast<int>(runs), weights_of(call),
                  std::array{call[grad_fn].data, call[fn_addend].data},
                  std::array{call[grad_gain].data, call[gain_addend].data});
@@ -127,7 +127,6 @@ class NormFnBackward final : public NormFnOperation {
  private:
   enum Variant { kScale, kProject, kFinish };
   static constexpr std::int64_t kThreads = 128;
-  static constexpr std::int64_t kFinishWarps = 8;
 
   /// A thread's columns: their weights and gradients must fit its registers.
   std::int64_t run_of(const Plan& plan) const { return plan[channels] <= 32 ? 8 : 4; }

@@ -3,6 +3,7 @@
 // `scale_gradients` makes each token's factors. In `project_gradients` a block owns a strip of columns and a
 // run of tokens: it keeps the strip's weights and their gradient in registers, and passes over the residual
 // once, which bounds the speed. `finish_weight_gradients` adds the runs in order.
+#include "device/async_copy.cuh"
 #include "mhc/projection.cuh"
 
 using namespace cukiln;
@@ -36,83 +37,108 @@ __global__ void __launch_bounds__(kThreads)
   if (writes && lane < 4) factors[token * factor_stride(kChannels) + kPadded + lane] = residual_factor;
 }
 
-/// A lane has kRun columns of two tokens of each step of eight: where the first product leaves its results,
-/// and where the second wants its operands. `addend` may be `grad_residual` itself.
+/// Whole rows of a tile are copied in and out, in pieces of 16 bytes. For the products, a lane has kRun
+/// columns of two tokens of each step of eight: where the first product leaves its results, and where the
+/// second wants its operands. `addend` may be `grad_residual` itself.
 template <int kStreams, int kHidden, int kChannels, bool kHasAddend, int kRun, int kThreads, int kStages>
 __global__ void __launch_bounds__(kThreads)
     project_gradients(Streams residual, Streams addend, ProjectionWeights source, const float* factors,
                       bf16* grad_residual, float* partials, i64 tokens, int tokens_per_block) {
   constexpr int kColumns = kStreams * kHidden;
+  constexpr int kStripColumns = kThreads / 4 * kRun;
+  constexpr int kPieces = kStripColumns / kStreamRun;
   constexpr int kTiles = ceil_div(kChannels, 8);
   constexpr int kStride = factor_stride(kChannels);
-  using Stored = Vector<bf16, kRun>;
   struct Stage {
-    Stored runs[1 + kHasAddend][kTileTokens / 4][kThreads];
+    StoredRun pieces[1 + kHasAddend][kTileTokens][kPieces];
     alignas(16) float factors[kTileTokens][kStride];
+
+    /// The swizzle keeps the rows that a warp reads together in different banks.
+    CUKILN_DEVICE bf16* at(int input, int row, int column) {
+      return pieces[input][row][column / kStreamRun ^ (row & 6)].items + column % kStreamRun;
+    }
   };
   auto& stages = dynamic_shared<Stage[kStages]>();
   let_next_kernel_start();
 
-  const int group = lane_index() / 4, member = lane_index() % 4;
-  const int wanted = (blockIdx.x * (kThreads / 4) + warp_index() * 8 + group) * kRun;
-  const bool inside = wanted < kColumns;
-  const int column = inside ? wanted : 0;
   const i64 first = i64{blockIdx.y} * tokens_per_block;
   const int count = min(tokens - first, i64{tokens_per_block});
-  const auto row_of = [member](int slot) { return slot / 2 * 8 + 2 * member + slot % 2; };
-
-  // Tokens past the last read as zeros, so that they add nothing to the weights' gradient.
-  const auto start_tile = [&](int turn) {
-    Stage& stage = stages[u32(turn) % kStages];
-    const int start = turn * kTileTokens;
-    if (start >= count) return commit_async_copies();
+  const int piece = threadIdx.x % kPieces * kStreamRun, piece_column = blockIdx.x * kStripColumns + piece;
+  const auto for_each_piece = [&](int turn, auto visit) {
 #pragma unroll
-    for (int slot = 0; slot < kTileTokens / 4; ++slot) {
-      const bool exists = start + row_of(slot) < count;
-      const i64 token = exists ? first + start + row_of(slot) : first;
+    for (int row = 0; row < kTileTokens; row += kThreads / kPieces) {
+      const int own_row = row + threadIdx.x / kPieces, token = turn * kTileTokens + own_row;
+      visit(stages[u32(turn) % kStages], own_row, first + token, token < count && piece_column < kColumns);
+    }
+  };
+  // Tokens past the last read as zeros, so that they add nothing to the weights' gradient.
+  const auto start_rows = [&](int turn) {
+    if (turn * kTileTokens >= count) return;
+    for_each_piece(turn, [&](Stage& stage, int row, i64 token, bool exists) {
 #pragma unroll
       for (int input = 0; input <= kHasAddend; ++input) {
-        const bf16* run = (input == 0 ? residual : addend).at(token, column / kHidden, column % kHidden);
-        copy_async<sizeof(Stored)>(&stage.runs[input][slot][threadIdx.x], run, exists && inside);
+        const Streams& from = input == 0 ? residual : addend;
+        copy_async_16(shared_address(stage.at(input, row, piece)),
+                      exists ? from.at(token, piece_column / kHidden, piece_column % kHidden) : from.data,
+                      exists);
       }
-    }
-    for (int item = threadIdx.x * 4; item < kTileTokens * kStride; item += kThreads * 4) {
+    });
+  };
+  const auto start_factors = [&](int turn) {
+    const int start = turn * kTileTokens;
+    for (int item = threadIdx.x * 4; item < kTileTokens * kStride && start < count; item += kThreads * 4) {
       const bool exists = start + item / kStride < count;
-      copy_async<16>(stage.factors[0] + item, exists ? factors + (first + start) * kStride + item : factors,
-                     exists);
+      copy_async_16(shared_address(stages[u32(turn) % kStages].factors[0] + item),
+                    exists ? factors + (first + start) * kStride + item : factors, exists);
     }
     commit_async_copies();
   };
+  const auto store_rows = [&](int turn) {
+    for_each_piece(turn, [&](Stage& stage, int row, i64 token, bool exists) {
+      if (exists)
+        store(grad_residual + token * kColumns + piece_column, load<kStreamRun>(stage.at(0, row, piece)));
+    });
+  };
 
+  const int group = lane_index() / 4, member = lane_index() % 4;
+  const int in_strip = (warp_index() * 8 + group) * kRun;
+  const bool inside = blockIdx.x * kStripColumns + in_strip < kColumns;
+  const int column = inside ? blockIdx.x * kStripColumns + in_strip : 0;
+  start_rows(0);
   // Of channels 8 * tile + member, and four further.
   Vector<float, kRun> weights[kTiles][2];
-  const auto load_weights = [&](const ProjectionWeights& from) {
+  const auto gains = source.gains<kRun>(column);
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles; ++i) {
-      const int channel = 4 * i + member;
-      weights[i / 2][i % 2] = from.rounded<kRun>(min(channel, kChannels - 1), kColumns, column);
-      if (channel >= kChannels) weights[i / 2][i % 2] = {};
-    }
-  };
-  source.norm_weight == nullptr ? load_weights({source.fn, nullptr}) : load_weights(source);
+  for (int i = 0; i < 2 * kTiles; ++i) {
+    const int channel = 4 * i + member;
+    weights[i / 2][i % 2] =
+        source.rounded(load<kRun>(source.fn + min(channel, kChannels - 1) * kColumns + column), gains);
+    if (channel >= kChannels) weights[i / 2][i % 2] = {};
+  }
   wait_for_earlier_kernels();
 #pragma unroll
-  for (int turn = 0; turn < kStages - 1; ++turn) start_tile(turn);
+  for (int turn = 0; turn < kStages - 1; ++turn) {
+    if (turn > 0) start_rows(turn);
+    start_factors(turn);
+  }
 
   Quad grad_weights[kTiles][kRun / 2] = {};
 #pragma unroll 1
-  for (int turn = 0; turn * kTileTokens < count; ++turn) {
+  for (int turn = 0;; ++turn) {
     wait_async_copies<kStages - 2>();
     __syncthreads();
-    start_tile(turn + kStages - 1);
-    const Stage& stage = stages[u32(turn) % kStages];
+    if (turn > 0) store_rows(turn - 1);
+    if (turn * kTileTokens >= count) break;
+    start_rows(turn + kStages - 1);
+    start_factors(turn + kStages - 1);
+    Stage& stage = stages[u32(turn) % kStages];
 #pragma unroll 1
-    for (int slot = 0; slot < kTileTokens / 4; slot += 2) {
-      Vector<float, kRun> x[2];
-      const float* own_factors[2] = {stage.factors[row_of(slot)], stage.factors[row_of(slot) + 1]};
-      const float* step_factors = stage.factors[slot * 4 + group];
-#pragma unroll
-      for (int i = 0; i < 2; ++i) x[i] = widen(stage.runs[0][slot + i][threadIdx.x]);
+    for (int step = 0; step < kTileTokens; step += 8) {
+      const int row = step + 2 * member;
+      const float* own_factors[2] = {stage.factors[row], stage.factors[row + 1]};
+      const float* step_factors = stage.factors[step + group];
+      const Vector<float, kRun> x[2] = {widen(load<kRun>(stage.at(0, row, in_strip))),
+                                        widen(load<kRun>(stage.at(0, row + 1, in_strip)))};
 
       Quad sums[kRun / 2] = {};
 #pragma unroll
@@ -133,10 +159,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int j = 0; j < kRun; ++j) result[j] = sums[j / 2][j % 2 * 2 + i];
         add_scaled(result, own_factors[i][8 * kTiles], x[i]);
-        if constexpr (kHasAddend) add_scaled(result, 1.0f, widen(stage.runs[1][slot + i][threadIdx.x]));
-        const int row = turn * kTileTokens + row_of(slot) + i;
-        if (inside && row < count)
-          store(grad_residual + (first + row) * kColumns + column, narrow<bf16>(result));
+        if constexpr (kHasAddend) add_scaled(result, 1.0f, widen(load<kRun>(stage.at(1, row + i, in_strip))));
+        store(stage.at(0, row + i, in_strip), narrow<bf16>(result));
       }
     }
   }
@@ -156,37 +180,44 @@ __global__ void __launch_bounds__(kThreads)
 struct Accumulated {
   float* result;
   const float* addend;
-
-  CUKILN_DEVICE void write(i64 index, float value) const {
-    result[index] = addend != nullptr ? addend[index] + value : value;
-  }
 };
 
-/// A block takes 32 columns, and a warp every kWarps-th channel.
-template <int kColumns, int kChannels, int kWarps>
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+/// A block takes 32 columns, and a thread four of them in one channel.
+template <int kColumns, int kChannels>
+__global__ void __launch_bounds__(8 * kChannels)
     finish_weight_gradients(const float* partials, int runs, ProjectionWeights weights, Accumulated grad_fn,
                             Accumulated grad_norm_weight) {
-  __shared__ float gain_terms[kWarps][kWarpSize];
-  const int column = blockIdx.x * kWarpSize + lane_index();
-  const bool inside = column < kColumns, has_gain = weights.norm_weight != nullptr;
-  const float gain = inside && has_gain ? weights.norm_weight[column] : 1;
+  constexpr int kBatch = 8;
+  __shared__ Quad gain_terms[kChannels][8];
+  const int channel = threadIdx.x / 8, quad = threadIdx.x % 8, wanted = (blockIdx.x * 8 + quad) * 4;
+  const bool inside = wanted < kColumns, has_gain = weights.norm_weight != nullptr;
+  const int column = inside ? wanted : 0, index = channel * kColumns + column;
+  // No kernel of this operation writes these, so they need not wait.
+  const Quad gains = weights.gains<4>(column), matrix = has_gain ? load<4>(weights.fn + index) : Quad{};
+  Quad result = grad_fn.addend != nullptr ? load<4>(grad_fn.addend + index) : Quad{};
+  Quad gain_result = grad_norm_weight.addend != nullptr ? load<4>(grad_norm_weight.addend + column) : Quad{};
   wait_for_earlier_kernels();
-  float gain_term = 0;
-  for (int channel = warp_index(); channel < kChannels && inside; channel += kWarps) {
-    const i64 index = i64{channel} * kColumns + column;
-    const float weight = has_gain ? weights.fn[index] : 0;
-    float total = 0;
-#pragma unroll 8
-    for (int run = 0; run < runs; ++run) total += partials[i64{run} * kChannels * kColumns + index];
-    gain_term += total * weight;
-    grad_fn.write(index, total * gain);
-  }
-  if (!has_gain) return;
-  gain_terms[warp_index()][lane_index()] = gain_term;
-  __syncthreads();
-  if (warp_index() != 0 || !inside) return;
+
+  Quad total{};
+  for (int first = 0; first < runs; first += kBatch) {
+    Quad terms[kBatch] = {};
 #pragma unroll
-  for (int warp = 1; warp < kWarps; ++warp) gain_term += gain_terms[warp][lane_index()];
-  grad_norm_weight.write(column, gain_term);
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i < runs) terms[i] = load<4>(partials + i64{first + i} * kChannels * kColumns + index);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) total = total + terms[i];
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    result[i] += total[i] * gains[i];
+    gain_terms[channel][quad][i] = total[i] * matrix[i];
+  }
+  if (inside) store(grad_fn.result + index, result);
+  if (!has_gain) return;
+  __syncthreads();
+  if (channel != 0 || !inside) return;
+#pragma unroll 8
+  for (int row = 0; row < kChannels; ++row) gain_result = gain_result + gain_terms[row][quad];
+  store(grad_norm_weight.result + column, gain_result);
 }

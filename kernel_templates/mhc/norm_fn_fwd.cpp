@@ -9,6 +9,12 @@ using reference::Numbers;
 using reference::read;
 using reference::write;
 
+/// The host's side of `MakeLogits` in finishers.cuh.
+struct MakeLogitsArgument {
+  void *logits, *products, *square_sums;
+  float rms_eps;
+};
+
 class NormFnForward final : public NormFnOperation {
  public:
   NormFnForward()
@@ -19,6 +25,7 @@ class NormFnForward final : public NormFnOperation {
   TensorField square_sums = output("square_sums", "Each token's sum of squares").optional();
 
   Field<bool> save = option<bool>("save_for_backward", "Write the last two outputs").defaults_to(true);
+  Field<std::int64_t> passes = passes_tunable();
 
   void layout(Layouts& layouts) const override {
     state_streams(layouts, residual);
@@ -30,21 +37,18 @@ class NormFnForward final : public NormFnOperation {
   }
 
   void prepare(Plan& plan) const override {
-    const Slicing slicing(plan, plan[streams], plan[hidden], plan[channels]);
-    plan.keep(slicing);
-    slicing.add_kernel(plan, kProject);
-    plan.add(kFinish, "mhc/norm_fn_fwd.cu", "finish_logits", plan[streams], plan[hidden], plan[channels],
-             kTileTokens, kFinishThreads);
+    plan.keep(Projector(plan, {plan[streams], plan[hidden], plan[channels]},
+                        concat("MakeLogits<", plan[streams], ",", plan[hidden], ",", plan[channels], ">"),
+                        plan[passes] != 2));
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const auto& slicing = launches.plan().kept<Slicing>();
-    const PartialSumsArgument partials = slicing.partial_sums(launches, call[num_tokens]);
-    slicing.launch(launches, kProject, call[residual], weights_of(call), partials);
-    launches.add(kFinish,
-                 {.grid = ceil_div(call[num_tokens], kTileTokens), .block = kFinishThreads, .pdl = true},
-                 partials, call[out].data, call[products].data, call[square_sums].data,
-                 static_cast<float>(call[rms_eps]), call[num_tokens]);
+    const auto& projector = launches.plan().kept<Projector>();
+    const ProjectionCall tensors{call[residual], call[fn], call[norm_weight]};
+    const MakeLogitsArgument finisher{call[out].data, call[products].data, call[square_sums].data,
+                                      static_cast<float>(call[rms_eps])};
+    projector.fits_one_pass(launches) ? projector.launch_one_pass(launches, tensors, finisher)
+                                      : projector.launch_passes(launches, tensors, finisher);
   }
 
   void reference(const Call& call) const override {
@@ -65,13 +69,9 @@ class NormFnForward final : public NormFnOperation {
 
   std::vector<std::string> examples() const override {
     return {"num_tokens=150 hidden=520 has_norm_weight=true",
-            "num_tokens=19 mhc_mult=2 hidden=2568 channels=35",
+            "num_tokens=19 mhc_mult=2 hidden=2568 channels=35", "num_tokens=2500 hidden=2304 channels=4",
             "num_tokens=40 mhc_mult=8 hidden=8 save_for_backward=false"};
   }
-
- private:
-  enum Variant { kProject, kFinish };
-  static constexpr std::int64_t kFinishThreads = 128;
 };
 
 const Registration kNormFnForward = registration<NormFnForward>();

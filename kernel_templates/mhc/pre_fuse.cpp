@@ -9,19 +9,13 @@ using reference::Numbers;
 using reference::read;
 using reference::write;
 
-/// The host's sides of `MixRecipe` and `PreviousSublayer` in pre_fuse.cu.
-struct RecipeArgument {
+/// The host's side of `MakeMixes` in finishers.cuh.
+struct MakeMixesArgument {
   MixParametersArgument parameters;
+  void *pre_mix, *post_mix, *comb_mix;
   float rms_eps;
   float sinkhorn_eps;
   int sinkhorn_repeat;
-};
-
-struct PreviousArgument {
-  StreamsArgument output{TensorView()};
-  void* post_mix = nullptr;
-  void* comb_mix = nullptr;
-  void* residual_out = nullptr;
 };
 
 /// The step before a sublayer: in one pass where the GPU holds all its blocks at once, and otherwise in
@@ -38,8 +32,7 @@ class FusedPre : public ProjectingOperation {
   Field<double> post_mult_value = post_mult_option();
   Field<double> sinkhorn_eps = option<double>("sinkhorn_eps", "As in sinkhorn_fwd").defaults_to(1e-6);
   Field<std::int64_t> sinkhorn_repeat = repeat_option("sinkhorn_repeat");
-  Field<std::int64_t> lag = tunable(
-      "lag", "Tiles between a tile's projection and its collapse; 0 takes separate passes", {0, 1, 2, 3});
+  Field<std::int64_t> passes = passes_tunable();
 
   void infer(Call& call) const override { infer_sizes(call, residual); }
 
@@ -66,7 +59,7 @@ class FusedPre : public ProjectingOperation {
  protected:
   using ProjectingOperation::ProjectingOperation;
 
-  enum Variant { kOnePass, kPost, kProject, kFinish, kCollapse };
+  enum Variant { kPost = Projector::kVariants, kCollapse };
   static constexpr std::int64_t kRunThreads = 128;
 
   void state_pre(Layouts& layouts) const {
@@ -80,56 +73,27 @@ class FusedPre : public ProjectingOperation {
     state_rows(layouts, layer_input);
   }
 
-  void prepare_pre(Plan& plan, bool with_post) const {
-    Geometry geometry{Slicing(plan, plan[streams], plan[hidden], plan[streams] * (plan[streams] + 2))};
-    const Slicing& slicing = geometry.slicing;
-    slicing.add_kernel(plan, kProject);
-    plan.add(kFinish, "mhc/pre_fuse.cu", "finish_mixes", plan[streams], plan[hidden], kFinishTokens);
+  void prepare_pre(Plan& plan, std::int64_t lead) const {
+    plan.keep(Projector(plan, {plan[streams], plan[hidden], plan[streams] * (plan[streams] + 2), lead},
+                        concat("MakeMixes<", plan[streams], ",", plan[hidden], ">"), plan[passes] != 2));
     plan.add(kCollapse, "mhc/apply_mix.cu", "apply_mix_fwd", plan[streams], plan[hidden], kRunThreads);
-
-    // These sizes are those of the kernel's `Shared`.
-    const std::int64_t delay = plan.values().get_or(lag, 2);
-    const std::int64_t output_bytes = slicing.stage_bytes() / plan[streams];
-    const std::int64_t ahead_bytes = slicing.stage_bytes() + (with_post ? output_bytes : 0);
-    const std::int64_t other_bytes =
-        slicing.sums_bytes() + 2 * kTileTokens * 16 + delay * slicing.stage_bytes();
-    const std::int64_t ahead =
-        std::min<std::int64_t>((plan.max_shared_bytes() - other_bytes) / ahead_bytes, 4);
-    if (delay > 0 && ahead >= 2 && plan[streams] <= 4 && slicing.slices <= kMostSlices) {
-      geometry.one_pass_bytes = other_bytes + ahead * ahead_bytes;
-      plan.add(kOnePass, "mhc/pre_fuse.cu", "pre_in_one_pass", plan[streams], plan[hidden], with_post,
-               ahead + delay, delay);
-    }
-    plan.keep(geometry);
   }
 
-  static bool fits_one_pass(const Launches& launches) {
-    const auto& geometry = launches.plan().kept<Geometry>();
-    return geometry.one_pass_bytes != 0 && geometry.slicing.slices <= launches.sm_count();
-  }
-
-  void bind_one_pass(const Call& call, Launches& launches, const PreviousArgument& previous) const {
-    const auto& [slicing, shared_bytes] = launches.plan().kept<Geometry>();
-    launches.add(kOnePass,
-                 {.grid = slicing.slices * slicing.walkers(call[num_tokens], launches.sm_count()),
-                  .block = kSliceThreads,
-                  .shared_bytes = shared_bytes,
-                  .cooperative = true},
-                 StreamsArgument(call[residual]), previous, weights_of(call),
-                 slicing.partial_sums(launches, call[num_tokens]), recipe_of(call), mixes_of(call, nullptr),
-                 call[layer_input].data, call[num_tokens]);
+  /// False where it does not fit.
+  bool bind_one_pass(const Call& call, Launches& launches, const PreviousSublayer& previous) const {
+    const auto& projector = launches.plan().kept<Projector>();
+    if (!projector.fits_one_pass(launches)) return false;
+    projector.launch_one_pass(launches, {call[residual], call[fn], call[norm_weight], call[layer_input].data},
+                              finisher_of(call, nullptr), previous);
+    return true;
   }
 
   void bind_passes(const Call& call, Launches& launches, const TensorView& source) const {
-    const Slicing& slicing = launches.plan().kept<Geometry>().slicing;
-    const std::int64_t tokens = call[num_tokens];
-    const PartialSumsArgument partials = slicing.partial_sums(launches, tokens);
-    void* pre_mix = launches.workspace(tokens * call[streams] * 4);
-    slicing.launch(launches, kProject, source, weights_of(call), partials);
-    launches.add(kFinish, {.grid = ceil_div(tokens, kFinishTokens), .block = kSliceThreads, .pdl = true},
-                 partials, recipe_of(call), mixes_of(call, pre_mix), tokens);
+    void* pre_mix = launches.workspace(call[num_tokens] * call[streams] * 4);
+    launches.plan().kept<Projector>().launch_passes(launches, {source, call[fn], call[norm_weight]},
+                                                    finisher_of(call, pre_mix));
     launches.add(kCollapse, over_runs(call, kRunThreads), StreamsArgument(source), pre_mix,
-                 call[layer_input].data, tokens);
+                 call[layer_input].data, call[num_tokens]);
   }
 
   void reference_pre(const Call& call, const TensorView& source) const {
@@ -149,23 +113,14 @@ class FusedPre : public ProjectingOperation {
   }
 
  private:
-  static constexpr std::int64_t kFinishTokens = 32;
-  /// A thread holds a partial sum of every eighth slice.
-  static constexpr std::int64_t kMostSlices = 64;
-
-  struct Geometry {
-    Slicing slicing;
-    /// Zero where the single pass does not fit.
-    std::int64_t one_pass_bytes = 0;
-  };
-
-  RecipeArgument recipe_of(const Call& call) const {
+  MakeMixesArgument finisher_of(const Call& call, void* pre_mix) const {
     return {MixParametersArgument(call[scale], call[base], call[pre_eps], call[post_mult_value]),
-            static_cast<float>(call[rms_eps]), static_cast<float>(call[sinkhorn_eps]),
+            pre_mix,
+            call[post_mix].data,
+            call[comb_mix].data,
+            static_cast<float>(call[rms_eps]),
+            static_cast<float>(call[sinkhorn_eps]),
             static_cast<int>(call[sinkhorn_repeat])};
-  }
-  std::array<void*, 3> mixes_of(const Call& call, void* pre_mix) const {
-    return {pre_mix, call[post_mix].data, call[comb_mix].data};
   }
 };
 
@@ -174,9 +129,9 @@ class PreBigFuse final : public FusedPre {
   PreBigFuse() : FusedPre("mhc.pre_big_fuse", "The whole step before a sublayer, for inference") {}
 
   void layout(Layouts& layouts) const override { state_pre(layouts); }
-  void prepare(Plan& plan) const override { prepare_pre(plan, false); }
+  void prepare(Plan& plan) const override { prepare_pre(plan, 0); }
   void bind(const Call& call, Launches& launches) const override {
-    fits_one_pass(launches) ? bind_one_pass(call, launches, {}) : bind_passes(call, launches, call[residual]);
+    if (!bind_one_pass(call, launches, {})) bind_passes(call, launches, call[residual]);
   }
   void reference(const Call& call) const override { reference_pre(call, call[residual]); }
 };
@@ -191,6 +146,9 @@ class PostPreBigFuse final : public FusedPre {
   TensorField previous_comb = input("previous_comb_mix", "Its mixing matrices");
   TensorField new_residual = output("new_residual", "The streams between the two sublayers");
 
+  Field<std::int64_t> lead =
+      tunable("lead", "Tiles by which the first step runs ahead of the collapse", {1, 2, 3});
+
   void layout(Layouts& layouts) const override {
     state_pre(layouts);
     state_rows(layouts, x);
@@ -200,16 +158,15 @@ class PostPreBigFuse final : public FusedPre {
   }
 
   void prepare(Plan& plan) const override {
-    prepare_pre(plan, true);
+    prepare_pre(plan, plan.values().get_or(lead, 1));
     plan.add(kPost, "mhc/post.cu", "post_fwd", plan[streams], plan[hidden], kRunThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const PreviousArgument previous{StreamsArgument(call[x]), call[previous_post].data,
-                                    call[previous_comb].data, call[new_residual].data};
-    if (fits_one_pass(launches)) return bind_one_pass(call, launches, previous);
-    launches.add(kPost, over_runs(call, kRunThreads), previous.output, StreamsArgument(call[residual]),
-                 previous.post_mix, previous.comb_mix, previous.residual_out, call[num_tokens]);
+    void *post = call[previous_post].data, *comb = call[previous_comb].data, *mixed = call[new_residual].data;
+    if (bind_one_pass(call, launches, {call[x], {post, comb, mixed}})) return;
+    launches.add(kPost, over_runs(call, kRunThreads), StreamsArgument(call[x]),
+                 StreamsArgument(call[residual]), post, comb, mixed, call[num_tokens]);
     bind_passes(call, launches, call[new_residual]);
   }
 

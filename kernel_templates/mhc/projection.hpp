@@ -5,59 +5,83 @@
 
 namespace cukiln::mhc {
 
-inline constexpr std::int64_t kSliceThreads = 256;
-inline constexpr std::int64_t kSliceColumns = 256;
 inline constexpr std::int64_t kTileTokens = 16;
 
-struct PartialSumsArgument {
-  void* data;
-  std::int64_t padded_tokens;
+struct ProjectionCall {
+  const TensorView& residual;
+  const TensorView& fn;
+  const TensorView& norm_weight;
+  /// Where the single pass leaves the collapsed streams.
+  void* layer_input = nullptr;
 };
 
-/// How a projection is cut into slices of columns, tiles of tokens and groups of channels.
-struct Slicing {
-  Slicing(const detail::Plan& plan, std::int64_t stream_count, std::int64_t columns,
-          std::int64_t channel_count)
-      : streams(stream_count),
-        hidden(columns),
-        channels(channel_count),
-        slices(detail::ceil_div(columns, kSliceColumns)),
-        // A thread holds up to 128 weights.
-        channel_tiles(std::min<std::int64_t>(detail::ceil_div(channels, 8), streams == 8 ? 2 : 4)),
-        stages(std::min<std::int64_t>((plan.max_shared_bytes() - sums_bytes()) / stage_bytes(), 4)) {}
+/// The sublayer that has just run, and where the residual after it goes.
+struct PreviousSublayer {
+  TensorView output;
+  std::array<void*, 3> mixes_and_residual{};
+};
 
-  std::int64_t stage_bytes() const { return kTileTokens * streams * kSliceColumns * 2; }
-  std::int64_t sums_bytes() const {
-    return 2 * (kSliceThreads / 32) * kTileTokens * (1 + 2 * channel_tiles) * 16;
+/// Plans and launches a projection: in one pass where the GPU allows, and otherwise in two.
+class Projector {
+ public:
+  /// An operation's own variants start at kVariants.
+  enum Variant { kOnePass, kSlices, kFinish, kVariants };
+
+  struct Shape {
+    std::int64_t streams, hidden, channels;
+    /// `kLead` of project_in_one_pass.cu.
+    std::int64_t lead = 0;
+  };
+
+  /// Lists the kernels for a finisher of finishers.cuh.
+  Projector(detail::Plan& plan, const Shape& shape, const std::string& finisher, bool allow_one_pass);
+
+  bool fits_one_pass(const detail::Launches& launches) const {
+    return one_pass_stages_ != 0 && slices_ <= launches.sm_count();
   }
 
-  /// The blocks for each slice: no more than fit, and no more than shorten the longest walk.
-  std::int64_t walkers(std::int64_t tokens, std::int64_t blocks) const {
-    const std::int64_t tiles = detail::ceil_div(tokens, kTileTokens);
-    if (tiles == 0) return 0;
-    return detail::ceil_div(tiles, detail::ceil_div(tiles, std::max<std::int64_t>(blocks / slices, 1)));
+  template <class Finisher>
+  void launch_one_pass(detail::Launches& launches, const ProjectionCall& call, const Finisher& finisher,
+                       const PreviousSublayer& previous = {}) const {
+    const std::int64_t tokens = call.residual.shape[0];
+    if (tokens == 0) return;
+    const LaunchConfig config = one_pass_config(launches, tokens);
+    // `SumsRing` of sums_ring.cuh.
+    void* ring = launches.workspace(config.grid.x * 2 * one_pass_stages_ * kTileTokens * 128);
+    launches.add(kOnePass, config, maps_of(launches, call, previous.output),
+                 std::array{call.fn.data, call.norm_weight.data}, previous.mixes_and_residual, ring, finisher,
+                 call.layer_input, tokens);
   }
 
-  PartialSumsArgument partial_sums(detail::Launches& launches, std::int64_t tokens) const {
-    const std::int64_t padded = detail::round_up(tokens, kTileTokens);
-    return {launches.workspace((1 + detail::ceil_div(channels, 4)) * slices * padded * 16), padded};
+  template <class Finisher>
+  void launch_passes(detail::Launches& launches, const ProjectionCall& call, const Finisher& finisher) const {
+    const std::int64_t tokens = call.residual.shape[0];
+    launches.add(kFinish,
+                 {.grid = detail::ceil_div(tokens, kTileTokens), .block = 8 * kTileTokens, .pdl = true},
+                 launch_slices(launches, call), finisher, tokens);
   }
 
-  void add_kernel(detail::Plan& plan, int id) const {
-    plan.add(id, "mhc/norm_fn_fwd.cu", "project_slices", streams, hidden, channels, channel_tiles, stages);
-  }
+ private:
+  struct PartialSums {
+    void* data;
+    std::int64_t padded_tokens;
+  };
 
-  void launch(detail::Launches& launches, int id, const TensorView& residual, std::array<void*, 2> weights,
-              const PartialSumsArgument& partials) const {
-    const std::int64_t groups = detail::ceil_div(channels, 8 * channel_tiles), tokens = residual.shape[0];
-    launches.add(id,
-                 {.grid = {slices * walkers(tokens, launches.sm_count() / groups), groups},
-                  .block = kSliceThreads,
-                  .shared_bytes = stages * stage_bytes() + sums_bytes()},
-                 detail::StreamsArgument(residual), weights, partials, tokens);
-  }
+  std::int64_t stage_bytes() const;
+  std::int64_t sums_bytes() const;
+  std::int64_t one_pass_bytes(std::int64_t stages) const;
+  std::int64_t walkers(std::int64_t tokens, std::int64_t blocks) const;
+  LaunchConfig one_pass_config(const detail::Launches& launches, std::int64_t tokens) const;
+  std::array<TensorMap, 3> maps_of(const detail::Launches& launches, const ProjectionCall& call,
+                                   const TensorView& output) const;
+  PartialSums launch_slices(detail::Launches& launches, const ProjectionCall& call) const;
 
-  std::int64_t streams, hidden, channels, slices, channel_tiles, stages;
+  Shape shape_;
+  std::int64_t slices_;
+  std::int64_t channel_tiles_;
+  std::int64_t slice_stages_;
+  /// Zero where the single pass is not listed.
+  std::int64_t one_pass_stages_ = 0;
 };
 
 /// An operation that projects the normalised streams.
@@ -84,6 +108,10 @@ class ProjectingOperation : public detail::StreamsOperation {
     const std::int64_t columns = layouts[streams] * layouts[hidden];
     layouts.set(matrix, DType::f32, {channels, columns}).aligned(16);
     if (layouts[has_norm_weight]) layouts.set(gains, DType::f32, {columns}).aligned(16);
+  }
+
+  detail::Field<std::int64_t> passes_tunable() {
+    return tunable("passes", "1 projects in one cooperative kernel where it fits; 2 never does", {1, 2});
   }
 
   /// `ProjectionWeights` of projection.cuh.

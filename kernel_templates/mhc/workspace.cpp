@@ -14,9 +14,10 @@ std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Sizes& sizes)
   const std::size_t for_mixes = bytes_of("mhc.pre_split_mixes_bwd");
   settings.emplace_back("hidden", std::to_string(sizes.hidden));
   const std::size_t for_gradients = bytes_of("mhc.pre_norm_fn_bwd");
-  // The separate passes need the most, and a small SM budget may choose them later.
-  settings.emplace_back("lag", "0");
-  return std::max({for_mixes, for_gradients, bytes_of("mhc.pre_big_fuse")});
+  const std::size_t for_one_pass = bytes_of("mhc.pre_big_fuse");
+  // A smaller SM budget may choose these later.
+  settings.emplace_back("passes", "2");
+  return std::max({for_mixes, for_gradients, for_one_pass, bytes_of("mhc.pre_big_fuse")});
 }
 
 }  // namespace cukiln::mhc

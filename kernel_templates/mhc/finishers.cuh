@@ -1,0 +1,71 @@
+// What is made of a token's sums once the slices are added: its logits, or its mixes. Eight lanes take a
+// token.
+#pragma once
+
+#include "mhc/projection.cuh"
+#include "mhc/sinkhorn.cuh"
+#include "mhc/split_mixes.cuh"
+
+namespace cukiln {
+
+constexpr int kTokenLanes = 8;
+
+CUKILN_DEVICE float product_of(const Quad* totals, int channel) {
+  return totals[1 + channel / 4][channel % 4];
+}
+
+template <int kStreamCount, int kHiddenSize, int kChannelCount>
+struct MakeLogits {
+  static constexpr int kStreams = kStreamCount, kHidden = kHiddenSize, kChannels = kChannelCount;
+  static constexpr bool kMakesMixes = false;
+
+  float* logits;
+  /// Both may be null.
+  float* products;
+  float* square_sums;
+  float rms_eps;
+
+  CUKILN_DEVICE void finish(const Quad* totals, i64 token, int member) const {
+    const float normaliser = inverse_rms(totals[0][0], kStreams * kHidden, rms_eps);
+    for (int channel = member; channel < kChannels; channel += kTokenLanes) {
+      logits[token * kChannels + channel] = __fmul_rn(product_of(totals, channel), normaliser);
+      if (products != nullptr) products[token * kChannels + channel] = product_of(totals, channel);
+    }
+    if (square_sums != nullptr && member == 0) square_sums[token] = totals[0][0];
+  }
+};
+
+template <int kStreamCount, int kHiddenSize>
+struct MakeMixes {
+  static constexpr int kStreams = kStreamCount, kHidden = kHiddenSize, kChannels = kStreams * (kStreams + 2);
+  static constexpr bool kMakesMixes = true;
+
+  MixParameters<kStreams> parameters;
+  /// `pre` may be null.
+  Mixes<kStreams, float> out;
+  float rms_eps;
+  float sinkhorn_eps;
+  int sinkhorn_repeat;
+
+  CUKILN_DEVICE float normaliser(float square_sum) const {
+    return inverse_rms(square_sum, kStreams * kHidden, rms_eps);
+  }
+
+  CUKILN_DEVICE void finish(const Quad* totals, i64 token, int member) const {
+    const float scale = normaliser(totals[0][0]);
+    const auto affine = [&](int channel) {
+      return parameters.affine(channel, __fmul_rn(product_of(totals, channel), scale));
+    };
+    if (member >= kStreams) return;
+    if (out.pre != nullptr) out.pre[token * kStreams + member] = parameters.pre(affine(member));
+    out.post[token * kStreams + member] = parameters.post(affine(kStreams + member));
+    if (member != 0) return;
+    SquareMatrix<kStreams> matrix;
+#pragma unroll
+    for (int i = 0; i < kStreams * kStreams; ++i) matrix.items[i] = affine(2 * kStreams + i);
+    matrix.sinkhorn(sinkhorn_repeat, sinkhorn_eps);
+    store(out.comb + token * kStreams * kStreams, matrix.items);
+  }
+};
+
+}  // namespace cukiln

@@ -1,0 +1,289 @@
+// The projection to logits, or the whole step before a sublayer, optionally with the step after the previous
+// one, in one pass over the residual. For sm_90a; memory bounds the speed.
+//
+// A tile stays in shared memory while its slices exchange their sums, so it is collapsed without being read
+// again. Eight projecting warps work as in projection.cuh. Four moving warps, with four tokens of each tile
+// each, load it, apply the previous sublayer, wait for the read weights and collapse it. Four finishing warps
+// make everything else of the block's share of the tokens.
+#include "device/tma.cuh"
+#include "device/wgmma.cuh"
+#include "mhc/mixing.cuh"
+#include "mhc/sums_ring.cuh"
+
+using namespace cukiln;
+
+constexpr int kGroupWarps = 4;
+constexpr int kWarpRows = kTileTokens / kGroupWarps;
+
+/// The sublayer that has just run, and where the residual after it goes.
+struct PreviousSublayer {
+  const float* post_mix;
+  const float* comb_mix;
+  bf16* residual_out;
+};
+
+/// The boxes are a warp's rows of a tile, and for `fn` eight channels of a slice.
+struct Maps {
+  TensorMap residual, fn, output;
+};
+
+/// kLead is 0 without a previous sublayer, or else the tiles by which applying it runs ahead of the collapse.
+template <class Finisher, int kStages, int kLead>
+struct OnePass {
+  static constexpr int kStreams = Finisher::kStreams, kHidden = Finisher::kHidden;
+  static constexpr int kChannelTiles = ceil_div(Finisher::kChannels, 8);
+  static_assert(kStreams <= 4 && kChannelTiles <= 3, "a token's sums must fit its lanes");
+  /// The last stages first carry the weights.
+  static constexpr int kFreeStages = kStages - kChannelTiles;
+  using Walk = SliceWalk<kHidden>;
+  using Projection = SliceProjection<kStreams, kHidden, kChannelTiles>;
+  /// A slice can be up to two rounds of stages ahead of what another still reads.
+  using Ring = SumsRing<kHidden, 2 * kStages>;
+
+  /// One phase for each tile that passes through a stage.
+  struct StageBarriers {
+    Mbarrier of[kStages];
+    CUKILN_DEVICE Mbarrier& operator[](int turn) { return of[u32(turn) % kStages]; }
+    CUKILN_DEVICE void wait(int turn) { (*this)[turn].wait(u32(turn) / kStages); }
+  };
+  struct Shared {
+    typename Projection::Tile stages[kStages];
+    StoredRun outputs[kLead ? kStages : 1][kLead ? kTileTokens : 1][kWarpSize];
+    typename Projection::WarpSums warp_sums;
+    Quad totals[kTileTokens][kTokenLanes];
+    float scale[4], base[24];
+    StageBarriers loaded, mixed, published, gathered;
+    Mbarrier weights_loaded, weights_taken, summed, cleared, ring_ready;
+  };
+
+  Shared& shared;
+  const Maps& maps;
+  Ring ring;
+  Walk walk;
+  int tiles;
+
+  static CUKILN_DEVICE int group_warp() { return warp_index() % kGroupWarps; }
+  static CUKILN_DEVICE int group_thread() { return threadIdx.x % (kGroupWarps * kWarpSize); }
+  static CUKILN_DEVICE int first_column() { return Walk::slice() * kSliceColumns; }
+
+  /// By one thread.
+  CUKILN_DEVICE void set_up() const {
+    shared.weights_loaded.init(1);
+    fence_async_proxy();
+    shared.weights_loaded.arrive_expecting(kChannelTiles * sizeof(shared.stages[0]));
+    for (int tile = 0; tile < kChannelTiles; ++tile) {
+      tma_load(shared_address(shared.stages[kFreeStages + tile]), maps.fn, shared.weights_loaded,
+               first_column(), 0, 8 * tile);
+    }
+    for (int stage = 0; stage < kStages; ++stage) {
+      shared.loaded[stage].init(kGroupWarps), shared.mixed[stage].init(kGroupWarps);
+      shared.published[stage].init(kGroupWarps), shared.gathered[stage].init(kGroupWarps);
+    }
+    shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps);
+    shared.cleared.init(kGroupWarps), shared.ring_ready.init(1);
+    fence_async_proxy();
+  }
+
+  CUKILN_DEVICE void project(const ProjectionWeights& weights) const {
+    Projection projection;
+    shared.weights_loaded.wait(0);
+    projection.load_weights(weights, [&](int channel, int stream, int /*column*/) {
+      const auto* rows = reinterpret_cast<const WideRun*>(shared.stages[kFreeStages]);
+      return rows[(channel * kStreams + stream) * kWarpSize + projection.run()];
+    });
+    fence_async_proxy();
+    shared.weights_taken.arrive_as_warp();
+#pragma unroll 1
+    for (int turn = 0; turn < tiles; ++turn) {
+      (kLead ? shared.mixed : shared.loaded).wait(turn);
+      const auto sums = projection.project(shared.stages[u32(turn) % kStages]);
+      turn == 0 ? shared.ring_ready.wait(0) : shared.published.wait(turn - 1);
+      projection.write(sums, shared.warp_sums);
+      shared.summed.arrive_as_warp();
+      if (warp_index() >= kGroupWarps) continue;
+      shared.summed.wait(turn);
+      // Spare lanes repeat the last quad, so that whole sectors are written.
+      const int quad = min(threadIdx.x % kTokenLanes, Projection::kQuads - 1);
+      store_live(ring.at(turn, Walk::slice(), threadIdx.x),
+                 projection.slice_sum(shared.warp_sums, threadIdx.x / kTokenLanes, quad, ring.parity(turn)));
+      shared.published[turn].arrive_as_warp();
+    }
+  }
+
+  CUKILN_DEVICE void start_tile(int turn) const {
+    if (turn >= tiles || !elect_one_lane()) return;
+    const int stage = u32(turn) % kStages, row = group_warp() * kWarpRows,
+              token = walk.first_token(turn) + row;
+    Mbarrier& loaded = shared.loaded[turn];
+    loaded.arrive_expecting(kWarpRows * (kStreams + (kLead != 0)) * kSliceColumns * sizeof(bf16));
+    tma_load(shared_address(shared.stages[stage][row]), maps.residual, loaded, first_column(), 0, token);
+    if constexpr (kLead != 0)
+      tma_load(shared_address(shared.outputs[stage][row]), maps.output, loaded, first_column(), token);
+  }
+
+  /// Calls `visit(i, row, token, exists, runs)` with this lane's runs of each of the warp's rows.
+  template <class Visit>
+  CUKILN_DEVICE void for_each_row(int turn, Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kWarpRows; ++i) {
+      const int row = group_warp() * kWarpRows + i, token = walk.first_token(turn) + row;
+      Vector<StoredRun, kStreams> runs;
+#pragma unroll
+      for (int stream = 0; stream < kStreams; ++stream)
+        runs[stream] = shared.stages[u32(turn) % kStages][row][stream][lane_index()];
+      visit(i, row, token, token < walk.tokens && Walk::has_column(lane_index() * kStreamRun), runs);
+    }
+  }
+
+  /// Lane n has the n-th of each row's mixing matrix and write weights.
+  CUKILN_DEVICE Vector<float, kWarpRows> load_post_mixes(const PreviousSublayer& previous, int turn) const {
+    constexpr int kCombs = kStreams * kStreams;
+    const bool of_comb = lane_index() < kCombs;
+    const float* source =
+        of_comb ? previous.comb_mix + lane_index() : previous.post_mix + lane_index() % kStreams;
+    Vector<float, kWarpRows> mixes;
+#pragma unroll
+    for (int i = 0; i < kWarpRows; ++i) {
+      mixes[i] = source[min(i64{walk.first_token(turn) + group_warp() * kWarpRows + i}, walk.tokens - 1) *
+                        (of_comb ? kCombs : kStreams)];
+    }
+    return mixes;
+  }
+
+  CUKILN_DEVICE void apply_previous(const PreviousSublayer& previous, int turn,
+                                    const Vector<float, kWarpRows>& mixes) const {
+    shared.loaded.wait(turn);
+    const int stage = u32(turn) % kStages;
+    for_each_row(turn, [&](int i, int row, int token, bool exists, Vector<StoredRun, kStreams> runs) {
+      PostMix<kStreams> mix;
+#pragma unroll
+      for (int n = 0; n < kStreams * kStreams; ++n) mix.comb[n] = __shfl_sync(kFullWarp, mixes[i], n);
+#pragma unroll
+      for (int n = 0; n < kStreams; ++n)
+        mix.post[n] = __shfl_sync(kFullWarp, mixes[i], kStreams * kStreams + n);
+      if (!exists) return;
+      runs = mix.apply(StoredRun(shared.outputs[stage][row][lane_index()]), runs);
+#pragma unroll
+      for (int stream = 0; stream < kStreams; ++stream)
+        shared.stages[stage][row][stream][lane_index()] = runs[stream];
+      store_runs<kHidden>(previous.residual_out, token, first_column() + lane_index() * kStreamRun, runs);
+    });
+    shared.mixed[turn].arrive_as_warp();
+  }
+
+  CUKILN_DEVICE void collapse_tile(const Finisher& finisher, int turn, const Vector<Quad, 2>& chain,
+                                   bf16* layer_input) const {
+    const int stream = lane_index() % kStreams;
+    float product = 0;
+#pragma unroll
+    for (int i = 0; i < kStreams; ++i) {
+      const float total = reduce_lanes<kChains>(chain[1][i], Sum{});
+      product = stream == i ? total : product;
+    }
+    const float logit = __fmul_rn(product, finisher.normaliser(reduce_lanes<kChains>(chain[0][0], Sum{})));
+    const float weight =
+        finisher.parameters.pre(finisher.parameters.affine(logit, shared.scale[0], shared.base[stream]));
+    shared.loaded.wait(turn);
+    for_each_row(
+        turn, [&](int i, int /*row*/, i64 token, bool exists, const Vector<StoredRun, kStreams>& runs) {
+          Vector<float, kStreams> mix;
+#pragma unroll
+          for (int n = 0; n < kStreams; ++n) mix[n] = __shfl_sync(kFullWarp, weight, i * kChains + n);
+          const StoredRun collapsed = collapse(runs, mix);
+          if (exists)
+            store(layer_input + token * kHidden + first_column() + lane_index() * kStreamRun, collapsed);
+        });
+  }
+
+  CUKILN_DEVICE void move(const Finisher& finisher, const PreviousSublayer& previous,
+                          bf16* layer_input) const {
+    for (int turn = 0; turn < kStages; ++turn) {
+      if (turn == kFreeStages) shared.weights_taken.wait(0);
+      start_tile(turn);
+    }
+    Vector<float, kWarpRows> post_mixes;
+    if constexpr (kLead != 0) post_mixes = load_post_mixes(previous, 0);
+    LeadingSums<Ring> sums;
+    const int row = group_thread() / kChains;
+#pragma unroll 1
+    for (int turn = -kLead; turn < tiles; ++turn) {
+      if constexpr (kLead != 0) {
+        const auto mixes = post_mixes;
+        post_mixes = load_post_mixes(previous, turn + kLead + 1);
+        if (turn + kLead < tiles) apply_previous(previous, turn + kLead, mixes);
+        if (turn < 0) continue;
+      }
+      // Where only logits are made, this wait still keeps the slices within the ring's reach of each other.
+      if (turn == 0 || !sums.is_complete(turn)) {
+        shared.published.wait(turn);
+        do sums.request(ring, turn, row);
+        while (!sums.is_complete(turn));
+      }
+      const Vector<Quad, 2> chain = sums.chain();
+      if (turn + 1 < tiles) sums.request(ring, turn + 1, row);
+      if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, chain, layer_input);
+      if (turn + kStages >= tiles) continue;
+      shared.gathered.wait(turn);
+      if constexpr (kLead != 0) fence_async_proxy();
+      __syncwarp();
+      start_tile(turn + kStages);
+    }
+  }
+
+  CUKILN_DEVICE void finish(Finisher finisher) const {
+    ring.clear(tiles, group_thread());
+    if constexpr (Finisher::kMakesMixes) {
+      if (group_thread() < 3) shared.scale[group_thread()] = finisher.parameters.scale[group_thread()];
+      if (group_thread() < Finisher::kChannels)
+        shared.base[group_thread()] = finisher.parameters.base[group_thread()];
+      finisher.parameters.scale = shared.scale, finisher.parameters.base = shared.base;
+    }
+    shared.cleared.arrive_as_warp();
+    if (group_thread() == 0) {
+      shared.cleared.wait(0);
+      sync_grid();
+      shared.ring_ready.arrive();
+    }
+    __syncwarp();
+
+    // A warp's rows of a tile are a share. The slices take the shares in turn, and a slice's warps its own.
+    int share = group_warp() * Walk::kSlices + Walk::slice();
+#pragma unroll 1
+    for (int turn = 0; turn < tiles; ++turn) {
+      shared.published.wait(turn);
+      const bool has_share = share / kGroupWarps == turn;
+      const int row = share % kGroupWarps * kWarpRows + lane_index() / kTokenLanes,
+                member = lane_index() % kTokenLanes;
+      Quad* totals = shared.totals[group_thread() / kTokenLanes];
+      if (has_share) totals[member] = ring.total(turn, row * kTokenLanes + member);
+      shared.gathered[turn].arrive_as_warp();
+      if (!has_share) continue;
+      if (walk.first_token(turn) + row < walk.tokens)
+        finisher.finish(totals, walk.first_token(turn) + row, member);
+      __syncwarp();
+      share += kGroupWarps * Walk::kSlices;
+    }
+  }
+};
+
+/// A cooperative launch of slices * walkers, none without a tile.
+template <class Finisher, int kStages, int kLead>
+__global__ void __launch_bounds__(2 * kSliceThreads, 1)
+    project_in_one_pass(const __grid_constant__ Maps maps, ProjectionWeights weights,
+                        PreviousSublayer previous, Quad* ring, Finisher finisher, bf16* layer_input,
+                        i64 tokens) {
+  using Pass = OnePass<Finisher, kStages, kLead>;
+  const typename Pass::Walk walk{tokens};
+  const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, walk, walk.tile_count()};
+  if (threadIdx.x == 0) pass.set_up();
+  if (threadIdx.x == kSliceThreads) prefetch_tensor_map(maps.residual);
+  __syncthreads();
+  if (warp_index() < kSliceWarps) {
+    grow_registers<152>();
+    pass.project(weights);
+  } else {
+    shrink_registers<104>();
+    warp_index() < kSliceWarps + kGroupWarps ? pass.move(finisher, previous, layer_input)
+                                             : pass.finish(finisher);
+  }
+}
