@@ -22,14 +22,7 @@ CUKILN_DEVICE void sync_grid() {
   } while (((now ^ before) & kRoundBit) == 0);
 }
 
-/// Reads what another block may be writing.
-CUKILN_DEVICE float load_live(const float* source) {
-  float word;
-  asm volatile("ld.relaxed.gpu.global.f32 %0, [%1];" : "=f"(word) : "l"(source) : "memory");
-  return word;
-}
-
-/// Each of the four words is read whole.
+/// Reads what another block may be writing. Each of the four words is read whole.
 CUKILN_DEVICE Vector<float, 4> load_live(const Vector<float, 4>* source) {
   Vector<float, 4> words;
   asm volatile("ld.relaxed.gpu.global.v4.f32 {%0, %1, %2, %3}, [%4];"

@@ -52,6 +52,12 @@ CUKILN_DEVICE void add_scaled(Vector<float, kCount>& sums, float scale, const Ve
   for (int i = 0; i < kCount; ++i) sums[i] = __fmaf_rn(scale, values[i], sums[i]);
 }
 
+/// Within one unit in the last place, in one instruction. Subnormals count as zero.
+CUKILN_DEVICE float quick_reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// Within about one unit in the last place, and finite for every logit.
 CUKILN_DEVICE float precise_sigmoid(float logit) { return __frcp_rn(__fadd_rn(1.0f, expf(-logit))); }
 

@@ -5,10 +5,11 @@
 
 namespace cukiln {
 
-/// To nearest, ties away from zero. A NaN stays one.
-CUKILN_DEVICE float round_to_tf32(float value) {
-  const float rounded = __uint_as_float((__float_as_uint(value) + 0x1000) & 0xFFFFE000);
-  return value == value ? rounded : __uint_as_float(0x7FFFE000);
+/// a * b to nearest, ties away from zero, once the tensor cores drop its low bits. A NaN stays one: a
+/// product's is the largest integer, which the addition would wrap.
+CUKILN_DEVICE float product_for_tf32(float a, float b) {
+  const u32 bits = __float_as_uint(__fmul_rn(a, b));
+  return __int_as_float(max(int(bits + 0x1000), int(bits)));
 }
 
 /// sums (16 x 8) += a (16 x 8) b (8 x 8), over a warp. With g = lane / 4 and q = lane % 4, a lane holds

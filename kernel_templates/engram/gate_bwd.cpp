@@ -51,7 +51,7 @@ class GateBackward final : public GateOperation {
       const std::int64_t rows = 3 * stages + 1 + ceil_div(stages - 1, plan[streams]) + 2 * plan[streams];
       return rows * runs * threads * 16 + 2304;
     };
-    std::int64_t stages = plan.values().get_or(most_stages, plan[hidden] < 4096 ? 4 : 2);
+    std::int64_t stages = plan.values().get_or(most_stages, plan[hidden] < 3072 ? 4 : 2);
     while (stages >= 2 && shared_bytes(stages) > plan.max_shared_bytes()) --stages;
     // A thread has registers for the weight gradients of eight runs.
     if (runs <= 2 && runs * plan[streams] <= 8 && stages >= 2) {

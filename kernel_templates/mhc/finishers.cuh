@@ -14,6 +14,11 @@ CUKILN_DEVICE float product_of(const Quad* totals, int channel) {
   return totals[1 + channel / 4][channel % 4];
 }
 
+template <int kColumns>
+CUKILN_DEVICE float normaliser_of(float square_sum, float eps) {
+  return rsqrtf(__fmaf_rn(square_sum, 1.0f / kColumns, eps));
+}
+
 template <int kStreamCount, int kHiddenSize, int kChannelCount>
 struct MakeLogits {
   static constexpr int kStreams = kStreamCount, kHidden = kHiddenSize, kChannels = kChannelCount;
@@ -26,7 +31,7 @@ struct MakeLogits {
   float rms_eps;
 
   CUKILN_DEVICE void finish(const Quad* totals, i64 token, int member) const {
-    const float normaliser = inverse_rms(totals[0][0], kStreams * kHidden, rms_eps);
+    const float normaliser = normaliser_of<kStreams * kHidden>(totals[0][0], rms_eps);
     for (int channel = member; channel < kChannels; channel += kTokenLanes) {
       logits[token * kChannels + channel] = __fmul_rn(product_of(totals, channel), normaliser);
       if (products != nullptr) products[token * kChannels + channel] = product_of(totals, channel);
@@ -47,12 +52,8 @@ struct MakeMixes {
   float sinkhorn_eps;
   int sinkhorn_repeat;
 
-  CUKILN_DEVICE float normaliser(float square_sum) const {
-    return inverse_rms(square_sum, kStreams * kHidden, rms_eps);
-  }
-
   CUKILN_DEVICE void finish(const Quad* totals, i64 token, int member) const {
-    const float scale = normaliser(totals[0][0]);
+    const float scale = normaliser_of<kStreams * kHidden>(totals[0][0], rms_eps);
     const auto affine = [&](int channel) {
       return parameters.affine(channel, __fmul_rn(product_of(totals, channel), scale));
     };

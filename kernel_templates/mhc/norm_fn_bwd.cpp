@@ -59,7 +59,7 @@ class NormFnBackward final : public NormFnOperation {
     const std::int64_t factor_bytes = (round_up(call[channels], 8) + 4) * 4;
     const std::int64_t strips = ceil_div(columns, kThreads / 4 * run_of(plan));
     // Not from the SM count, which would then decide the order of the sums.
-    const std::int64_t most_runs = std::max<std::int64_t>(plan.values().get_or(most_blocks, 264) / strips, 1);
+    const std::int64_t most_runs = std::max<std::int64_t>(plan.values().get_or(most_blocks, 396) / strips, 1);
     const std::int64_t run_tokens =
         std::max(round_up(ceil_div(tokens, most_runs), kTileTokens), 4 * kTileTokens);
     const std::int64_t runs = ceil_div(tokens, run_tokens);
@@ -130,7 +130,7 @@ class NormFnBackward final : public NormFnOperation {
 
   /// A thread's columns: their weights and gradients must fit its registers.
   std::int64_t run_of(const Plan& plan) const { return plan[channels] <= 32 ? 8 : 4; }
-  std::int64_t stages_of(const Plan& plan) const { return plan.values().get_or(stages, 4); }
+  std::int64_t stages_of(const Plan& plan) const { return plan.values().get_or(stages, 3); }
 
   void write_parameter_gradients(const Call& call, const Numbers& dweights) const {
     const Numbers matrix = read(call[fn]);

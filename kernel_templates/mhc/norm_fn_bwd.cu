@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads)
     const int channel = first + lane;
     const float grad = channel < kChannels ? grad_out[token * kChannels + channel] : 0;
     if (channel < kChannels) overlap += grad * products[token * kChannels + channel];
-    if (writes) factors[token * factor_stride(kChannels) + channel] = round_to_tf32(grad * scale);
+    if (writes) factors[token * factor_stride(kChannels) + channel] = product_for_tf32(grad, scale);
   }
   overlap = reduce_lanes<8>(overlap, Sum{});
   const float residual_factor = -overlap * scale * scale * scale / kColumns;

@@ -158,7 +158,7 @@ class PostPreBigFuse final : public FusedPre {
   }
 
   void prepare(Plan& plan) const override {
-    prepare_pre(plan, plan.values().get_or(lead, 1));
+    prepare_pre(plan, plan.values().get_or(lead, 3));
     plan.add(kPost, "mhc/post.cu", "post_fwd", plan[streams], plan[hidden], kRunThreads);
   }
 

@@ -12,9 +12,6 @@
 
 using namespace cukiln;
 
-constexpr int kGroupWarps = 4;
-constexpr int kWarpRows = kTileTokens / kGroupWarps;
-
 /// The sublayer that has just run, and where the residual after it goes.
 struct PreviousSublayer {
   const float* post_mix;
@@ -35,6 +32,7 @@ struct OnePass {
   static_assert(kStreams <= 4 && kChannelTiles <= 3, "a token's sums must fit its lanes");
   /// The last stages first carry the weights.
   static constexpr int kFreeStages = kStages - kChannelTiles;
+  static constexpr int kMoverRegisters = kLead == 0 ? 80 : 104, kFinisherRegisters = 192 - kMoverRegisters;
   using Walk = SliceWalk<kHidden>;
   using Projection = SliceProjection<kStreams, kHidden, kChannelTiles>;
   /// A slice can be up to two rounds of stages ahead of what another still reads.
@@ -51,9 +49,9 @@ struct OnePass {
     StoredRun outputs[kLead ? kStages : 1][kLead ? kTileTokens : 1][kWarpSize];
     typename Projection::WarpSums warp_sums;
     Quad totals[kTileTokens][kTokenLanes];
-    float scale[4], base[24];
+    float scale[24], base[24];
     StageBarriers loaded, mixed, published, gathered;
-    Mbarrier weights_loaded, weights_taken, summed, cleared, ring_ready;
+    Mbarrier weights_loaded, weights_taken, summed, cleared, ready;
   };
 
   Shared& shared;
@@ -61,27 +59,34 @@ struct OnePass {
   Ring ring;
   Walk walk;
   int tiles;
+  int warp;
 
-  static CUKILN_DEVICE int group_warp() { return warp_index() % kGroupWarps; }
+  CUKILN_DEVICE int group_warp() const { return warp % kGroupWarps; }
   static CUKILN_DEVICE int group_thread() { return threadIdx.x % (kGroupWarps * kWarpSize); }
   static CUKILN_DEVICE int first_column() { return Walk::slice() * kSliceColumns; }
 
-  /// By one thread.
+  /// Four warps share this, so that the first loads start early.
   CUKILN_DEVICE void set_up() const {
-    shared.weights_loaded.init(1);
-    fence_async_proxy();
-    shared.weights_loaded.arrive_expecting(kChannelTiles * sizeof(shared.stages[0]));
-    for (int tile = 0; tile < kChannelTiles; ++tile) {
-      tma_load(shared_address(shared.stages[kFreeStages + tile]), maps.fn, shared.weights_loaded,
-               first_column(), 0, 8 * tile);
+    if (warp == 0 && elect_one_lane()) {
+      shared.weights_loaded.init(1);
+      fence_async_proxy();
+      shared.weights_loaded.arrive_expecting(kChannelTiles * sizeof(shared.stages[0]));
+#pragma unroll
+      for (int tile = 0; tile < kChannelTiles; ++tile) {
+        tma_load(shared_address(shared.stages[kFreeStages + tile]), maps.fn, shared.weights_loaded,
+                 first_column(), 0, 8 * tile);
+      }
+    } else if (warp == 1 && lane_index() < kStages) {
+      prefetch_tensor_map(maps.residual);
+      shared.loaded.of[lane_index()].init(kGroupWarps), shared.mixed.of[lane_index()].init(kGroupWarps);
+      fence_async_proxy();
+    } else if (warp == 2 && lane_index() < kStages) {
+      shared.published.of[lane_index()].init(kGroupWarps), shared.gathered.of[lane_index()].init(kGroupWarps);
+    } else if (threadIdx.x == 3 * kWarpSize) {
+      shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps);
+      shared.cleared.init(kGroupWarps), shared.ready.init(2);
     }
-    for (int stage = 0; stage < kStages; ++stage) {
-      shared.loaded[stage].init(kGroupWarps), shared.mixed[stage].init(kGroupWarps);
-      shared.published[stage].init(kGroupWarps), shared.gathered[stage].init(kGroupWarps);
-    }
-    shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps);
-    shared.cleared.init(kGroupWarps), shared.ring_ready.init(1);
-    fence_async_proxy();
+    __syncthreads();
   }
 
   CUKILN_DEVICE void project(const ProjectionWeights& weights) const {
@@ -97,15 +102,16 @@ struct OnePass {
     for (int turn = 0; turn < tiles; ++turn) {
       (kLead ? shared.mixed : shared.loaded).wait(turn);
       const auto sums = projection.project(shared.stages[u32(turn) % kStages]);
-      turn == 0 ? shared.ring_ready.wait(0) : shared.published.wait(turn - 1);
+      turn == 0 ? shared.cleared.wait(0) : shared.published.wait(turn - 1);
       projection.write(sums, shared.warp_sums);
       shared.summed.arrive_as_warp();
-      if (warp_index() >= kGroupWarps) continue;
+      if (warp >= kGroupWarps) continue;
       shared.summed.wait(turn);
+      if (turn >= kStages) shared.gathered.wait(turn - kStages);
       // Spare lanes repeat the last quad, so that whole sectors are written.
-      const int quad = min(threadIdx.x % kTokenLanes, Projection::kQuads - 1);
+      const int row = warp * kWarpRows + row_of_lane(), quad = min(quad_of_lane(), Projection::kQuads - 1);
       store_live(ring.at(turn, Walk::slice(), threadIdx.x),
-                 projection.slice_sum(shared.warp_sums, threadIdx.x / kTokenLanes, quad, ring.parity(turn)));
+                 projection.slice_sum(shared.warp_sums, row, quad, ring.parity(turn)));
       shared.published[turn].arrive_as_warp();
     }
   }
@@ -171,16 +177,16 @@ struct OnePass {
     shared.mixed[turn].arrive_as_warp();
   }
 
-  CUKILN_DEVICE void collapse_tile(const Finisher& finisher, int turn, const Vector<Quad, 2>& chain,
+  /// Even lanes have a row's sum of squares and odd ones its channels. Each run of eight lanes takes a
+  /// stream.
+  CUKILN_DEVICE void collapse_tile(const Finisher& finisher, int turn, const Quad& total,
                                    bf16* layer_input) const {
-    const int stream = lane_index() % kStreams;
-    float product = 0;
+    const int stream = lane_index() / 8 % kStreams;
+    float product = total[0];
 #pragma unroll
-    for (int i = 0; i < kStreams; ++i) {
-      const float total = reduce_lanes<kChains>(chain[1][i], Sum{});
-      product = stream == i ? total : product;
-    }
-    const float logit = __fmul_rn(product, finisher.normaliser(reduce_lanes<kChains>(chain[0][0], Sum{})));
+    for (int i = 1; i < kStreams; ++i) product = stream == i ? total[i] : product;
+    const float square_sum = __shfl_xor_sync(kFullWarp, total[0], 1);
+    const float logit = __fmul_rn(product, normaliser_of<kStreams * kHidden>(square_sum, finisher.rms_eps));
     const float weight =
         finisher.parameters.pre(finisher.parameters.affine(logit, shared.scale[0], shared.base[stream]));
     shared.loaded.wait(turn);
@@ -188,7 +194,7 @@ struct OnePass {
         turn, [&](int i, int /*row*/, i64 token, bool exists, const Vector<StoredRun, kStreams>& runs) {
           Vector<float, kStreams> mix;
 #pragma unroll
-          for (int n = 0; n < kStreams; ++n) mix[n] = __shfl_sync(kFullWarp, weight, i * kChains + n);
+          for (int n = 0; n < kStreams; ++n) mix[n] = __shfl_sync(kFullWarp, weight, 8 * n + 2 * i + 1);
           const StoredRun collapsed = collapse(runs, mix);
           if (exists)
             store(layer_input + token * kHidden + first_column() + lane_index() * kStreamRun, collapsed);
@@ -197,14 +203,14 @@ struct OnePass {
 
   CUKILN_DEVICE void move(const Finisher& finisher, const PreviousSublayer& previous,
                           bf16* layer_input) const {
+#pragma unroll 1
     for (int turn = 0; turn < kStages; ++turn) {
       if (turn == kFreeStages) shared.weights_taken.wait(0);
       start_tile(turn);
     }
     Vector<float, kWarpRows> post_mixes;
     if constexpr (kLead != 0) post_mixes = load_post_mixes(previous, 0);
-    LeadingSums<Ring> sums;
-    const int row = group_thread() / kChains;
+    typename Ring::Chain chain;
 #pragma unroll 1
     for (int turn = -kLead; turn < tiles; ++turn) {
       if constexpr (kLead != 0) {
@@ -214,16 +220,17 @@ struct OnePass {
         if (turn < 0) continue;
       }
       // Where only logits are made, this wait still keeps the slices within the ring's reach of each other.
-      if (turn == 0 || !sums.is_complete(turn)) {
+      if (turn == 0 || !chain.is_complete(ring.parity(turn))) {
+        shared.ready.wait(0);
         shared.published.wait(turn);
-        do sums.request(ring, turn, row);
-        while (!sums.is_complete(turn));
+        do ring.request_leading(chain, turn, group_warp());
+        while (!chain.is_complete(ring.parity(turn)));
       }
-      const Vector<Quad, 2> chain = sums.chain();
-      if (turn + 1 < tiles) sums.request(ring, turn + 1, row);
-      if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, chain, layer_input);
+      const Quad total = ring.leading_total(chain);
+      if (turn + 1 < tiles) ring.request_leading(chain, turn + 1, group_warp());
+      if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
       if (turn + kStages >= tiles) continue;
-      shared.gathered.wait(turn);
+      shared.published.wait(turn);
       if constexpr (kLead != 0) fence_async_proxy();
       __syncwarp();
       start_tile(turn + kStages);
@@ -232,19 +239,23 @@ struct OnePass {
 
   CUKILN_DEVICE void finish(Finisher finisher) const {
     ring.clear(tiles, group_thread());
-    if constexpr (Finisher::kMakesMixes) {
-      if (group_thread() < 3) shared.scale[group_thread()] = finisher.parameters.scale[group_thread()];
-      if (group_thread() < Finisher::kChannels)
-        shared.base[group_thread()] = finisher.parameters.base[group_thread()];
-      finisher.parameters.scale = shared.scale, finisher.parameters.base = shared.base;
-    }
     shared.cleared.arrive_as_warp();
     if (group_thread() == 0) {
       shared.cleared.wait(0);
       sync_grid();
-      shared.ring_ready.arrive();
+      shared.ready.arrive();
     }
+    if constexpr (Finisher::kMakesMixes) {
+      if (group_warp() == 1 && lane_index() < Finisher::kChannels) {
+        const float scale = finisher.parameters.scale[lane_index() % 3],
+                    base = finisher.parameters.base[lane_index()];
+        shared.scale[lane_index()] = scale, shared.base[lane_index()] = base;
+      }
+      finisher.parameters.scale = shared.scale, finisher.parameters.base = shared.base;
+    }
+    if (group_warp() == 1) shared.ready.arrive_as_warp();
     __syncwarp();
+    shared.ready.wait(0);
 
     // A warp's rows of a tile are a share. The slices take the shares in turn, and a slice's warps its own.
     int share = group_warp() * Walk::kSlices + Walk::slice();
@@ -252,14 +263,15 @@ struct OnePass {
     for (int turn = 0; turn < tiles; ++turn) {
       shared.published.wait(turn);
       const bool has_share = share / kGroupWarps == turn;
-      const int row = share % kGroupWarps * kWarpRows + lane_index() / kTokenLanes,
-                member = lane_index() % kTokenLanes;
-      Quad* totals = shared.totals[group_thread() / kTokenLanes];
-      if (has_share) totals[member] = ring.total(turn, row * kTokenLanes + member);
+      Quad(*totals)[kTokenLanes] = shared.totals + group_warp() * kWarpRows;
+      if (has_share)
+        totals[row_of_lane()][quad_of_lane()] = ring.template total<kFinisherRegisters / 28 * 4>(
+            turn, share % kGroupWarps * kWarpSize + lane_index());
       shared.gathered[turn].arrive_as_warp();
       if (!has_share) continue;
-      if (walk.first_token(turn) + row < walk.tokens)
-        finisher.finish(totals, walk.first_token(turn) + row, member);
+      const int row = lane_index() / kTokenLanes,
+                token = walk.first_token(turn) + share % kGroupWarps * kWarpRows + row;
+      if (token < walk.tokens) finisher.finish(totals[row], token, lane_index() % kTokenLanes);
       __syncwarp();
       share += kGroupWarps * Walk::kSlices;
     }
@@ -274,16 +286,18 @@ __global__ void __launch_bounds__(2 * kSliceThreads, 1)
                         i64 tokens) {
   using Pass = OnePass<Finisher, kStages, kLead>;
   const typename Pass::Walk walk{tokens};
-  const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, walk, walk.tile_count()};
-  if (threadIdx.x == 0) pass.set_up();
-  if (threadIdx.x == kSliceThreads) prefetch_tensor_map(maps.residual);
-  __syncthreads();
-  if (warp_index() < kSliceWarps) {
-    grow_registers<152>();
+  // The shuffle tells the compiler that a warp takes one role as a whole.
+  const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
+  const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, walk, walk.tile_count(), warp};
+  pass.set_up();
+  if (warp < kSliceWarps) {
+    grow_registers<160>();
     pass.project(weights);
+  } else if (warp < kSliceWarps + kGroupWarps) {
+    shrink_registers<Pass::kMoverRegisters>();
+    pass.move(finisher, previous, layer_input);
   } else {
-    shrink_registers<104>();
-    warp_index() < kSliceWarps + kGroupWarps ? pass.move(finisher, previous, layer_input)
-                                             : pass.finish(finisher);
+    shrink_registers<Pass::kFinisherRegisters>();
+    pass.finish(finisher);
   }
 }

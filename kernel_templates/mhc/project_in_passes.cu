@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kTileTokens* kTokenLanes)
   for (int quad = threadIdx.x / kTileTokens; quad < Partials::kQuads; quad += kTokenLanes) {
     const int row = threadIdx.x % kTileTokens;
     Quad chains[kChains] = {};
-#pragma unroll 4
+#pragma unroll 8
     for (int base = 0; base < Partials::kSlices; base += kChains) {
 #pragma unroll
       for (int chain = 0; chain < kChains; ++chain) {

@@ -5,8 +5,8 @@ namespace {
 
 constexpr std::int64_t kSliceThreads = 256;
 constexpr std::int64_t kSliceColumns = 256;
-/// In the single pass, a lane holds the leading sums of every eighth slice.
-constexpr std::int64_t kMostSlices = 64;
+/// In the single pass, a lane holds the leading sums of every fourth slice.
+constexpr std::int64_t kMostSlices = 32;
 
 }  // namespace
 

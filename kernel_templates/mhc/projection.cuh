@@ -18,7 +18,7 @@ constexpr int kSliceThreads = kSliceWarps * kWarpSize;
 constexpr int kSliceColumns = kSliceWarps * 4 * kStreamRun;
 constexpr int kTileTokens = 16;
 /// The slices' sums are added in this many interleaved chains, and the chains in a tree.
-constexpr int kChains = 8;
+constexpr int kChains = 4;
 
 /// A token's sums come in fours: first its sum of squares and three zeros, then its channels.
 using Quad = Vector<float, 4>;
@@ -36,10 +36,8 @@ CUKILN_DEVICE Quad with_low_bits(Quad sums, u32 bit) {
   return sums;
 }
 
-/// The order of `reduce_lanes`, for a thread that holds every chain.
 CUKILN_DEVICE Quad add_chains(const Quad (&chains)[kChains]) {
-  return ((chains[0] + chains[4]) + (chains[2] + chains[6])) +
-         ((chains[1] + chains[5]) + (chains[3] + chains[7]));
+  return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
 /// (channels, streams * hidden), and a gain for each column or null.
@@ -60,7 +58,7 @@ struct ProjectionWeights {
   static CUKILN_DEVICE Vector<float, kCount> rounded(Vector<float, kCount> weights,
                                                      const Vector<float, kCount>& gains) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) weights[i] = round_to_tf32(__fmul_rn(weights[i], gains[i]));
+    for (int i = 0; i < kCount; ++i) weights[i] = product_for_tf32(weights[i], gains[i]);
     return weights;
   }
 };

@@ -24,7 +24,7 @@ CUKILN_DEVICE void undo_step(SquareMatrix<kSize>& matrix, SquareMatrix<kSize>& g
     float overlap = 0;
 #pragma unroll
     for (int i = 0; i < kSize; ++i) overlap += grad.at<kLines>(line, i) * matrix.at<kLines>(line, i);
-    const float inverse = matrix.reciprocal(divisors[line]);
+    const float inverse = quick_reciprocal(divisors[line]);
 #pragma unroll
     for (int i = 0; i < kSize; ++i) {
       grad.at<kLines>(line, i) = (grad.at<kLines>(line, i) - overlap) * inverse;

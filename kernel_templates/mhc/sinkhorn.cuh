@@ -2,7 +2,7 @@
 // each kernel that uses these functions gets the same bits.
 #pragma once
 
-#include "device/vector.cuh"
+#include "device/streams.cuh"
 
 namespace cukiln {
 
@@ -23,11 +23,12 @@ struct SquareMatrix {
     Vector<float, kSize> divisors;
 #pragma unroll
     for (int line = 0; line < kSize; ++line) {
-      float sum = at<kLines>(line, 0);
+      float sums[2] = {at<kLines>(line, 0), at<kLines>(line, 1)};
 #pragma unroll
-      for (int i = 1; i < kSize; ++i) sum = __fadd_rn(sum, at<kLines>(line, i));
-      divisors[line] = __fadd_rn(sum, eps);
-      const float inverse = reciprocal(divisors[line]);
+      for (int i = 2; i < kSize; ++i) sums[i % 2] = __fadd_rn(sums[i % 2], at<kLines>(line, i));
+      // The floor keeps an empty line zero when `eps` is 0.
+      divisors[line] = __fadd_rn(__fadd_rn(sums[0], sums[1]), __fadd_rn(eps, 1e-30f));
+      const float inverse = quick_reciprocal(divisors[line]);
 #pragma unroll
       for (int i = 0; i < kSize; ++i) at<kLines>(line, i) = __fmul_rn(at<kLines>(line, i), inverse);
     }
@@ -62,11 +63,6 @@ struct SquareMatrix {
       normalise<Along::rows>(eps);
       normalise<Along::columns>(eps);
     }
-  }
-
-  /// Within one unit in the last place. The floor keeps an empty line zero when `eps` is 0.
-  static CUKILN_DEVICE float reciprocal(float divisor) {
-    return __fdividef(1.0f, divisor < 1e-30f ? 1e-30f : divisor);
   }
 };
 

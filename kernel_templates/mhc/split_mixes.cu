@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kChannels* kRows)
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const i64 token = first + i * step;
-      const float gate = precise_sigmoid(parameters.affine(logits[i], scale, base));
+      const float gate = parameters.sigmoid(parameters.affine(logits[i], scale, base));
       if (group != parameters.kComb) grads[i] *= gate * (1 - gate);
       if (group == parameters.kPost) grads[i] *= parameters.post_mult;
       if (token < tokens) grad_x[token * kChannels + channel] = grads[i] * scale;

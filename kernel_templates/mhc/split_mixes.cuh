@@ -16,14 +16,17 @@ struct MixParameters {
   enum Group { kPre, kPost, kComb };
   static CUKILN_DEVICE int group_of(int channel) { return min(channel / kStreams, int{kComb}); }
 
+  static CUKILN_DEVICE float sigmoid(float affine) {
+    return quick_reciprocal(__fadd_rn(1.0f, expf(-affine)));
+  }
   static CUKILN_DEVICE float affine(float logit, float factor, float offset) {
     return __fmaf_rn(logit, factor, offset);
   }
   CUKILN_DEVICE float affine(int channel, float logit) const {
     return affine(logit, scale[group_of(channel)], base[channel]);
   }
-  CUKILN_DEVICE float pre(float affine) const { return __fadd_rn(precise_sigmoid(affine), pre_eps); }
-  CUKILN_DEVICE float post(float affine) const { return __fmul_rn(precise_sigmoid(affine), post_mult); }
+  CUKILN_DEVICE float pre(float affine) const { return __fadd_rn(sigmoid(affine), pre_eps); }
+  CUKILN_DEVICE float post(float affine) const { return __fmul_rn(sigmoid(affine), post_mult); }
 };
 
 /// A tensor of (tokens, kStreams) for each of the first two groups, and of (tokens, kStreams, kStreams).

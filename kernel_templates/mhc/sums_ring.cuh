@@ -9,101 +9,98 @@
 
 namespace cukiln {
 
-/// (walkers, kSlots, slices, kTileTokens, kTokenLanes) quads.
+constexpr int kGroupWarps = 4;
+constexpr int kWarpRows = kTileTokens / kGroupWarps;
+
+/// A slice's sums of a tile are a quad for each of 128 threads. A warp has four rows, and each run of eight
+/// lanes two quads of those, so the first 128 bytes hold all that their read weights need.
+CUKILN_DEVICE int row_of_lane() { return lane_index() / 2 % kWarpRows; }
+CUKILN_DEVICE int quad_of_lane() { return lane_index() / 8 * 2 + lane_index() % 2; }
+
+/// Quads that a lane has asked for, and which may not have been written yet.
+template <int kCount>
+struct Polled {
+  Quad terms[kCount];
+
+  /// Whether all of the warp's are of the lap with this parity.
+  CUKILN_DEVICE bool is_complete(u32 parity) const {
+    u32 stale = 0;
+#pragma unroll
+    for (int i = 0; i < 4 * kCount; ++i) stale |= __float_as_uint(terms[i / 4][i % 4]) ^ parity;
+    return !__any_sync(kFullWarp, stale & 1);
+  }
+};
+
+/// (walkers, kSlots, slices, 128) quads.
 template <int kHidden, int kSlots>
 struct SumsRing {
   using Walk = SliceWalk<kHidden>;
   static constexpr int kSlices = Walk::kSlices;
-  static constexpr int kSlotQuads = kTileTokens * kTokenLanes;
+  static constexpr int kSliceQuads = kGroupWarps * kWarpSize;
+  static constexpr int kChainLength = ceil_div(kSlices, kChains);
+  using Chain = Polled<kChainLength>;
 
   Quad* data;
 
   static CUKILN_DEVICE u32 parity(int turn) { return u32(turn) / kSlots % 2; }
 
-  /// `index` is `row * kTokenLanes + quad`.
   CUKILN_DEVICE Quad* at(int turn, int slice, int index) const {
-    return data + ((Walk::walker() * kSlots + u32(turn) % kSlots) * kSlices + slice) * kSlotQuads + index;
+    return data + ((Walk::walker() * kSlots + u32(turn) % kSlots) * kSlices + slice) * kSliceQuads + index;
   }
 
   /// The workspace arrives uninitialised. A grid barrier must part this from any reading.
   CUKILN_DEVICE void clear(int tiles, int index) const {
+#pragma unroll 1
     for (int turn = 0; turn < min(tiles, kSlots); ++turn)
       store_live(at(turn, Walk::slice(), index), with_low_bits({}, 1));
   }
 
-  /// Its lowest bit is set if any word is of another lap.
-  static CUKILN_DEVICE u32 staleness(const Quad& sums, int turn) {
-    u32 bits = 0;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) bits |= __float_as_uint(sums[i]) ^ parity(turn);
-    return bits;
-  }
-
-  /// Waits for one quad of every slice, and adds them. The whole warp calls it.
+  /// Waits for one quad of every slice, kBatch at a time, and adds them. The whole warp calls it.
+  template <int kBatch>
   CUKILN_DEVICE Quad total(int turn, int index) const {
-    constexpr int kBatch = kSlices <= 2 * kChains ? kSlices : kChains;
+    const Quad* first_slice = at(turn, 0, index);
     Quad chains[kChains] = {};
-#pragma unroll
-    for (int first = 0; first < kSlices; first += kBatch) {
-      Quad terms[kBatch];
-      const int count = smaller(kBatch, kSlices - first);
-      u32 stale;
-      do {
-        stale = 0;
-#pragma unroll
-        for (int i = 0; i < count; ++i) terms[i] = load_live(at(turn, first + i, index));
-#pragma unroll
-        for (int i = 0; i < count; ++i) stale |= staleness(terms[i], turn);
-      } while (__any_sync(kFullWarp, stale & 1));
-#pragma unroll
-      for (int i = 0; i < count; ++i) chains[i % kChains] = chains[i % kChains] + with_low_bits(terms[i], 0);
-    }
+    add_slices<0, kBatch>(first_slice, parity(turn), chains);
     return add_chains(chains);
   }
-};
 
-/// A token's sum of squares and first four channels, with a lane for each chain of slices.
-template <class Ring>
-class LeadingSums {
- public:
-  CUKILN_DEVICE void request(const Ring& ring, int turn, int row) {
+  /// Asks for the first two quads of a warp's rows. Each run of eight lanes takes a chain of slices.
+  CUKILN_DEVICE void request_leading(Chain& chain, int turn, int warp) const {
+    const Quad* first_slice = at(turn, 0, warp * kWarpSize + lane_index() % 8);
 #pragma unroll
-    for (int i = 0; i < kTerms; ++i) {
-      const Quad* quads = ring.at(turn, min(slice_of(i), Ring::kSlices - 1), row * kTokenLanes);
-      squares_[i] = load_live(quads->items);
-      channels_[i] = load_live(quads + 1);
+    for (int i = 0; i < kChainLength; ++i) {
+      chain.terms[i] =
+          load_live(first_slice + min(i * kChains + lane_index() / 8, kSlices - 1) * kSliceQuads);
     }
   }
 
-  /// Whether the last request, which was for this turn, found all of the warp's sums there.
-  CUKILN_DEVICE bool is_complete(int turn) const {
-    u32 stale = 0;
+  /// In the order of `add_chains`.
+  static CUKILN_DEVICE Quad leading_total(const Chain& chain) {
+    Quad sum{};
 #pragma unroll
-    for (int i = 0; i < kTerms; ++i) {
-      stale |= Ring::staleness(channels_[i], turn) | (__float_as_uint(squares_[i]) ^ Ring::parity(turn));
+    for (int i = 0; i < kChainLength; ++i) {
+      if (i * kChains + lane_index() / 8 < kSlices) sum = sum + with_low_bits(chain.terms[i], 0);
     }
-    return !__any_sync(kFullWarp, stale & 1);
-  }
-
-  /// This lane's chain: the sum of squares, then the channels.
-  CUKILN_DEVICE Vector<Quad, 2> chain() const {
-    Vector<Quad, 2> sums{};
 #pragma unroll
-    for (int i = 0; i < kTerms; ++i) {
-      if (slice_of(i) >= Ring::kSlices) continue;
-      sums[0] = sums[0] + with_low_bits({squares_[i]}, 0);
-      sums[1] = sums[1] + with_low_bits(channels_[i], 0);
-    }
-    return sums;
+    for (int i = 0; i < 8; ++i)
+      sum[i % 4] = __fadd_rn(sum[i % 4], __shfl_xor_sync(kFullWarp, sum[i % 4], i < 4 ? 8 : 16));
+    return sum;
   }
 
  private:
-  static constexpr int kTerms = ceil_div(Ring::kSlices, kChains);
-
-  static CUKILN_DEVICE int slice_of(int term) { return term * kChains + lane_index() % kChains; }
-
-  float squares_[kTerms];
-  Quad channels_[kTerms];
+  template <int kFirst, int kBatch>
+  static CUKILN_DEVICE void add_slices(const Quad* first_slice, u32 lap, Quad (&chains)[kChains]) {
+    constexpr int kCount = smaller(kSlices - kFirst, kFirst == 0 ? kBatch : kBatch - kChains);
+    Polled<kCount> batch;
+    do {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) batch.terms[i] = load_live(first_slice + (kFirst + i) * kSliceQuads);
+    } while (!batch.is_complete(lap));
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      chains[i % kChains] = chains[i % kChains] + with_low_bits(batch.terms[i], 0);
+    if constexpr (kFirst + kCount < kSlices) add_slices<kFirst + kCount, kBatch>(first_slice, lap, chains);
+  }
 };
 
 }  // namespace cukiln
