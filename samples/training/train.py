@@ -1,5 +1,7 @@
-"""Trains a small language model with hyper-connections and an engram gate, twice: on cuKiln's layers and on their
-PyTorch references. Both start from the same weights and see the same batches, so their losses should stay together.
+"""Trains a small language model with hyper-connections and an engram gate, twice.
+
+One run uses cuKiln's layers and the other their PyTorch references. Both start from the same weights and see
+the same batches, so their losses should stay together.
 
     python samples/training/train.py [--steps 100]
 """

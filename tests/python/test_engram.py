@@ -2,14 +2,14 @@ import functools
 
 import pytest
 import torch
-from gradients import assert_matches_fp64, assert_near, bf16, leaves_of, results_and_gradients, saved_bytes
-from support import assert_captures, assert_compiles, assert_same
 from torch.utils.checkpoint import checkpoint
 
 import cukiln
 from cukiln.engram import engram_gate_fwd, engram_hash, fused_weight
 from cukiln.modeling.engram import EngramGateFn, engram_gate
 from cukiln.torch.engram import engram_gate_ref, engram_hash_ref, make_offsets
+from gradients import assert_matches_fp64, assert_near, bf16, leaves_of, results_and_gradients, saved_bytes
+from support import assert_captures, assert_compiles, assert_same
 
 gpu = pytest.mark.gpu
 gate = functools.partial(engram_gate, clamp_value=1e-6, eps=1e-20)

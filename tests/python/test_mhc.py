@@ -4,8 +4,6 @@ import functools
 
 import pytest
 import torch
-from gradients import assert_matches_fp64, bf16, fp32, leaves_of, results_and_gradients, saved_bytes
-from support import assert_same
 from torch.utils._pytree import tree_leaves
 
 import cukiln
@@ -13,6 +11,8 @@ from cukiln.mhc.expand_kernel import expand_to_mhc_bwd_tl, expand_to_mhc_fwd_tl
 from cukiln.mhc.norm_fn_kernel import round_to_tf32
 from cukiln.modeling.mhc import ops
 from cukiln.torch import mhc as references
+from gradients import assert_matches_fp64, bf16, fp32, leaves_of, results_and_gradients, saved_bytes
+from support import assert_same
 
 gpu = pytest.mark.gpu
 

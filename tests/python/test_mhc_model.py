@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from gradients import assert_matches_fp64, assert_near, bf16, fp32, leaves_of, results_and_gradients
-from support import assert_captures, assert_compiles, assert_same
 from torch.utils.checkpoint import checkpoint
 
 from cukiln.modeling.mhc import expand_from_embedding, mhc_head, mhc_post, mhc_post_pre, mhc_pre, ops
 from cukiln.torch.mhc import mhc_head_ref, mhc_post_ref, mhc_pre_ref
+from gradients import assert_matches_fp64, assert_near, bf16, fp32, leaves_of, results_and_gradients
+from support import assert_captures, assert_compiles, assert_same
 
 pytestmark = pytest.mark.gpu
 # Rounding to bf16 between the steps adds up.

@@ -11,8 +11,6 @@ def fused_weight(
     weight_hidden: Tensor, weight_embed: Tensor, *, out: Tensor | None = None, stream: object = None
 ) -> Tensor:
     """The fp32 product of the two bf16 RMSNorm gains, each (streams, hidden)."""
-    product: Tensor
-    (product,) = _fused_weight(
+    return _fused_weight(
         weight_hidden=weight_hidden, weight_embed=weight_embed, weight_fused=out, stream=stream
-    )
-    return product
+    )[0]

@@ -16,7 +16,7 @@ def grad_w_reduce(
     *,
     stream: object = None,
 ) -> None:
-    """Sums the partial gradients of `engram_gate_bwd`, and adds each gain's gradient to its fp32 accumulator."""
+    """Sums the partial gradients, and adds each gain's gradient to its fp32 accumulator."""
     _grad_w_reduce(
         grad_w_partial=grad_w_partial,
         weight_hidden=weight_hidden,

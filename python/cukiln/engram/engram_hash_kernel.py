@@ -17,13 +17,11 @@ def engram_hash(
     stream: object = None,
 ) -> Tensor:
     """The embedding row of each token's 2-gram to N-gram: int32 (layers, tokens, (N - 1) * tables)."""
-    indices: Tensor
-    (indices,) = _engram_hash(
+    return _engram_hash(
         ngram_token_ids=ngram_token_ids,
         multipliers=multipliers,
         vocab_sizes=vocab_sizes,
         offsets=offsets,
         out=out,
         stream=stream,
-    )
-    return indices
+    )[0]

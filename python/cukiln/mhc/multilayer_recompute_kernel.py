@@ -34,7 +34,7 @@ def mhc_multilayer_recompute(
 
     if not layer_input_list or len(residual_list) != len(layer_output_list):
         raise ArgumentError(
-            f"layer_input_list and residual_list hold {len(layer_input_list)} and {len(residual_list)} tensors; "
+            f"layer_input_list holds {len(layer_input_list)} tensors and residual_list {len(residual_list)}; "
             f"expected {max(len(pre_mix_list), 1)} and {len(layer_output_list)}"
         )
     _recompute(

@@ -27,7 +27,7 @@ def post_inputs(
 def mhc_post_fwd(
     x: Tensor, residual: Tensor, post_layer_mix: Tensor, comb_res_mix: Tensor, out: Tensor | None = None
 ) -> Tensor:
-    """Mixes the streams (..., streams, hidden) with each other, and adds the sublayer's output `x` to each."""
+    """Mixes the streams (..., streams, hidden), and adds the sublayer's output `x` to each."""
     inputs = post_inputs(x, residual, post_layer_mix, comb_res_mix)
     (result,) = _forward(**inputs, out=destination("out", out, residual.shape[:-2], *residual.shape[-2:]))
     return shaped(result, residual.shape)

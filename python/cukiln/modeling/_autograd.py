@@ -29,5 +29,5 @@ def main_grad_of(parameter: Tensor | None) -> Tensor | None:
 
 @torch.compiler.disable
 def apply_untraced(layer: Any, *arguments: object) -> Any:
-    """Runs an autograd function outside any compiled graph, which could not hold its effect on `main_grad`."""
+    """Runs an autograd function outside a compiled graph, which could not hold its effect on `main_grad`."""
     return layer.apply(*arguments)

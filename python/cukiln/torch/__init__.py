@@ -4,6 +4,17 @@ from cukiln._lazy import lazy_submodules
 from cukiln.torch.cast import cast, cast_back, cast_lossless
 from cukiln.torch.cast_e5m6 import cast_back_from_e5m6, cast_to_e5m6
 from cukiln.torch.expand_to_fused import expand_to_fused, expand_to_fused_with_sf
+from cukiln.torch.mhc import (
+    expand_to_mhc_ref,
+    mhc_head_compute_mix_ref,
+    mhc_head_ref,
+    mhc_post_ref,
+    mhc_pre_apply_mix_ref,
+    mhc_pre_norm_fn_ref,
+    mhc_pre_ref,
+    mhc_pre_split_mixes_ref,
+    sinkhorn_normalize_ref,
+)
 from cukiln.torch.moe import (
     aux_fi,
     get_fused_mapping,
@@ -26,13 +37,22 @@ __all__ = [
     "cast_to_e5m6",
     "expand_to_fused",
     "expand_to_fused_with_sf",
+    "expand_to_mhc_ref",
     "get_fused_mapping",
     "group_count",
     "inplace_unique_group_indices",
     "mask_indices_by_tp",
+    "mhc_head_compute_mix_ref",
+    "mhc_head_ref",
+    "mhc_post_ref",
+    "mhc_pre_apply_mix_ref",
+    "mhc_pre_norm_fn_ref",
+    "mhc_pre_ref",
+    "mhc_pre_split_mixes_ref",
     "normalize_weight",
     "per_channel_cast_fused",
     "reduce_fused",
+    "sinkhorn_normalize_ref",
     "stable_topk",
     "swiglu_backward",
     "swiglu_forward",

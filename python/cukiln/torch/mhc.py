@@ -1,4 +1,4 @@
-"""Differentiable references for manifold hyper-connections. They know nothing of `main_grad` or shared buffers."""
+"""Differentiable references for manifold hyper-connections, by ordinary autograd."""
 
 import torch
 from torch import Tensor

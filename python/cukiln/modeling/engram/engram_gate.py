@@ -79,13 +79,10 @@ def engram_gate(
     *,
     add_residual: bool = True,
 ) -> Tensor:
-    """Adds `v` (..., hidden) to each stream of `hidden_states` (..., streams, hidden), gated by its key in `k`.
+    """Adds `v` (..., hidden) to each stream of `hidden_states` (..., streams, hidden), gated by `k`.
 
     A gain that has a `main_grad` at backward time gets its gradient added there, and none from autograd.
     """
     arguments = (hidden_states, k, v, weight_hidden, weight_embed, clamp_value, eps, add_residual)
     accumulates = main_grad_of(weight_hidden) is not None or main_grad_of(weight_embed) is not None
-    output: Tensor = (
-        apply_untraced(EngramGateFn, *arguments) if accumulates else EngramGateFn.apply(*arguments)
-    )
-    return output
+    return apply_untraced(EngramGateFn, *arguments) if accumulates else EngramGateFn.apply(*arguments)

@@ -1,9 +1,9 @@
 """Sums a residual's three gradients in one buffer, with no pass of their own over memory.
 
-The projection, the collapse and the step after the sublayer all read the residual. Each of the first two has a
-second output, a link: a tensor of the residual's shape with no memory. The next reader sends its gradient to the
-link in place of the residual, so the buffer travels along ordinary autograd edges, and each backward adds to it in
-place. No state outlives a backward pass, and other readers of the residual are summed by autograd as usual.
+The projection, the collapse and the step after the sublayer all read the residual. Each of the first two has
+a second output, a link: a tensor of the residual's shape with no memory. The next reader sends its gradient
+to the link in place of the residual, so the buffer travels along ordinary autograd edges, and each backward
+adds to it in place. No state outlives a backward pass, and autograd adds other readers' gradients as usual.
 
 The relay finds its way from one function to the next as an attribute of the logits and mixes between them.
 """

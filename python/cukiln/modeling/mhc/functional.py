@@ -103,7 +103,7 @@ def mhc_post_pre(
     sinkhorn_eps: float = 1e-6,
     sinkhorn_repeat: int = 10,
 ) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor]]:
-    """`mhc_post` of one sublayer and `mhc_pre` of the next: returns the new residual, and what `mhc_pre` does.
+    """`mhc_post` of one sublayer and `mhc_pre` of the next: returns (residual, layer_input, mixes).
 
     With grad mode off it runs as one kernel, with the same bits.
     """

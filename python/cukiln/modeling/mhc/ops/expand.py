@@ -31,5 +31,4 @@ class ExpandToMHCFn(torch.autograd.Function):
 
 def expand_to_mhc(hidden: Tensor, mhc_mult: int, out: Tensor | None = None) -> Tensor:
     """Copies `hidden` (..., hidden) into every stream of (..., mhc_mult, hidden)."""
-    streams: Tensor = ExpandToMHCFn.apply(hidden, mhc_mult, out)
-    return streams
+    return ExpandToMHCFn.apply(hidden, mhc_mult, out)

@@ -44,5 +44,4 @@ def mhc_head_compute_mix(
     input_mix: Tensor, mhc_scale: Tensor, mhc_base: Tensor, mhc_pre_eps: float
 ) -> Tensor:
     """sigmoid(input_mix * mhc_scale + mhc_base) + mhc_pre_eps, on (..., streams)."""
-    mix: Tensor = MHCHeadComputeMix.apply(input_mix, mhc_scale, mhc_base, mhc_pre_eps)
-    return mix
+    return MHCHeadComputeMix.apply(input_mix, mhc_scale, mhc_base, mhc_pre_eps)

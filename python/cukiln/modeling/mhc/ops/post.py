@@ -45,8 +45,7 @@ class MHCPost(torch.autograd.Function):
 def mhc_post(
     x: Tensor, residual: Tensor, post_layer_mix: Tensor, comb_res_mix: Tensor, out: Tensor | None = None
 ) -> Tensor:
-    """Mixes the streams (..., streams, hidden) with each other, and adds the sublayer's output `x` to each."""
+    """Mixes the streams (..., streams, hidden), and adds the sublayer's output `x` to each."""
     relay = take_relay(post_layer_mix)
     link = relay.take_link(residual) if relay else None
-    result: Tensor = MHCPost.apply(x, residual, post_layer_mix, comb_res_mix, out, link)
-    return result
+    return MHCPost.apply(x, residual, post_layer_mix, comb_res_mix, out, link)

@@ -36,7 +36,7 @@ def mhc_pre_big_fuse(
     *,
     norm_weight: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns (post_mix, comb_mix, layer_input), with the bits of the separate steps. `n_splits` has no effect."""
+    """Returns (post_mix, comb_mix, layer_input), with the bits of the separate steps."""
     results = _pre(
         **projection_inputs(residual, fn, norm_weight),
         scale=mhc_scale.contiguous(),

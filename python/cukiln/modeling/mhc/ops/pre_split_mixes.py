@@ -30,7 +30,7 @@ class MHCPreSplitMixes(torch.autograd.Function):
         *leading, channels = input_mixes.shape
         if channels != mhc_mult * (mhc_mult + 2):
             raise ArgumentError(
-                f"input_mixes has {channels} channels; expected {mhc_mult * (mhc_mult + 2)} for mhc_mult={mhc_mult}"
+                f"input_mixes has {channels} channels; expected {mhc_mult} * ({mhc_mult} + 2)"
             )
         pre, post, comb = _forward(**inputs, post_mult_value=mhc_post_mult_value, pre_eps=mhc_pre_eps)
         ctx.save_for_backward(input_mixes, mhc_scale, mhc_base)

@@ -38,5 +38,4 @@ class _Sinkhorn(torch.autograd.Function):
 
 def sinkhorn_normalize(x: Tensor, repeat: int = 10, eps: float = 1e-6) -> Tensor:
     """Takes each matrix of logits in (..., streams, streams) towards a doubly stochastic one."""
-    result: Tensor = _Sinkhorn.apply(x, repeat, eps)
-    return result
+    return _Sinkhorn.apply(x, repeat, eps)
