@@ -29,6 +29,15 @@ CUKILN_DEVICE void tma_load(u32 destination, const TensorMap& map, Mbarrier& loa
 /// How soon L2 gives up the lines that a load brings in.
 enum class Eviction : u64 { normal = 0x1000000000000000, first = 0x12F0000000000000 };
 
+CUKILN_DEVICE void tma_load(u32 destination, const TensorMap& map, Mbarrier& loaded, Eviction eviction, int x,
+                            int y, int z) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(destination),
+      "l"(&map), "r"(shared_address(&loaded)), "r"(x), "r"(y), "r"(z), "l"(u64(eviction))
+      : "memory");
+}
+
 /// With `kBlocks` above 1, the tile and its bytes' count reach the same places in that many blocks of the
 /// cluster.
 template <int kBlocks>

@@ -25,7 +25,7 @@ class NormFnForward final : public NormFnOperation {
   TensorField square_sums = output("square_sums", "Each token's sum of squares").optional();
 
   Field<bool> save = option<bool>("save_for_backward", "Write the last two outputs").defaults_to(true);
-  Field<std::int64_t> passes = passes_tunable();
+  Tunables tunables = declare_tunables();
 
   void layout(Layouts& layouts) const override {
     state_streams(layouts, residual);
@@ -37,9 +37,9 @@ class NormFnForward final : public NormFnOperation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.keep(Projector(plan, {plan[streams], plan[hidden], plan[channels]},
-                        concat("MakeLogits<", plan[streams], ",", plan[hidden], ",", plan[channels], ">"),
-                        plan[passes] != 2));
+    plan.keep(
+        tunables.plan(plan, {plan[streams], plan[hidden], plan[channels]},
+                      concat("MakeLogits<", plan[streams], ",", plan[hidden], ",", plan[channels], ">")));
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -32,7 +32,7 @@ class FusedPre : public ProjectingOperation {
   Field<double> post_mult_value = post_mult_option();
   Field<double> sinkhorn_eps = option<double>("sinkhorn_eps", "As in sinkhorn_fwd").defaults_to(1e-6);
   Field<std::int64_t> sinkhorn_repeat = repeat_option("sinkhorn_repeat");
-  Field<std::int64_t> passes = passes_tunable();
+  Tunables tunables = declare_tunables();
 
   void infer(Call& call) const override { infer_sizes(call, residual); }
 
@@ -74,8 +74,8 @@ class FusedPre : public ProjectingOperation {
   }
 
   void prepare_pre(Plan& plan, std::int64_t lead) const {
-    plan.keep(Projector(plan, {plan[streams], plan[hidden], plan[streams] * (plan[streams] + 2), lead},
-                        concat("MakeMixes<", plan[streams], ",", plan[hidden], ">"), plan[passes] != 2));
+    plan.keep(tunables.plan(plan, {plan[streams], plan[hidden], plan[streams] * (plan[streams] + 2), lead},
+                            concat("MakeMixes<", plan[streams], ",", plan[hidden], ">")));
     plan.add(kCollapse, "mhc/apply_mix.cu", "apply_mix_fwd", plan[streams], plan[hidden], kRunThreads);
   }
 

@@ -2,15 +2,36 @@
 // one, in one pass over the residual. For sm_90a; memory bounds the speed.
 //
 // A tile stays in shared memory while its slices exchange their sums, so it is collapsed without being read
-// again. Eight projecting warps work as in projection.cuh. Four moving warps, with four tokens of each tile
-// each, load it, apply the previous sublayer, wait for the read weights and collapse it. Four finishing warps
-// make everything else of the block's share of the tokens.
+// again. Eight projecting warps work as in projection.cuh. Four moving warps, with a quarter of each tile
+// each, apply the previous sublayer, wait for the read weights and collapse it. Three finishing warps make
+// everything else of the block's share of the tokens, and one warp loads.
 #include "device/tma.cuh"
 #include "device/wgmma.cuh"
 #include "mhc/mixing.cuh"
 #include "mhc/sums_ring.cuh"
 
 using namespace cukiln;
+
+constexpr int kFinishers = 3;
+
+/// Barriers that a sequence of items use in turn, a phase each.
+template <int kCount>
+struct BarrierRing {
+  Mbarrier of[kCount];
+
+  /// By a warp.
+  CUKILN_DEVICE void init(int arrivals) {
+    if (lane_index() < kCount) of[lane_index()].init(arrivals);
+  }
+  CUKILN_DEVICE Mbarrier& operator[](int item) { return of[u32(item) % kCount]; }
+  CUKILN_DEVICE void wait(int item) { (*this)[item].wait(u32(item) / kCount); }
+};
+
+/// More loads on their way than memory needs would only lengthen its queues, in which the exchange waits too.
+struct Pacing {
+  int quarters_in_flight;
+  bool evict_first;
+};
 
 /// The sublayer that has just run, and where the residual after it goes.
 struct PreviousSublayer {
@@ -38,20 +59,17 @@ struct OnePass {
   /// A slice can be up to two rounds of stages ahead of what another still reads.
   using Ring = SumsRing<kHidden, 2 * kStages>;
 
-  /// One phase for each tile that passes through a stage.
-  struct StageBarriers {
-    Mbarrier of[kStages];
-    CUKILN_DEVICE Mbarrier& operator[](int turn) { return of[u32(turn) % kStages]; }
-    CUKILN_DEVICE void wait(int turn) { (*this)[turn].wait(u32(turn) / kStages); }
-  };
   struct Shared {
     typename Projection::Tile stages[kStages];
     StoredRun outputs[kLead ? kStages : 1][kLead ? kTileTokens : 1][kWarpSize];
     typename Projection::WarpSums warp_sums;
-    Quad totals[kTileTokens][kTokenLanes];
+    Quad totals[kFinishers][kWarpRows][kTokenLanes];
     float scale[24], base[24];
-    StageBarriers loaded, mixed, published, gathered;
-    Mbarrier weights_loaded, weights_taken, summed, cleared, ready;
+    /// By quarter of a tile.
+    BarrierRing<kStages * kGroupWarps> loaded, freed;
+    /// By tile.
+    BarrierRing<kStages> mixed, published, polled, gathered;
+    Mbarrier weights_loaded, weights_taken, summed, ready;
   };
 
   Shared& shared;
@@ -62,10 +80,10 @@ struct OnePass {
   int warp;
 
   CUKILN_DEVICE int group_warp() const { return warp % kGroupWarps; }
-  static CUKILN_DEVICE int group_thread() { return threadIdx.x % (kGroupWarps * kWarpSize); }
+  CUKILN_DEVICE int own_quarter(int turn) const { return turn * kGroupWarps + group_warp(); }
   static CUKILN_DEVICE int first_column() { return Walk::slice() * kSliceColumns; }
 
-  /// Four warps share this, so that the first loads start early.
+  /// All warps share this, so that the first loads start early.
   CUKILN_DEVICE void set_up() const {
     if (warp == 0 && elect_one_lane()) {
       shared.weights_loaded.init(1);
@@ -76,15 +94,17 @@ struct OnePass {
         tma_load(shared_address(shared.stages[kFreeStages + tile]), maps.fn, shared.weights_loaded,
                  first_column(), 0, 8 * tile);
       }
-    } else if (warp == 1 && lane_index() < kStages) {
+    } else if (warp == 1) {
       prefetch_tensor_map(maps.residual);
-      shared.loaded.of[lane_index()].init(kGroupWarps), shared.mixed.of[lane_index()].init(kGroupWarps);
+      shared.loaded.init(1);
       fence_async_proxy();
-    } else if (warp == 2 && lane_index() < kStages) {
-      shared.published.of[lane_index()].init(kGroupWarps), shared.gathered.of[lane_index()].init(kGroupWarps);
+    } else if (warp == 2) {
+      shared.freed.init(1), shared.gathered.init(kFinishers);
+      shared.mixed.init(kGroupWarps), shared.published.init(kGroupWarps), shared.polled.init(kGroupWarps);
     } else if (threadIdx.x == 3 * kWarpSize) {
-      shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps);
-      shared.cleared.init(kGroupWarps), shared.ready.init(2);
+      shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps), shared.ready.init(2);
+    } else if (warp >= kGroupWarps) {
+      ring.clear(warp / kGroupWarps - 1, 3, tiles);
     }
     __syncthreads();
   }
@@ -100,9 +120,11 @@ struct OnePass {
     shared.weights_taken.arrive_as_warp();
 #pragma unroll 1
     for (int turn = 0; turn < tiles; ++turn) {
-      (kLead ? shared.mixed : shared.loaded).wait(turn);
+      if constexpr (kLead != 0) shared.mixed.wait(turn);
+#pragma unroll
+      for (int i = 0; i < (kLead == 0 ? kGroupWarps : 0); ++i) shared.loaded.wait(turn * kGroupWarps + i);
       const auto sums = projection.project(shared.stages[u32(turn) % kStages]);
-      turn == 0 ? shared.cleared.wait(0) : shared.published.wait(turn - 1);
+      if (turn > 0) shared.published.wait(turn - 1);
       projection.write(sums, shared.warp_sums);
       shared.summed.arrive_as_warp();
       if (warp >= kGroupWarps) continue;
@@ -116,15 +138,26 @@ struct OnePass {
     }
   }
 
-  CUKILN_DEVICE void start_tile(int turn) const {
-    if (turn >= tiles || !elect_one_lane()) return;
-    const int stage = u32(turn) % kStages, row = group_warp() * kWarpRows,
-              token = walk.first_token(turn) + row;
-    Mbarrier& loaded = shared.loaded[turn];
-    loaded.arrive_expecting(kWarpRows * (kStreams + (kLead != 0)) * kSliceColumns * sizeof(bf16));
-    tma_load(shared_address(shared.stages[stage][row]), maps.residual, loaded, first_column(), 0, token);
-    if constexpr (kLead != 0)
-      tma_load(shared_address(shared.outputs[stage][row]), maps.output, loaded, first_column(), token);
+  CUKILN_DEVICE void load(const Pacing& pacing) const {
+    if (!elect_one_lane()) return;
+    const Eviction eviction = pacing.evict_first ? Eviction::first : Eviction::normal;
+    const int in_flight = min(pacing.quarters_in_flight, kStages * kGroupWarps);
+#pragma unroll 1
+    for (int quarter = 0; quarter < tiles * kGroupWarps; ++quarter) {
+      if (quarter == kFreeStages * kGroupWarps) shared.weights_taken.wait(0);
+      if (quarter >= kStages * kGroupWarps) shared.freed.wait(quarter - kStages * kGroupWarps);
+      if (quarter >= in_flight) shared.loaded.wait(quarter - in_flight);
+      const u32 turn = u32(quarter) / kGroupWarps, stage = turn % kStages;
+      const int row = u32(quarter) % kGroupWarps * kWarpRows, token = walk.first_token(turn) + row;
+      Mbarrier& loaded = shared.loaded[quarter];
+      loaded.arrive_expecting(kWarpRows * (kStreams + (kLead != 0)) * kSliceColumns * sizeof(bf16));
+      tma_load(shared_address(shared.stages[stage][row]), maps.residual, loaded, eviction, first_column(), 0,
+               token);
+      if constexpr (kLead != 0) {
+        tma_load(shared_address(shared.outputs[stage][row]), maps.output, loaded, eviction, first_column(), 0,
+                 token);
+      }
+    }
   }
 
   /// Calls `visit(i, row, token, exists, runs)` with this lane's runs of each of the warp's rows.
@@ -158,7 +191,7 @@ struct OnePass {
 
   CUKILN_DEVICE void apply_previous(const PreviousSublayer& previous, int turn,
                                     const Vector<float, kWarpRows>& mixes) const {
-    shared.loaded.wait(turn);
+    shared.loaded.wait(own_quarter(turn));
     const int stage = u32(turn) % kStages;
     for_each_row(turn, [&](int i, int row, int token, bool exists, Vector<StoredRun, kStreams> runs) {
       PostMix<kStreams> mix;
@@ -189,7 +222,7 @@ struct OnePass {
     const float logit = __fmul_rn(product, normaliser_of<kStreams * kHidden>(square_sum, finisher.rms_eps));
     const float weight =
         finisher.parameters.pre(finisher.parameters.affine(logit, shared.scale[0], shared.base[stream]));
-    shared.loaded.wait(turn);
+    shared.loaded.wait(own_quarter(turn));
     for_each_row(
         turn, [&](int i, int /*row*/, i64 token, bool exists, const Vector<StoredRun, kStreams>& runs) {
           Vector<float, kStreams> mix;
@@ -203,11 +236,6 @@ struct OnePass {
 
   CUKILN_DEVICE void move(const Finisher& finisher, const PreviousSublayer& previous,
                           bf16* layer_input) const {
-#pragma unroll 1
-    for (int turn = 0; turn < kStages; ++turn) {
-      if (turn == kFreeStages) shared.weights_taken.wait(0);
-      start_tile(turn);
-    }
     Vector<float, kWarpRows> post_mixes;
     if constexpr (kLead != 0) post_mixes = load_post_mixes(previous, 0);
     typename Ring::Chain chain;
@@ -226,22 +254,19 @@ struct OnePass {
         do ring.request_leading(chain, turn, group_warp());
         while (!chain.is_complete(ring.parity(turn)));
       }
+      shared.polled[turn].arrive_as_warp();
       const Quad total = ring.leading_total(chain);
       if (turn + 1 < tiles) ring.request_leading(chain, turn + 1, group_warp());
       if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
       if (turn + kStages >= tiles) continue;
       shared.published.wait(turn);
       if constexpr (kLead != 0) fence_async_proxy();
-      __syncwarp();
-      start_tile(turn + kStages);
+      shared.freed[own_quarter(turn)].arrive_as_warp();
     }
   }
 
   CUKILN_DEVICE void finish(Finisher finisher) const {
-    ring.clear(tiles, group_thread());
-    shared.cleared.arrive_as_warp();
-    if (group_thread() == 0) {
-      shared.cleared.wait(0);
+    if (group_warp() == 0 && lane_index() == 0) {
       sync_grid();
       shared.ready.arrive();
     }
@@ -257,23 +282,24 @@ struct OnePass {
     __syncwarp();
     shared.ready.wait(0);
 
-    // A warp's rows of a tile are a share. The slices take the shares in turn, and a slice's warps its own.
-    int share = group_warp() * Walk::kSlices + Walk::slice();
+    // The slices take the quarters in turn, and a slice's warps its own.
+    Quad(&totals)[kWarpRows][kTokenLanes] = shared.totals[group_warp()];
+    int quarter = group_warp() * Walk::kSlices + Walk::slice();
 #pragma unroll 1
     for (int turn = 0; turn < tiles; ++turn) {
-      shared.published.wait(turn);
-      const bool has_share = share / kGroupWarps == turn;
-      Quad(*totals)[kTokenLanes] = shared.totals + group_warp() * kWarpRows;
-      if (has_share)
+      // Polling for sums that are not there yet would slow the loads, until these are done.
+      (turn + 1 < tiles ? shared.polled : shared.published).wait(turn);
+#pragma unroll 1
+      for (; quarter / kGroupWarps == turn; quarter += kFinishers * Walk::kSlices) {
         totals[row_of_lane()][quad_of_lane()] = ring.template total<kFinisherRegisters / 28 * 4>(
-            turn, share % kGroupWarps * kWarpSize + lane_index());
+            turn, quarter % kGroupWarps * kWarpSize + lane_index());
+        __syncwarp();
+        const int row = lane_index() / kTokenLanes,
+                  token = walk.first_token(turn) + quarter % kGroupWarps * kWarpRows + row;
+        if (token < walk.tokens) finisher.finish(totals[row], token, lane_index() % kTokenLanes);
+        __syncwarp();
+      }
       shared.gathered[turn].arrive_as_warp();
-      if (!has_share) continue;
-      const int row = lane_index() / kTokenLanes,
-                token = walk.first_token(turn) + share % kGroupWarps * kWarpRows + row;
-      if (token < walk.tokens) finisher.finish(totals[row], token, lane_index() % kTokenLanes);
-      __syncwarp();
-      share += kGroupWarps * Walk::kSlices;
     }
   }
 };
@@ -283,7 +309,7 @@ template <class Finisher, int kStages, int kLead>
 __global__ void __launch_bounds__(2 * kSliceThreads, 1)
     project_in_one_pass(const __grid_constant__ Maps maps, ProjectionWeights weights,
                         PreviousSublayer previous, Quad* ring, Finisher finisher, bf16* layer_input,
-                        i64 tokens) {
+                        Pacing pacing, i64 tokens) {
   using Pass = OnePass<Finisher, kStages, kLead>;
   const typename Pass::Walk walk{tokens};
   // The shuffle tells the compiler that a warp takes one role as a whole.
@@ -298,6 +324,6 @@ __global__ void __launch_bounds__(2 * kSliceThreads, 1)
     pass.move(finisher, previous, layer_input);
   } else {
     shrink_registers<Pass::kFinisherRegisters>();
-    pass.finish(finisher);
+    pass.group_warp() < kFinishers ? pass.finish(finisher) : pass.load(pacing);
   }
 }

@@ -10,8 +10,10 @@ constexpr std::int64_t kMostSlices = 32;
 
 }  // namespace
 
-Projector::Projector(detail::Plan& plan, const Shape& shape, const std::string& finisher, bool allow_one_pass)
+Projector::Projector(detail::Plan& plan, const Shape& shape, const std::string& finisher, bool allow_one_pass,
+                     Pacing pacing)
     : shape_(shape),
+      pacing_(pacing),
       slices_(detail::ceil_div(shape.hidden, kSliceColumns)),
       // A thread holds up to 128 weights.
       channel_tiles_(std::min<std::int64_t>(detail::ceil_div(shape.channels, 8), shape.streams == 8 ? 2 : 4)),
@@ -37,7 +39,7 @@ std::int64_t Projector::sums_bytes() const {
 /// At least the size of the kernel's `Shared`.
 std::int64_t Projector::one_pass_bytes(std::int64_t stages) const {
   const std::int64_t output_bytes = shape_.lead != 0 ? stage_bytes() / shape_.streams : 0;
-  return stages * (stage_bytes() + output_bytes) + sums_bytes() + 3072;
+  return stages * (stage_bytes() + output_bytes) + sums_bytes() + 4096;
 }
 
 /// The blocks for each slice: no more than fit, and no more than shorten the longest walk.
@@ -59,9 +61,11 @@ std::array<TensorMap, 3> Projector::maps_of(const detail::Launches& launches, co
   constexpr int kWarpRows = 4;
   const auto streams = static_cast<int>(shape_.streams);
   const TensorView fn(call.fn.data, DType::f32, {shape_.channels, shape_.streams, shape_.hidden});
+  const TensorView rows(output.data, DType::bf16, {output.shape[0], 1, shape_.hidden},
+                        {output.strides[0], 0, 1});
   return {launches.tensor_map(call.residual, {kWarpRows, streams, kSliceColumns}),
           launches.tensor_map(fn, {8, streams, kSliceColumns}),
-          output ? launches.tensor_map(output, {kWarpRows, kSliceColumns}) : TensorMap{}};
+          output ? launches.tensor_map(rows, {kWarpRows, 1, kSliceColumns}) : TensorMap{}};
 }
 
 Projector::PartialSums Projector::launch_slices(detail::Launches& launches,

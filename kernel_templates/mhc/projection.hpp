@@ -21,6 +21,12 @@ struct PreviousSublayer {
   std::array<void*, 3> mixes_and_residual{};
 };
 
+/// The host's side of `Pacing` in project_in_one_pass.cu.
+struct Pacing {
+  int quarters_in_flight;
+  bool evict_first;
+};
+
 /// Plans and launches a projection: in one pass where the GPU allows, and otherwise in two.
 class Projector {
  public:
@@ -34,7 +40,8 @@ class Projector {
   };
 
   /// Lists the kernels for a finisher of finishers.cuh.
-  Projector(detail::Plan& plan, const Shape& shape, const std::string& finisher, bool allow_one_pass);
+  Projector(detail::Plan& plan, const Shape& shape, const std::string& finisher, bool allow_one_pass,
+            Pacing pacing);
 
   bool fits_one_pass(const detail::Launches& launches) const {
     return one_pass_stages_ != 0 && slices_ <= launches.sm_count();
@@ -50,7 +57,7 @@ class Projector {
     void* ring = launches.workspace(config.grid.x * 2 * one_pass_stages_ * kTileTokens * 128);
     launches.add(kOnePass, config, maps_of(launches, call, previous.output),
                  std::array{call.fn.data, call.norm_weight.data}, previous.mixes_and_residual, ring, finisher,
-                 call.layer_input, tokens);
+                 call.layer_input, pacing_, tokens);
   }
 
   template <class Finisher>
@@ -77,6 +84,7 @@ class Projector {
   PartialSums launch_slices(detail::Launches& launches, const ProjectionCall& call) const;
 
   Shape shape_;
+  Pacing pacing_;
   std::int64_t slices_;
   std::int64_t channel_tiles_;
   std::int64_t slice_stages_;
@@ -110,8 +118,19 @@ class ProjectingOperation : public detail::StreamsOperation {
     if (layouts[has_norm_weight]) layouts.set(gains, DType::f32, {columns}).aligned(16);
   }
 
-  detail::Field<std::int64_t> passes_tunable() {
-    return tunable("passes", "1 projects in one cooperative kernel where it fits; 2 never does", {1, 2});
+  struct Tunables {
+    detail::Field<std::int64_t> passes, in_flight, evict_first;
+
+    Projector plan(detail::Plan& of, const Projector::Shape& shape, const std::string& finisher) const {
+      const Pacing pacing{static_cast<int>(of.values().get_or(in_flight, 6)),
+                          of.values().get_or(evict_first, 1) != 0};
+      return {of, shape, finisher, of[passes] != 2, pacing};
+    }
+  };
+  Tunables declare_tunables() {
+    return {tunable("passes", "1 projects in one cooperative kernel where it fits; 2 never does", {1, 2}),
+            tunable("in_flight", "Runs of four tokens on their way to a block", {3, 4, 5, 6, 8, 12, 24}),
+            tunable("evict_first", "Whether the residual is the first to leave L2", {0, 1})};
   }
 
   /// `ProjectionWeights` of projection.cuh.

@@ -48,11 +48,12 @@ struct SumsRing {
     return data + ((Walk::walker() * kSlots + u32(turn) % kSlots) * kSlices + slice) * kSliceQuads + index;
   }
 
-  /// The workspace arrives uninitialised. A grid barrier must part this from any reading.
-  CUKILN_DEVICE void clear(int tiles, int index) const {
+  /// The workspace arrives uninitialised. Groups of 128 threads share this, and a grid barrier must follow.
+  CUKILN_DEVICE void clear(int group, int groups, int tiles) const {
 #pragma unroll 1
-    for (int turn = 0; turn < min(tiles, kSlots); ++turn)
-      store_live(at(turn, Walk::slice(), index), with_low_bits({}, 1));
+    for (int turn = group; turn < min(tiles, kSlots); turn += groups) {
+      store_live(at(turn, Walk::slice(), threadIdx.x % kSliceQuads), with_low_bits({}, 1));
+    }
   }
 
   /// Waits for one quad of every slice, kBatch at a time, and adds them. The whole warp calls it.
