@@ -12,6 +12,15 @@ CUKILN_DEVICE void copy_async_16(u32 destination, const void* source, bool prese
                : "memory");
 }
 
+/// The same for data that is read once: its lines are the first to leave L2.
+CUKILN_DEVICE void copy_async_16_once(u32 destination, const void* source, bool present = true) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(destination),
+               "l"(source), "r"(present ? 16 : 0), "l"(policy)
+               : "memory");
+}
+
 CUKILN_DEVICE void copy_async_4(u32 destination, const void* source) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(destination), "l"(source) : "memory");
 }

@@ -1,0 +1,76 @@
+// Attention of each request's last few tokens over its pages of a key and value cache.
+//
+// One block runs on each SM and takes an equal share of all tokens (walk.cuh). Each warp streams tiles of one
+// cache head through stages of its own (loader.cuh) and keeps a running softmax (band.cuh), so warps meet
+// only at the end of a piece. Blocks that hold part of a request wait for the grid and then merge it together
+// (merge.cuh); the others never wait.
+//
+// Bound by reading the cache, which crosses memory once.
+#include "attention/loader.cuh"
+#include "attention/merge.cuh"
+#include "device/prefetch.cuh"
+
+namespace cukiln::attention {
+
+/// The page numbers are needed right after the lengths, so both trips to memory are made at once.
+CUKILN_DEVICE void prefetch_page_table(const DecodeProblem& problem) {
+  const PageTable& table = problem.table;
+  const i64 last_row = table.indptr != nullptr ? 0 : (problem.batch_size - 1) * table.row_stride;
+  const i64 entry = (i64{threadIdx.x} * gridDim.x + blockIdx.x) * 16;
+  if (table.width != 0 && entry < last_row + table.width) prefetch_to_l2(table.pages + entry);
+}
+
+template <class S>
+CUKILN_DEVICE void decode(const DecodeProblem& problem) {
+  prefetch_page_table(problem);
+  const Walk<S> first_piece(problem);
+  Loader<S> loader(first_piece);
+#pragma unroll 1
+  for (int stage = 0; stage < S::kStages - 1; ++stage) loader.load_next(problem, stage);
+
+  auto& shared = dynamic_shared<SharedStages<S>>();
+  GridBarrier barrier;
+  bool arrived = false, has_partials = false;
+  int stage = S::kStages - 1;
+  for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
+    has_partials |= !walk.is_whole_request();
+    arrived = walk.is_last() && walk.is_whole_request();
+    if (arrived && threadIdx.x == 0) barrier.arrive();
+
+    Band<S> band(problem, walk);
+    int round = walk.start;
+    do {
+      loader.load_next(problem, stage);
+      stage = stage + 1 == S::kStages ? 0 : stage + 1;
+      wait_async_copies<S::kStages - 1>();
+      __syncwarp();
+      if (const u32 present = shared.present[warp_index()][stage]) {
+        band.attend(problem, shared_address(shared.tiles[warp_index()][stage]), round + S::tile_of_warp(),
+                    present);
+      }
+      __syncwarp();
+      round += S::kRoundTokens;
+    } while (round < walk.stop);
+    merge_warps(problem, walk, band, stage);
+  }
+
+  if (!arrived && threadIdx.x == 0) barrier.arrive();
+  if (!has_partials) return;
+  if (threadIdx.x == 0) barrier.wait();
+  __syncthreads();
+  for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
+    if (!walk.is_whole_request()) merge_pieces(problem, walk);
+  }
+}
+
+}  // namespace cukiln::attention
+
+template <class Query, class Cache, class Out, int kHeadSize, int kCacheHeads, int kGroup, int kDrafts,
+          int kPageSize, bool kSoftCap, int kRowBlocks, int kTileTokens, int kWarps, int kStages,
+          int kTeamBands, bool kEvictFirst>
+__global__ void __launch_bounds__(kWarps* cukiln::kWarpSize, 1)
+    paged_decode(const __grid_constant__ cukiln::attention::DecodeProblem problem) {
+  using namespace cukiln::attention;
+  decode<Shape<Query, Cache, Out, kHeadSize, kCacheHeads, kGroup, kDrafts, kPageSize, kSoftCap, kRowBlocks,
+               kTileTokens, kWarps, kStages, kTeamBands, kEvictFirst>>(problem);
+}

@@ -1,0 +1,152 @@
+// Divides the work among the blocks. Every warp derives the same division from the lengths, so there is no
+// planning step.
+//
+// A request is counted in units: rounds, or pieces of a fixed length. All units are lined up by team, then by
+// request, and each block takes an equal run. The part of a request that a block takes at once is a piece.
+#pragma once
+
+#include "attention/shape.cuh"
+#include "device/reduce.cuh"
+
+namespace cukiln::attention {
+
+/// Whatever the tables hold, this names only entries that exist.
+template <class S>
+struct Request {
+  Request() = default;
+  CUKILN_DEVICE Request(const DecodeProblem& problem, int index) {
+    const PageTable& table = problem.table;
+    const int stated = max(__ldg(table.lengths + index), 0);
+    i64 tokens;
+    if (table.indptr != nullptr) {
+      const int first = min(max(__ldg(table.indptr + index), 0), table.width);
+      const int count = min(max(__ldg(table.indptr + index + 1), first), table.width) - first;
+      pages = table.pages + first;
+      tokens = count == 0 ? 0 : i64{count - 1} * S::kPageSize + min(stated, S::kPageSize);
+    } else {
+      pages = table.pages + index * table.row_stride;
+      tokens = min(i64{stated}, i64{table.width} * S::kPageSize);
+    }
+    length = min(tokens, i64{kMaxLength});
+    first_seen = max(length - S::kDrafts - problem.window_left, 0);
+  }
+
+  /// An empty request has one, in which its zeros are written.
+  CUKILN_DEVICE int units(int piece_tokens) const {
+    const u32 last = max(length - first_seen - 1, 0);
+    return (piece_tokens == 0 ? last / S::kRoundTokens : last / piece_tokens) + 1;
+  }
+
+  const int* pages;
+  int length, first_seen;
+};
+
+/// Steps through this block's pieces.
+template <class S>
+class Walk {
+ public:
+  CUKILN_DEVICE explicit Walk(const DecodeProblem& problem) : piece_tokens_(problem.piece_tokens) {
+    i64 team_units = count_units(problem);
+    // Only requests that share entries of the page table can outnumber the slots. They are left whole.
+    if (piece_tokens_ != 0 && team_units * S::kTeams > problem.partial_slots) {
+      piece_tokens_ = kMaxLength;
+      team_units = problem.batch_size;
+    }
+    const i64 all_units = team_units * S::kTeams;
+    block_units_ = ceil_div(all_units, gridDim.x);
+    unit_ = blockIdx.x * block_units_;
+    end_ = min(unit_ + block_units_, all_units);
+    if (done()) return;
+    team = unit_ / team_units;
+    find_request(problem, unit_ - team * team_units);
+    enter(problem);
+  }
+
+  CUKILN_DEVICE bool done() const { return unit_ >= end_; }
+  CUKILN_DEVICE bool is_last() const { return unit_ + taken_ >= end_; }
+  CUKILN_DEVICE bool is_whole_request() const { return taken_ == units_; }
+
+  CUKILN_DEVICE void next(const DecodeProblem& problem) {
+    unit_ += taken_;
+    skipped_ += taken_;
+    if (done()) return;
+    if (skipped_ == units_) {
+      skipped_ = 0;
+      if (++index == problem.batch_size) index = 0, ++team;
+    }
+    enter(problem);
+  }
+
+  /// The pieces of the current request, and where their partial results lie.
+  struct Pieces {
+    int count, current;
+    i64 first_slot;
+    bool fixed;
+
+    /// Cut for balance, a block has two slots: for a request that it continues, and for one that it begins.
+    CUKILN_DEVICE i64 slot(int piece) const {
+      return fixed ? first_slot + piece : first_slot + 2 * piece + (piece == 0);
+    }
+  };
+
+  CUKILN_DEVICE Pieces pieces() const {
+    const i64 first_unit = unit_ - skipped_;
+    if (piece_tokens_ != 0) return {units_, skipped_, first_unit, true};
+    const int first_block = first_unit / block_units_;
+    const int last_block = (first_unit + units_ - 1) / block_units_;
+    return {last_block - first_block + 1, int(blockIdx.x) - first_block, 2 * first_block, false};
+  }
+
+  int team = 0;
+  /// Of the request.
+  int index = 0;
+  Request<S> request{};
+  /// The tokens of the piece.
+  int start = 0, stop = 0;
+
+ private:
+  CUKILN_DEVICE i64 count_units(const DecodeProblem& problem) const {
+    i64 sum = 0;
+#pragma unroll 4
+    for (int i = lane_index(); i < problem.batch_size; i += kWarpSize) {
+      sum += Request<S>(problem, i).units(piece_tokens_);
+    }
+    return reduce_lanes(sum, Sum{});
+  }
+
+  CUKILN_DEVICE void find_request(const DecodeProblem& problem, i64 unit) {
+    for (int first = 0; first < problem.batch_size; first += kWarpSize) {
+      const int mine = first + lane_index();
+      const int units = mine < problem.batch_size ? Request<S>(problem, mine).units(piece_tokens_) : 0;
+      i64 through = units;
+#pragma unroll
+      for (int distance = 1; distance < kWarpSize; distance *= 2) {
+        const i64 below = __shfl_up_sync(kFullWarp, through, distance);
+        if (lane_index() >= distance) through += below;
+      }
+      const int before = __popc(__ballot_sync(kFullWarp, through <= unit));
+      if (before < kWarpSize) {
+        index = first + before;
+        skipped_ = __shfl_sync(kFullWarp, int(unit - (through - units)), before);
+        return;
+      }
+      unit -= __shfl_sync(kFullWarp, through, kWarpSize - 1);
+    }
+  }
+
+  CUKILN_DEVICE void enter(const DecodeProblem& problem) {
+    request = Request<S>(problem, index);
+    units_ = request.units(piece_tokens_);
+    taken_ = piece_tokens_ != 0 ? 1 : min(i64{units_ - skipped_}, end_ - unit_);
+    const int unit_tokens = piece_tokens_ != 0 ? piece_tokens_ : S::kRoundTokens;
+    start = request.first_seen + skipped_ * unit_tokens;
+    stop = start + min(taken_ * unit_tokens, request.length - start);
+  }
+
+  int piece_tokens_;
+  i64 block_units_, unit_, end_;
+  /// Units of the request: in all, before the piece, and in it.
+  int units_ = 0, skipped_ = 0, taken_ = 0;
+};
+
+}  // namespace cukiln::attention
