@@ -1,8 +1,10 @@
 // The tensors and fields of attention.paged_decode.
 #pragma once
 
+#include <cmath>
 #include <cukiln/detail/dispatch.hpp>
 #include <cukiln/ops/attention.hpp>
+#include <utility>
 
 #include "attention/problem.cuh"
 
@@ -106,9 +108,19 @@ class PagedDecode final : public detail::Operation {
   DType cache_type(const detail::Values& values) const { return values.get_or(kv_dtype, values[q_dtype]); }
   DType out_type(const detail::Values& values) const { return values.get_or(out_dtype, values[q_dtype]); }
   /// What multiplies the product of a query and a key.
-  double score_scale(const detail::Values& values) const;
+  double score_scale(const detail::Values& values) const {
+    return values.get_or(sm_scale, 1 / std::sqrt(static_cast<double>(values[head_dim]))) * values[q_scale] *
+           values[k_scale];
+  }
   /// A cache as (pages, page size, cache heads, head size).
-  TensorView tokens_first(const detail::Call& call, const Tensor& cache) const;
+  TensorView tokens_first(const detail::Call& call, const Tensor& cache) const {
+    TensorView view = call[cache];
+    if (call[kv_layout] == KvLayout::HND) {
+      std::swap(view.shape[1], view.shape[2]);
+      std::swap(view.strides[1], view.strides[2]);
+    }
+    return view;
+  }
 
  private:
   DecodeProblem problem_of(const detail::Call& call) const;

@@ -92,20 +92,6 @@ const Registration kPagedDecode = registration<PagedDecode>();
 
 }  // namespace
 
-double PagedDecode::score_scale(const Values& values) const {
-  return values.get_or(sm_scale, 1 / std::sqrt(static_cast<double>(values[head_dim]))) * values[q_scale] *
-         values[k_scale];
-}
-
-TensorView PagedDecode::tokens_first(const Call& call, const Tensor& cache) const {
-  TensorView view = call[cache];
-  if (call[kv_layout] == KvLayout::HND) {
-    std::swap(view.shape[1], view.shape[2]);
-    std::swap(view.strides[1], view.strides[2]);
-  }
-  return view;
-}
-
 void PagedDecode::infer(Call& call) const {
   call.set(num_qo_heads, call.ranked(q, 3).shape[1]);
   call.set(head_dim, call[q].shape[2]);
