@@ -72,7 +72,7 @@ class PagedDecode final : public detail::Operation {
           .defaults_to(-1)
           .per_call();
   Real logits_soft_cap =
-      option<double>("logits_soft_cap", "A score z becomes cap * tanh(z / cap)").optional();
+      option<double>("logits_soft_cap", "A score z becomes cap * tanh(z / cap); 0 is off").optional();
   Flag has_soft_cap = presence("has_logits_soft_cap", logits_soft_cap);
   Flag return_lse = flag("return_lse", "Whether to write lse").per_call();
   Size piece_tokens =

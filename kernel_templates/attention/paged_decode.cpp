@@ -83,7 +83,7 @@ Call call_with(const TensorView& q, const Cache& cache, const Pages& pages, cons
   call.set(op.v_scale, options.v_scale);
   call.set(op.window_left, options.window_left);
   call.values.set_if(op.sm_scale, options.sm_scale);
-  call.values.set_if(op.logits_soft_cap, options.logits_soft_cap);
+  call.set(op.logits_soft_cap, options.logits_soft_cap);
   call.values.set_if(op.piece_tokens, options.piece_tokens);
   return call;
 }
@@ -114,8 +114,8 @@ void PagedDecode::infer(Call& call) const {
     require(std::isfinite(static_cast<float>(call[scale])), scale.info().name, " is ", call[scale],
             "; expected a finite number");
   }
-  require(!call[has_soft_cap] || call[logits_soft_cap] > 0, "logits_soft_cap is ", call[logits_soft_cap],
-          "; expected a positive number, or none");
+  require(call[logits_soft_cap] >= 0, "logits_soft_cap is ", call[logits_soft_cap], "; expected at least 0");
+  call.set(has_soft_cap, call[logits_soft_cap] > 0);
 }
 
 void PagedDecode::layout(Layouts& layouts) const {

@@ -98,6 +98,7 @@ void PagedDecode::derive(Values& values) const {
   if (!values.has(num_pages)) values.set(num_pages, pages);
   if (!values.has(table_width)) values.set(table_width, values[has_block_tables] ? request_pages : pages);
   values.set(kv_dtype, cache_type(values));
+  if (values.has(logits_soft_cap)) values.set(has_soft_cap, values[logits_soft_cap] > 0);
 }
 
 /// Each request has a run of pages of its own, in shuffled order. The runs end at the cache's last page.
@@ -181,9 +182,9 @@ std::vector<std::string> PagedDecode::examples() const {
       "window_left=290 k_scale=0.5 v_scale=3 piece_tokens=100 return_lse=true",
       "batch_size=3 s_kv=200 num_qo_heads=2 num_kv_heads=2 head_dim=256 page_size=64 q_len_per_req=2 "
       "causal=false "
-      "has_logits_soft_cap=true logits_soft_cap=1.5 out_dtype=f16 return_lse=true",
+      "logits_soft_cap=1.5 out_dtype=f16 return_lse=true",
       "batch_size=3 s_kv=300 num_qo_heads=5 num_kv_heads=1 head_dim=64 page_size=5 q_dtype=f16 kv_dtype=e4m3 "
-      "piece_tokens=0 sm_scale=0.4",
+      "piece_tokens=0 sm_scale=0.4 logits_soft_cap=0",
   };
 }
 

@@ -80,7 +80,7 @@ def paged_decode(
         k_scale=k_scale,
         v_scale=v_scale,
         window_left=window_left,
-        logits_soft_cap=logits_soft_cap or None,
+        logits_soft_cap=logits_soft_cap,
         sinks=sinks,
         piece_tokens=piece_tokens,
         return_lse=return_lse or lse is not None,

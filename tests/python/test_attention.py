@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-from support import assert_captures, assert_compiles, assert_same
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import cukiln
 from cukiln.attention import paged_decode
 from cukiln.torch import attention as reference
+from support import assert_captures, assert_compiles, assert_same
 
 
 def problem(lengths, heads=(8, 2), head_size=128, page_size=16, drafts=1, pages=None, device="cuda"):

@@ -38,8 +38,8 @@ struct Options {
   double q_scale = 1, k_scale = 1, v_scale = 1;
   /// A query sees at most this many tokens before itself. -1 is no limit.
   std::int64_t window_left = -1;
-  /// A score z becomes cap * tanh(z / cap).
-  std::optional<double> logits_soft_cap;
+  /// A score z becomes cap * tanh(z / cap). 0 is off.
+  double logits_soft_cap = 0;
   /// Optional, f32, (query heads): one more score in each denominator.
   TensorView sinks;
   /// Cuts every request into pieces of this length, or not at all if 0, so that its result does not depend on
