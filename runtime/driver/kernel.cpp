@@ -74,6 +74,20 @@ class DriverConfig {
   CUlaunchConfig native_;
 };
 
+/// The kernel's function in the stream's context, if that is current and has loaded it. Three queries cost
+/// less than launching by CUkernel, on which the driver spends 2 ns for each character of the kernel's name.
+CUfunction function_for(const Kernel::State& loaded, Stream stream) {
+  CUcontext current = nullptr;
+  CUcontext of_stream = nullptr;
+  unsigned long long id = 0;
+  const bool is_current =
+      loaded.api.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr &&
+      (stream == nullptr ||
+       (loaded.api.cuStreamGetCtx(stream, &of_stream) == CUDA_SUCCESS && of_stream == current));
+  return is_current && loaded.api.cuCtxGetId(current, &id) == CUDA_SUCCESS ? loaded.loaded_function(id)
+                                                                           : nullptr;
+}
+
 /// Variables outside the global namespace appear in a cubin under their Itanium ABI names.
 std::string variable_symbol(std::string_view name) {
   llvm::SmallVector<llvm::StringRef, 4> parts;
@@ -107,21 +121,23 @@ void Kernel::launch_raw(const LaunchConfig& config, const void* const* arguments
   }
   const DriverConfig native(config, compiled);
   if (config.grid.x == 0 || config.grid.y == 0 || config.grid.z == 0) return;
-  const auto try_launch = [&] {
-    return loaded.api.cuLaunchKernelEx(native.get(), reinterpret_cast<CUfunction>(loaded.kernel),
+  const auto try_launch = [&](void* handle) {
+    return loaded.api.cuLaunchKernelEx(native.get(), static_cast<CUfunction>(handle),
                                        const_cast<void**>(arguments), nullptr);
   };
-  CUresult status = try_launch();
+  CUfunction function = function_for(loaded, config.stream);
+  CUresult status = try_launch(function != nullptr ? static_cast<void*>(function) : loaded.kernel);
   if (status == CUDA_SUCCESS) return;
 
-  // A warm launch asks the driver nothing first, so a new thread, context or GPU shows up as a failure.
+  // A new thread, context or GPU shows up as a failure.
   const bool had_context = driver::context_of(config.stream) != nullptr;
   if (!had_context) driver::ensure_context(loaded.home_device);
   const driver::StreamScope scope(config.stream);
   if (!compiled.target.runs_on(device_of().target.sm()) && loaded.retarget) {
     return loaded.retarget(config.stream).launch_raw(config, arguments, sizes, count);
   }
-  if (loaded.load_in_current_context() || status == CUDA_ERROR_INVALID_CONTEXT) status = try_launch();
+  if (loaded.load_in_current_context() || status == CUDA_ERROR_INVALID_CONTEXT)
+    status = try_launch(loaded.kernel);
   if (status != CUDA_SUCCESS) driver::fail(status, launch_text(compiled, config));
 }
 

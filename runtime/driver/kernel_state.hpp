@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <cukiln/kernel.hpp>
+#include <memory>
 #include <mutex>
-#include <set>
 
 #include "runtime/driver/api.hpp"
 #include "runtime/driver/loader.hpp"
@@ -21,6 +21,12 @@ struct Kernel::State {
   /// Loads into the current context, unless that is done. Returns whether it did.
   bool load_in_current_context() const;
   CUfunction function_in_current_context() const;
+  /// Null unless it is loaded there. Takes no lock.
+  CUfunction loaded_function(unsigned long long context_id) const {
+    const Loaded* node = loaded_.load(std::memory_order_acquire);
+    while (node != nullptr && node->context_id != context_id) node = node->next.get();
+    return node != nullptr ? node->function : nullptr;
+  }
 
   const BinaryPtr binary;
   const driver::Loader::Retarget retarget;
@@ -31,9 +37,16 @@ struct Kernel::State {
   mutable std::atomic<int> home_device{0};
 
  private:
+  struct Loaded {
+    /// By id, since the driver reuses the address of a destroyed context.
+    unsigned long long context_id;
+    CUfunction function;
+    std::unique_ptr<const Loaded> next;
+  };
+
+  /// Guards additions to `loaded_`, a list that only grows.
   mutable std::mutex mutex_;
-  /// By id, since the driver reuses the address of a destroyed context.
-  mutable std::set<unsigned long long> context_ids_;
+  mutable std::atomic<const Loaded*> loaded_{nullptr};
 };
 
 }  // namespace cukiln

@@ -44,12 +44,13 @@ Kernel::State::State(BinaryPtr compiled, driver::Loader::Retarget for_other_gpu)
 }
 
 // The status is ignored: at exit the driver may have shut down already.
-Kernel::State::~State() { api.cuLibraryUnload(library); }
+Kernel::State::~State() {
+  api.cuLibraryUnload(library);
+  delete loaded_.load();
+}
 
 bool Kernel::State::is_loaded_in(CUcontext context) const {
-  const unsigned long long id = context_id(context);
-  const std::lock_guard lock(mutex_);
-  return context_ids_.count(id) != 0;
+  return loaded_function(context_id(context)) != nullptr;
 }
 
 CUfunction Kernel::State::function_in_current_context() const {
@@ -63,7 +64,7 @@ bool Kernel::State::load_in_current_context() const {
   if (is_loaded_in(context)) return false;
   const DeviceInfo& device = device_of();
   require_loadable(*binary, device);
-  function_in_current_context();
+  CUfunction function = function_in_current_context();
   const auto allow = [&](CUfunction_attribute attribute, int value) {
     driver::check(api.cuKernelSetAttribute(attribute, value, kernel, device.index),
                   "configuring " + binary->instantiation);
@@ -74,7 +75,10 @@ bool Kernel::State::load_in_current_context() const {
   home_device = device.index;
   const unsigned long long id = context_id(context);
   const std::lock_guard lock(mutex_);
-  return context_ids_.insert(id).second;
+  if (loaded_function(id) != nullptr) return false;
+  loaded_.store(new Loaded{id, function, std::unique_ptr<const Loaded>(loaded_.load())},
+                std::memory_order_release);
+  return true;
 }
 
 namespace driver {

@@ -209,6 +209,26 @@ TEST_F(LaunchGpu, OutlivesTheContextsItRanIn) {
   }
 }
 
+TEST_F(LaunchGpu, OutlivesAResetOfThePrimaryContext) {
+  ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const auto run = [this] {
+    const Kernel put = kernel("put", 7);
+    for (int round = 0; round < 3; ++round) {
+      {
+        const DeviceBuffer out = zeros(1);
+        put.launch({}, out.data());
+        if (out.to_vector<int>()[0] != 7) return 1;
+      }
+      CUcontext primary = nullptr;
+      driver_function<decltype(&cuDevicePrimaryCtxReset)>("cuDevicePrimaryCtxReset_v2")(0);
+      driver_function<decltype(&cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain")(&primary, 0);
+      driver_function<decltype(&cuCtxSetCurrent)>("cuCtxSetCurrent")(primary);
+    }
+    return 0;
+  };
+  EXPECT_EXIT(std::exit(run()), ::testing::ExitedWithCode(0), "");
+}
+
 TEST_F(LaunchGpu, AKernelInAStaticLetsTheProcessExitCleanly) {
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto run = [this] {
