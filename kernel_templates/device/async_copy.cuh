@@ -34,9 +34,4 @@ CUKILN_DEVICE void wait_async_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-/// Starts to bring the line at a global address near, for a load that will follow.
-CUKILN_DEVICE void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 }  // namespace cukiln

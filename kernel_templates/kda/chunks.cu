@@ -23,6 +23,14 @@ __global__ void __launch_bounds__(C::kThreads, 1)
     Cursor<C>{.index = static_cast<int>(threadIdx.x)}.stage().init_barriers();
     fence_async_proxy();
   }
+  if constexpr (kHopper) {
+    if (threadIdx.x == kWarpSize && problem.tokens > 0) {
+      prefetch_tensor_map(maps.q);
+      prefetch_tensor_map(maps.k);
+      prefetch_tensor_map(maps.v);
+      prefetch_tensor_map(maps.g);
+    }
+  }
   __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();

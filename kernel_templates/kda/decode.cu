@@ -3,8 +3,8 @@
 // A warp holds a band of value rows of one head's state, with all their key channels, and works out each
 // token's q, k and decay for itself, so warps never meet. The state is read once and written once for each
 // slot, and that bounds the speed.
-#include "device/async_copy.cuh"
 #include "device/convert.cuh"
+#include "device/prefetch.cuh"
 #include "device/reduce.cuh"
 #include "kda/problem.cuh"
 
