@@ -108,7 +108,7 @@ def softplus_cases() -> Iterator[Case]:
 def decode_cases() -> Iterator[Case]:
     recurrent = importlib.import_module("fla.ops.kda.fused_recurrent").fused_recurrent_kda_fwd
     for (sequences, heads), value_first in itertools.product([(128, 32), (8, 12)], [True, False]):
-        arguments = inputs(heads, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
+        arguments: Arguments = inputs(heads, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
         arguments["out"] = torch.empty_like(arguments["v"])
         pool, slots = arguments.pop("initial_state"), torch.randperm(sequences, device="cuda").int()
         calls: dict[str, Callable[[], object]] = {
@@ -172,7 +172,7 @@ def report_accuracy(tokens: int) -> None:
         "channels in N(0, 64)": none + 8 * normal(D),
     }
     names = [f"{data}, {gate}" for data in ("normal", "uniform", "one key") for gate in gates]
-    arguments = inputs(len(names), [tokens]) | {"lower_bound": -5.0}
+    arguments: Arguments = inputs(len(names), [tokens]) | {"lower_bound": -5.0}
     arguments["g"] = torch.stack(3 * list(gates.values()), dim=1)[None].bfloat16()
     arguments["A_log"].zero_()
     arguments["dt_bias"].zero_()

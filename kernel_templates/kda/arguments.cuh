@@ -96,7 +96,8 @@ struct Schedule {
   Segment* summary_segments;
   SplitSequence* split_sequences;
   /// Two square matrices for each piece and head. The first is the state that the piece builds from zero,
-  /// and later the state that it starts from. The second is what it does to the state that it is given.
+  /// and later the state that it starts from. The second, transposed, is what it does to the state that it is
+  /// given.
   float* piece_states;
   /// The longest piece. A sequence is split if it needs more than two.
   int piece_tokens;
@@ -106,8 +107,7 @@ struct Schedule {
 
 inline constexpr int kScheduleThreads = 256;
 /// Rows of the state that one block of `kda_chain` carries.
-inline constexpr int kChainRows = 8;
-inline constexpr int kChainChannelsPerWarp = 16;
+inline constexpr int kChainRows = 16;
 /// What a stage of `kda_chunks` holds beside its tiles.
 inline constexpr int kStageNoteBytes = 2048;
 inline constexpr int kDecodeThreads = 128;

@@ -55,7 +55,7 @@ class Decode final : public Description {
   void prepare(Plan& plan) const override {
     check(plan);
     require(plan[has_pool] || !plan[has_accepted], "num_accepted_tokens needs state_pool");
-    const std::int64_t rows = plan.values().get_or(warp_rows, plan[value_first] ? 8 : 16);
+    const std::int64_t rows = plan.values().get_or(warp_rows, plan[value_first] ? 16 : 32);
     plan.keep(rows);
     plan.add(0, "kda/decode.cu", "kda_decode", plan[head_size], gate_argument(plan), plan[dtype],
              plan[g_dtype], plan[beta_dtype], plan[beta_per_channel], plan[state_dtype], plan[value_first],

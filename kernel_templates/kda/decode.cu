@@ -42,7 +42,8 @@ struct Band {
   CUKILN_DEVICE void write(State* destination) const {
     if (destination == nullptr) return;
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) store(destination + offset_of(run), narrow<State>(runs[run]));
+    for (int run = 0; run < kRuns; ++run)
+      store_global(destination + offset_of(run), narrow<State>(runs[run]));
   }
 
   static CUKILN_DEVICE float of_channel(const Vector<float, kOwnChannels>& own, int channel) {
@@ -72,6 +73,27 @@ struct Band {
     }
     return parts[0];
   }
+};
+
+/// A run as it was loaded. Kept as words, it is not taken apart, and so not waited for, until it is used.
+template <class T, int kCount>
+struct Loaded {
+  static constexpr int kWords = kCount * sizeof(T) / sizeof(u32);
+  Vector<u32, kWords> words;
+
+  static CUKILN_DEVICE Loaded from(const T* source) {
+    return {load<kWords>(reinterpret_cast<const u32*>(source))};
+  }
+  CUKILN_DEVICE Vector<float, kCount> values() const { return widen(bit_cast<Vector<T, kCount>>(words)); }
+};
+
+/// A lane's part of one token.
+template <class T, class G, class Beta, int kChannels>
+struct Token {
+  Loaded<T, kChannels> q, k;
+  Loaded<G, kChannels> g;
+  T v;
+  Beta beta;
 };
 
 CUKILN_DEVICE float softplus(float x) {
@@ -137,16 +159,29 @@ __global__ void __launch_bounds__(kDecodeThreads)
   }
   if (initial != nullptr) band.read(initial);
 
+  // Memory latency bounds a small batch, so nothing is used until every load has started.
+  const auto read_token = [&](int token) {
+    return Token<T, G, Beta, kOwn>{
+        Loaded<T, kOwn>::from(row_of<T>(problem.q, span.batch, token, key_head) + channel),
+        Loaded<T, kOwn>::from(row_of<T>(problem.k, span.batch, token, key_head) + channel),
+        Loaded<G, kOwn>::from(row_of<G>(problem.g, span.batch, token, head) + channel),
+        row_of<T>(problem.v, span.batch, token, head)[value],
+        row_of<Beta>(problem.beta, span.batch, token, head)[kBetaPerChannel ? value : 0]};
+  };
+  Token<T, G, Beta, kOwn> upcoming{};
+  if (span.begin < span.end) upcoming = read_token(span.begin);
   Vector<float, kOwn> biases{};
   if (problem.dt_bias != nullptr) biases = load<kOwn, 4>(problem.dt_bias + head * kHead + channel);
   const float a_log = problem.a_log != nullptr ? problem.a_log[head] : 0;
 
+#pragma unroll 1
   for (int token = span.begin; token < span.end; ++token) {
-    auto q = widen(load<kOwn>(row_of<T>(problem.q, span.batch, token, key_head) + channel));
-    auto k = widen(load<kOwn>(row_of<T>(problem.k, span.batch, token, key_head) + channel));
-    auto decays = widen(load<kOwn>(row_of<G>(problem.g, span.batch, token, head) + channel));
-    const float v = row_of<T>(problem.v, span.batch, token, head)[value];
-    const float beta = row_of<Beta>(problem.beta, span.batch, token, head)[kBetaPerChannel ? value : 0];
+    auto q = upcoming.q.values();
+    auto k = upcoming.k.values();
+    auto decays = upcoming.g.values();
+    const float v = upcoming.v;
+    const float beta = upcoming.beta;
+    if (token + 1 < span.end) upcoming = read_token(token + 1);
     const auto inverse_norm = [&](const auto& x) {
       const float squared = dot_over_warp(x, x);
       return problem.normalises ? rsqrtf(squared + kNormEpsilon) : 1.0F;

@@ -115,7 +115,7 @@ class Fwd final : public Description {
     add_pass(true, std::int64_t{2} * schedule.max_pieces);
     launches.add(kChain,
                  {.grid = schedule.max_split_sequences * call[value_heads] * call[head_size] / kChainRows,
-                  .block = call[head_size] / kChainChannelsPerWarp * 32,
+                  .block = call[head_size] / 16 * 32,
                   .pdl = true},
                  problem, schedule);
     add_pass(false, call[num_sequences] + schedule.max_pieces);

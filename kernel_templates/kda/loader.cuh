@@ -195,7 +195,7 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
       stage.vacated.arrive_as_warp();
 #pragma unroll
       for (int i = 0; i < kChunkTokens / kRowsAtOnce; ++i, out += kRowsAtOnce * problem.out.token_stride) {
-        if (first_row + i * kRowsAtOnce < tokens) store(reinterpret_cast<u32*>(out), runs[i]);
+        if (first_row + i * kRowsAtOnce < tokens) store_global(reinterpret_cast<u32*>(out), runs[i]);
       }
     }
   }

@@ -25,8 +25,8 @@ template <class C>
 CUKILN_DEVICE void clear_rows_from(Stage<C>& stage, int first_row) {
   constexpr int kAllPanels = 3 * C::kPanels + C::kGatePanels;
   u32* const words = reinterpret_cast<u32*>(&stage);
-  #pragma unroll 1
-for (int row = first_row + lane_index() / 8; row < kChunkTokens; row += 4) {
+#pragma unroll 1
+  for (int row = first_row + lane_index() / 8; row < kChunkTokens; row += 4) {
 #pragma unroll
     for (int panel = 0; panel < kAllPanels; ++panel) {
       store(words + (panel * kPanelBytes + row * 128 + lane_index() % 8 * 16) / 4, Vector<u32, 4>{});
@@ -75,16 +75,16 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
   TokenProducts products{};
   // Loaded a step ahead, since the compiler cannot move a load over the stores.
   Blocks next_log_decays = gate.log_decays(stage, 0);
- Blocks next_k = load_blocks(address_of(0, 0));
+  Blocks next_k = load_blocks(address_of(0, 0));
   Blocks next_q = C::kSummary ? Blocks{} : load_blocks(address_of(1, 0));
 #pragma unroll
   for (int step = 0; step < C::kSteps; ++step) {
     const Blocks log_decays = next_log_decays;
- const Blocks k = next_k;
+    const Blocks k = next_k;
     const Blocks q = next_q;
     if (step + 1 < C::kSteps) {
       next_log_decays = gate.log_decays(stage, step + 1);
- next_k = load_blocks(address_of(0, step + 1));
+      next_k = load_blocks(address_of(0, step + 1));
       if constexpr (!C::kSummary) next_q = load_blocks(address_of(1, step + 1));
     }
     Blocks write_factors, read_factors;
@@ -105,7 +105,7 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
     if (holds_last_token) store(&stage.decays[step][lane_index() % 4 * 4], whole_decays);
 
     const Blocks writing = multiply(k, write_factors);
- __syncwarp();
+    __syncwarp();
     const auto read_with = [&](int tile, const Blocks& raw, float(&halves)[2][4]) {
       const Blocks reading = multiply(raw, read_factors);
       store_blocks(address_of(tile, step), reading);
@@ -136,30 +136,28 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
   const auto key_scale = [&](const Vector<float, 2>& block) {
     return inverse_norm(__shfl_sync(kFullWarp, row % 2 == 0 ? block[0] : block[1], 4 * row + row / 2));
   };
-  LowerTriangle keys = lower_triangle_of(products.keys);
+  const LowerTriangle keys = lower_triangle_of(products.keys);
   const float key_scales[] = {key_scale(keys.top), key_scale(keys.bottom)};
+  const float query_scales[] = {problem.scale * inverse_norm(products.squared_query_norms[0]),
+                                problem.scale * inverse_norm(products.squared_query_norms[2])};
+  if (lane_index() % 4 == 0) {
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int place = token_place(row + 8 * half);
-    const float query_scale = problem.scale * inverse_norm(products.squared_query_norms[2 * half]);
-    if (lane_index() % 4 != 0) continue;
-    stage.key_scales[place] = key_scales[half];
-    stage.update_scales[place] = key_scales[half] * betas[half];
-    if constexpr (!C::kSummary) stage.query_scales[place] = query_scale;
+    for (int half = 0; half < 2; ++half) {
+      const int place = token_place(row + 8 * half);
+      stage.key_scales[place] = key_scales[half];
+      stage.update_scales[place] = key_scales[half] * betas[half];
+      if constexpr (!C::kSummary) stage.query_scales[place] = query_scales[half];
+    }
   }
   __syncwarp();
 
-  const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    keys.top[i] = -key_scales[0] * keys.top[i] * update_scales[i];
-    keys.corner[i] = -key_scales[1] * keys.corner[i] * update_scales[i];
-    keys.bottom[i] = -key_scales[1] * keys.bottom[i] * update_scales[2 + i];
-  }
   if constexpr (!C::kSummary) {
-    store(stage.scores[lane_index()].items, lower_triangle_of(products.queries).operand(0));
+    stage.scores.set(
+        lower_triangle_of(products.queries).scale_rows(query_scales[0], query_scales[1]).operand(0));
   }
-  store(stage.corrections[lane_index()].items, invert_identity_minus(keys).operand(1));
+  const LowerTriangle overlaps =
+      keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(tokens_of_lane(stage.update_scales));
+  stage.corrections.set(invert_identity_minus(overlaps).operand(1));
 }
 
 template <class C>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/approximate.cuh"
-#include "device/vector.cuh"
+#include "device/global_store.cuh"
 #include "kda/arguments.cuh"
 
 namespace cukiln::kda {

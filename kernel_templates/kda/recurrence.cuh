@@ -32,7 +32,9 @@ struct StateRows {
       stage.computed.arrive_as_warp();
       if (destination == nullptr) continue;
       if constexpr (C::kSummary) {
-        store_state<true>(static_cast<float*>(destination));
+        // `kda_chain` wants the transition transposed.
+        float* const matrix = static_cast<float*>(destination);
+        has_values ? store_state<true>(matrix) : store_state<false>(matrix);
       } else {
         store_state<C::kValueFirst>(static_cast<typename C::State*>(destination));
       }
@@ -76,7 +78,7 @@ struct StateRows {
       const auto pair = narrow<T>(
           Vector<float, 2>{state[i] * power_of_two(-C::kBias), state[i + 1] * power_of_two(-C::kBias)});
       if constexpr (kValueFirst) {
-        store(destination + value * C::kHead + channel, pair);
+        store_global(destination + value * C::kHead + channel, pair);
       } else {
         destination[channel * C::kHead + value] = pair[0];
         destination[(channel + 1) * C::kHead + value] = pair[1];
@@ -119,6 +121,7 @@ struct StateRows {
       for (int step = 0; step < C::kSteps; ++step) decayed[step] = decay(stage, step);
 #pragma unroll
       for (Blocks& blocks : decayed) pin(blocks);
+      pin(state);
       const u64 tiles = swizzled_operand(shared_address(stage.keys_and_queries));
       wgmma_fence();
       wgmma_bf16<false, false>(readings, decayed[0], tiles);
@@ -143,12 +146,26 @@ struct StateRows {
     }
   }
 
-  /// On Hopper the state is ready after `finish`.
+  /// tile += a * transpose(matrix). On Hopper it is ready after `finish`.
+  static CUKILN_DEVICE void mix_tokens(Tile& tile, Blocks& a, const TokenMatrix& matrix) {
+    if constexpr (kHopper) {
+      pin(tile);
+      pin(a);
+      wgmma_fence();
+      wgmma_bf16<true, false>(tile, a, blocked_operand(shared_address(&matrix)));
+      wgmma_commit();
+    } else {
+      add_product(tile.items, a, matrix.get());
+    }
+  }
+
+  /// On Hopper it shares the fence of the outputs' product, and the state is ready after `finish`.
   CUKILN_DEVICE void write(const Stage<C>& stage, Blocks& updates) {
     if constexpr (kHopper) {
-      pin(updates);
-      pin(state);
-      wgmma_fence();
+      if constexpr (C::kSummary) {
+        pin(updates);
+        wgmma_fence();
+      }
       wgmma_bf16<true, true>(state, updates, swizzled_operand(shared_address(stage.gates), kPanelBytes));
       wgmma_commit();
     } else {
@@ -167,37 +184,39 @@ struct StateRows {
     const Blocks values = !C::kSummary || has_values ? load_blocks<true>(values_address) : Blocks{};
     const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
     const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
-    const Blocks corrections = load<4>(stage.corrections[lane_index()].items);
+    const Vector<float, 4> query_scales =
+        C::kSummary ? Vector<float, 4>{} : tokens_of_lane(stage.query_scales);
     Tile updates = widen(bit_cast<Vector<bf16, 8>>(values));
     finish(readings);
 
 #pragma unroll
     for (int i = 0; i < 8; ++i) updates[i] -= of_column(key_scales, i) * readings[i];
-    add_product(updates.items, operand(updates), corrections);
+    Blocks residuals = operand(updates);
+    mix_tokens(updates, residuals, stage.corrections);
+    Tile outputs;
+    if constexpr (!C::kSummary) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) outputs[i] = of_column(query_scales, i) * readings[8 + i];
+    }
+    finish(updates);
+
 #pragma unroll
     for (int i = 0; i < 8; ++i) updates[i] *= of_column(update_scales, i);
     Blocks rounded_updates = operand(updates);
-
-    if constexpr (C::kSummary) {
-      write(stage, rounded_updates);
-    } else {
-      Tile outputs;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) outputs[i] = readings[8 + i];
-      add_product(outputs.items, rounded_updates, load<4>(stage.scores[lane_index()].items));
-      write(stage, rounded_updates);
-      const Vector<float, 4> query_scales = tokens_of_lane(stage.query_scales);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) outputs[i] *= of_column(query_scales, i);
+    if constexpr (!C::kSummary) mix_tokens(outputs, rounded_updates, stage.scores);
+    write(stage, rounded_updates);
+    if constexpr (!C::kSummary) {
+      finish<1>(outputs);
       store_blocks<true>(values_address, operand(outputs));
     }
     finish(state);
   }
 
-  template <int kCount>
+  /// Waits for all products but the latest `kPending`.
+  template <int kPending = 0, int kCount>
   static CUKILN_DEVICE void finish(Vector<float, kCount>& sums) {
     if constexpr (kHopper) {
-      wgmma_wait();
+      wgmma_wait<kPending>();
       pin(sums);
     }
   }

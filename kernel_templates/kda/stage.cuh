@@ -69,6 +69,17 @@ CUKILN_DEVICE Vector<float, 4> tokens_of_lane(const float* list) {
   return load<4>(list + lane_index() % 4 * 4);
 }
 
+/// A 16x16 right operand, as the blocks top left, top right, bottom left and bottom right.
+struct alignas(128) TokenMatrix {
+  u32 pairs[4][kWarpSize];
+
+  CUKILN_DEVICE void set(const Blocks& blocks) {
+#pragma unroll
+    for (int block = 0; block < 4; ++block) pairs[block][lane_index()] = blocks[block];
+  }
+  CUKILN_DEVICE Blocks get() const { return load_blocks(shared_address(pairs) + 16 * lane_index()); }
+};
+
 template <class C>
 struct alignas(1024) Stage {
   /// Each panel of k is followed by that of q. Preparation scales both in place, for reading the state.
@@ -80,9 +91,8 @@ struct alignas(1024) Stage {
 
   /// Each channel's decay over the chunk, or its root if unbounded; each step is ordered by `token_place`.
   float decays[C::kSteps][16];
-  /// Lower triangles of 16x16, as each lane's blocks: top left, top right, bottom left, bottom right.
-  Blocks corrections[kWarpSize];
-  Blocks scores[kWarpSize];
+  TokenMatrix corrections;
+  TokenMatrix scores;
   /// By `token_place`: 1 / |k|, beta / |k| and scale / |q|.
   float key_scales[kChunkTokens];
   float update_scales[kChunkTokens];

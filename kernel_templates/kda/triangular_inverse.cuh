@@ -14,6 +14,17 @@ namespace cukiln::kda {
 struct LowerTriangle {
   Vector<float, 2> top, corner, bottom;
 
+  CUKILN_DEVICE LowerTriangle scale_rows(float upper, float lower) const {
+    return {{top[0] * upper, top[1] * upper},
+            {corner[0] * lower, corner[1] * lower},
+            {bottom[0] * lower, bottom[1] * lower}};
+  }
+  CUKILN_DEVICE LowerTriangle scale_columns(const Vector<float, 4>& by) const {
+    return {{top[0] * by[0], top[1] * by[1]},
+            {corner[0] * by[0], corner[1] * by[1]},
+            {bottom[0] * by[2], bottom[1] * by[3]}};
+  }
+
   /// The right operand of a product with the transpose; what lies less than `gap` below the diagonal is 0.
   CUKILN_DEVICE Blocks operand(int gap) const {
     const int below = lane_index() / 4 - lane_index() % 4 * 2;

@@ -4,6 +4,7 @@ from cukiln._lazy import lazy_submodules
 from cukiln.torch.cast import cast, cast_back, cast_lossless
 from cukiln.torch.cast_e5m6 import cast_back_from_e5m6, cast_to_e5m6
 from cukiln.torch.expand_to_fused import expand_to_fused, expand_to_fused_with_sf
+from cukiln.torch.kda import kda_recurrence
 from cukiln.torch.mhc import (
     expand_to_mhc_ref,
     mhc_head_compute_mix_ref,
@@ -41,6 +42,7 @@ __all__ = [
     "get_fused_mapping",
     "group_count",
     "inplace_unique_group_indices",
+    "kda_recurrence",
     "mask_indices_by_tp",
     "mhc_head_compute_mix_ref",
     "mhc_head_ref",
