@@ -38,8 +38,8 @@ void Description::infer(Call& call) const {
     call.set(state_dtype, call[state_pool].dtype);
   }
   if (call.has(state_indices)) call.set(index_dtype, call[state_indices].dtype);
-  require(call[lower_bound] <= 0 && std::isfinite(static_cast<float>(call[lower_bound])), "lower_bound is ",
-          call[lower_bound], "; expected a finite number that is not positive");
+  require(call[lower_bound] <= 0 && call[lower_bound] >= -1e30, "lower_bound is ", call[lower_bound],
+          "; expected a number from -1e30 to 0");
 }
 
 void Description::set_states(Layouts& layouts, const TensorField& field, Extent slots) const {

@@ -17,7 +17,7 @@ constexpr std::int64_t kMostPieces = 64;
 constexpr double kWorkspaceBytesPerValue = 3.3;
 
 // Times, with a chunk of the output pass as the unit.
-constexpr double kSummaryChunkTime = 0.9;
+constexpr double kSummaryChunkTime = 0.85;
 constexpr double kSegmentStartTime = 5;
 constexpr double kChainStepTime = 2;
 constexpr double kExtraLaunchesTime = 8;
