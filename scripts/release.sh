@@ -67,10 +67,10 @@ on_old_glibc() {
 check_archive() {
   local file newest
   mkdir -p "$work/libgcc" && cp "$toolchain/lib/libgcc_s.so.1" "$work/libgcc/"
-  for file in "$prefix"/{bin/*,libexec/cukiln/*,lib/*.so.*}; do
+  for file in "$prefix"/{bin/*,libexec/cukiln/*,lib/*.so*}; do
     newest=$(readelf --version-info "$file" | grep -oE 'GLIBC_[0-9.]+' | sort -uV | tail -n 1)
     printf '%s\n' "$newest" GLIBC_2.28 | sort -CV || fail "$file needs $newest"
-    if readelf --dynamic "$file" | grep -E 'libstdc\+\+|PATH.*[[:]/'; then fail "$file depends on this machine"; fi
+    if readelf --dynamic "$file" | grep -E 'libstdc\+\+|PATH.*(\[|:)/'; then fail "$file depends on this machine"; fi
   done
   on_old_glibc "$prefix/bin/cukiln" compile samples/own_template/scale.cu --kernel 'scale<float, 128>' --arch sm_90a
   # A C++ engine has its own libstdc++, and exceptions must still reach it.

@@ -66,7 +66,7 @@ class _Operator:
     def results(self, given: dict[str, Any], outputs: dict[str, Any]) -> Any:
         results = [
             _first_tensor(given).new_empty((0,) * _PLACEHOLDER_RANK, dtype=torch.uint8)
-            if name in given or outputs.get(name) is None
+            if name in given or not isinstance(outputs.get(name), torch.Tensor)
             else outputs[name]
             for name in self.outputs
         ]

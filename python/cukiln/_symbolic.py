@@ -87,8 +87,8 @@ def output_layouts(described: _native.Operation, given: dict[str, Any]) -> dict[
     examples, tensors = described.trace(arguments | fixed)
     counts = _symbolic_counts(examples, given, tensors)
     layouts = {}
-    for name, role, _ in described.tensors:
-        if role == "output" and name in tensors and name not in given:
+    for name, role, is_list in described.tensors:
+        if role == "output" and not is_list and name in tensors and name not in given:
             dtype, shape_formulas, stride_formulas = tensors[name]
             shape = [_evaluate(formula, counts) for formula in shape_formulas]
             strides = [_evaluate(formula, counts) for formula in stride_formulas] or _packed_strides(shape)

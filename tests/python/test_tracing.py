@@ -23,7 +23,7 @@ def as_call(described, example):
             torch.empty_strided(shape, strides, dtype=torch_dtypes()[dtype], device="meta")
             for dtype, shape, strides in example[1][name]
         ]
-        value = (tensors if is_list else tensors[0]) if tensors else None
+        value = tensors if is_list else next(iter(tensors), None)
         if role == "output":
             outputs[name] = value
         if role != "output" or is_list:
