@@ -48,37 +48,57 @@ cukiln_status set_option(cukiln_call* call, const char* name, const BitsOf& bits
   });
 }
 
-/// Whether `next` passes every check that `last` has passed.
-bool only_moved(const TensorView& last, const TensorView& next) {
-  const auto alignment = [](const void* address) {
-    return address == nullptr ? -1 : std::countr_zero(reinterpret_cast<std::uintptr_t>(address) | 256);
-  };
-  bool same = last.dtype == next.dtype && last.rank == next.rank && last.device == next.device;
-  for (int axis = 0; axis < next.rank; ++axis) {
-    same &= last.shape[axis] == next.shape[axis] && last.strides[axis] == next.strides[axis];
+const detail::TensorInfo& tensor_named(const cukiln_call* call, const char* name) {
+  const detail::Operation& operation = operation_of(call);
+  not_null(name, "name");
+  for (const detail::TensorInfo* info : operation.tensors()) {
+    if (info->name[0] == name[0] && std::strcmp(info->name, name) == 0) return *info;
   }
-  return same && alignment(next.data) >= alignment(last.data);
+  return operation.tensor(name);
+}
+
+/// Takes the tensor's address if nothing else differs and it is as well aligned, so that every check still
+/// holds.
+bool move_to(TensorView& view, const DLTensor& tensor) {
+  const auto alignment = [](std::uintptr_t address) { return std::countr_zero(address | 256); };
+  const DLDataType type = to_dlpack(view).dtype;
+  if (tensor.data == nullptr || tensor.shape == nullptr || tensor.ndim != view.rank ||
+      tensor.device.device_type != kDLCUDA || tensor.device.device_id != view.device ||
+      std::memcmp(&tensor.dtype, &type, sizeof type) != 0) {
+    return false;
+  }
+  std::uint64_t packed_stride = 1;
+  for (int axis = view.rank - 1; axis >= 0; --axis) {
+    const auto stride =
+        tensor.strides != nullptr ? tensor.strides[axis] : static_cast<std::int64_t>(packed_stride);
+    if (tensor.shape[axis] != view.shape[axis] || stride != view.strides[axis]) return false;
+    packed_stride *= view.shape[axis];
+  }
+  char* const address = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  if (alignment(reinterpret_cast<std::uintptr_t>(address)) <
+      alignment(reinterpret_cast<std::uintptr_t>(view.data))) {
+    return false;
+  }
+  view.data = address;
+  return true;
 }
 
 void set_tensors(cukiln_call& call, const detail::TensorInfo& info, const DLTensor* tensors,
                  std::size_t count) {
   std::vector<TensorView>& views = call.tensors[info.index];
-  bool checks_hold = count == views.size();
-  try {
-    detail::require(info.is_list || count <= 1, info.name, " was given ", count, " tensors; expected one");
-    views.resize(count);
-    for (std::size_t at = 0; at < count; ++at) {
-      const TensorView view = from_dlpack(not_null(tensors, info.name)[at], info.name);
-      checks_hold &= only_moved(views[at], view);
-      views[at] = view;
-    }
-  } catch (...) {
-    // A refused tensor leaves none, so that a careless run cannot use the one before it.
-    set_tensors(call, info, nullptr, 0);
-    throw;
+  bool only_moved = call.checked && std::cmp_equal(count, call.given.list(info.index).count);
+  for (std::size_t at = 0; only_moved && at < count; ++at) {
+    only_moved = tensors != nullptr && move_to(views[at], tensors[at]);
   }
+  if (only_moved) return;
+  call.checked.reset();
+  // A refused tensor leaves none, so that a careless run cannot use the one before it.
+  call.given.set_list(info.index, {});
+  views.clear();
+  detail::require(info.is_list || count <= 1, info.name, " was given ", count, " tensors; expected one");
+  for (std::size_t at = 0; at < count; ++at)
+    views.push_back(from_dlpack(not_null(tensors, info.name)[at], info.name));
   call.given.set_list(info.index, {views.data(), std::ssize(views)});
-  if (!checks_hold) call.checked.reset();
 }
 
 }  // namespace
@@ -131,7 +151,7 @@ CUKILN_API cukiln_status cukiln_call_set_tensor(cukiln_call* call, const char* n
 CUKILN_API cukiln_status cukiln_call_set_tensor_list(cukiln_call* call, const char* name,
                                                      const DLTensor* tensors, size_t count) {
   return guarded([&] {
-    const detail::TensorInfo& info = operation_of(call).tensor(not_null(name, "name"));
+    const detail::TensorInfo& info = tensor_named(call, name);
     set_tensors(*call, info, tensors, count);
   });
 }
@@ -143,7 +163,7 @@ CUKILN_API cukiln_status cukiln_call_set_workspace(cukiln_call* call, void* data
 CUKILN_API cukiln_status cukiln_call_layout(cukiln_call* call, const char* name, DLTensor* layout,
                                             size_t* bytes) {
   return guarded([&] {
-    const int index = operation_of(call).tensor(not_null(name, "name")).index;
+    const int index = tensor_named(call, name).index;
     detail::Call completed = call->given;
     detail::complete_without_gpu(completed);
     detail::Layouts layouts(completed.values);

@@ -1,6 +1,7 @@
 """The generic binding on a GPU, through quant.per_token_cast."""
 
 import concurrent.futures
+import signal
 
 import pytest
 import torch
@@ -145,7 +146,7 @@ def test_cupy_arrays_on_cupys_stream():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: {"x": values().half()}, r"dtype is f16; expected one of .*bf16"),
+        (lambda: {"x": values().double()}, r"dtype is f64; expected one of .*bf16"),
         (lambda: {"x": values().to(torch.complex64)}, r"x has a complex dtype .*expected f16"),
         (lambda: {"x": values()[0]}, r"x has shape \(512\); expected rank 2"),
         (lambda: {"x": values(512).t()}, r"x has strides \(1, 512\); expected \(any, 1\)"),
@@ -162,6 +163,22 @@ def test_a_wrong_argument_is_named_and_nothing_runs(make, message):
     with pytest.raises(AssertionError, match=f"quant.per_token_cast: .*{message}"):
         per_token_cast(**arguments | make())
     assert (out == 7).all()
+
+
+def test_ctrl_c_during_the_first_compile_launches_nothing():
+    x, scales = values(), torch.zeros(33, 4, device="cuda")
+    usual = cukiln.default_runtime()
+    cukiln.set_default_runtime(cukiln.Runtime(cache_dir=""))
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            cast(x, out_sf=scales)
+        assert not scales.any()
+        assert_same(cast(x), reference(x))
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        cukiln.set_default_runtime(usual)
 
 
 def test_the_sm_budget():
