@@ -20,7 +20,7 @@ template <class S>
 class Band {
  public:
   CUKILN_DEVICE Band(const DecodeProblem& problem, const Walk<S>& walk) {
-    const int band = S::band_of_warp(walk.team);
+    const int band = S::band_of_warp(problem, walk.team);
 #pragma unroll
     for (int block = 0; block < S::kRowBlocks; ++block) {
       const float unscale = load_query(problem, QueryRow<S>(band, block * kBlockRows + lane_index() / 4),

@@ -9,18 +9,20 @@ namespace cukiln::attention {
 template <class S>
 class Loader {
  public:
-  CUKILN_DEVICE explicit Loader(const Walk<S>& walk) : walk_(walk), round_(walk.start) { look_up_page(); }
+  CUKILN_DEVICE Loader(const DecodeProblem& problem, const Walk<S>& walk) : walk_(walk), round_(walk.start) {
+    look_ahead(problem);
+  }
 
   /// Starts the next tile, as one group of copies.
   CUKILN_DEVICE void load_next(const DecodeProblem& problem, int stage) {
     if (!walk_.done()) {
       copy_tile(problem, stage);
-      round_ += S::kRoundTokens;
+      round_ += S::round_tokens(problem);
       if (round_ >= walk_.stop) {
         walk_.next(problem);
         round_ = walk_.start;
       }
-      look_up_page();
+      look_ahead(problem);
     }
     commit_async_copies();
   }
@@ -28,11 +30,18 @@ class Loader {
  private:
   static constexpr int kTokenLanes = S::kTokenBytes / 16;
 
-  /// A lane looks up one token, a round before it is needed.
-  CUKILN_DEVICE void look_up_page() {
-    const int token = round_ + S::tile_of_warp() + lane_index();
-    const bool wanted = !walk_.done() && lane_index() < S::kTileTokens && token < walk_.stop;
+  /// A lane looks up the page of one token, a round before it is needed. A new piece's queries are sent for.
+  CUKILN_DEVICE void look_ahead(const DecodeProblem& problem) {
+    if (walk_.done()) return;
+    const int token = round_ + S::tile_of_warp(problem) + lane_index();
+    const bool wanted = lane_index() < S::kTileTokens && token < walk_.stop;
     page_ = wanted ? __ldg(walk_.request.pages + u32(token) / S::kPageSize) : -1;
+    if (round_ != walk_.start) return;
+    constexpr int kLineElements = 64, kRowLines = S::kHeadSize / kLineElements;
+    const QueryRow<S> row(S::band_of_warp(problem, walk_.team), lane_index() / kRowLines);
+    if (row.exists)
+      prefetch_to_l1(row.template in<typename S::Query>(problem.q, walk_.index) +
+                     lane_index() % kRowLines * kLineElements);
   }
 
   /// Tokens past the end, or on a page that does not exist, become zeros and are marked absent.
@@ -42,7 +51,7 @@ class Loader {
     if (lane_index() == 0) shared.present[warp_index()][stage] = present;
     if (present == 0) return;
 
-    const int head = S::band_of_warp(walk_.team) / S::kHeadBands;
+    const int head = S::band_of_warp(problem, walk_.team) / S::kHeadBands;
     const int piece = lane_index() % kTokenLanes;
     const u32 tile = shared_address(shared.tiles[warp_index()][stage]);
     const auto copy = [&](const PagedCache& cache, u32 destination) {
@@ -51,9 +60,14 @@ class Loader {
       for (int first = 0; first < S::kTileTokens; first += kWarpSize / kTokenLanes) {
         const int token = first + lane_index() / kTokenLanes;
         const u32 page = __shfl_sync(kFullWarp, page_, token);
-        const u32 row = u32(round_ + S::tile_of_warp() + token) % S::kPageSize;
+        const u32 row = u32(round_ + S::tile_of_warp(problem) + token) % S::kPageSize;
         const char* const source = column + page * cache.page_stride + row * cache.token_stride;
-        if constexpr (S::kEvictFirst) {
+        if constexpr (S::kEvictFirst == 2) {
+          asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(
+                           destination + S::tile_offset(token, piece)),
+                       "l"(source), "r"(present >> token & 1 ? 16 : 0)
+                       : "memory");
+        } else if constexpr (S::kEvictFirst == 1) {
           copy_async_16_once(destination + S::tile_offset(token, piece), source, present >> token & 1);
         } else {
           copy_async_16(destination + S::tile_offset(token, piece), source, present >> token & 1);
@@ -67,7 +81,7 @@ class Loader {
   Walk<S> walk_;
   /// The first token of the round.
   int round_;
-  u32 page_;
+  u32 page_ = 0;
 };
 
 }  // namespace cukiln::attention

@@ -35,17 +35,17 @@ template <class S>
 struct TeamQuad {
   static constexpr int kRowQuads = S::kHeadSize / 4;
 
-  CUKILN_DEVICE QueryRow<S> query_row(const Walk<S>& walk) const {
-    return {walk.team * S::kTeamBands + band, row};
+  CUKILN_DEVICE QueryRow<S> query_row(const DecodeProblem& problem, const Walk<S>& walk) const {
+    return QueryRow<S>((walk.team << problem.team_log2) + band, row);
   }
 
   CUKILN_DEVICE Quad* row_in_slot(const DecodeProblem& problem, i64 slot) const {
-    return reinterpret_cast<Quad*>(problem.partials +
-                                   ((slot * S::kTeamBands + band) * S::kBandRows + row) * S::kPartialFloats);
+    return reinterpret_cast<Quad*>(
+        problem.partials + (((slot << problem.team_log2) + band) * S::kBandRows + row) * S::kPartialFloats);
   }
 
   CUKILN_DEVICE void write_result(const DecodeProblem& problem, const Walk<S>& walk, Partial total) const {
-    const QueryRow<S> query = query_row(walk);
+    const QueryRow<S> query = query_row(problem, walk);
     if (problem.sinks != nullptr) total.absorb({__ldg(problem.sinks + query.head) * kLog2E, 1});
     const float scale = total.weight == 0 ? 0 : problem.value_scale * approximate_reciprocal(total.weight);
 #pragma unroll
@@ -71,24 +71,27 @@ CUKILN_DEVICE void merge_warps(const DecodeProblem& problem, const Walk<S>& walk
   const auto partials_of = [&](int warp) {
     return reinterpret_cast<float*>(dynamic_shared<SharedStages<S>>().tiles[warp][stage]);
   };
+  const int band_warps = S::kWarps >> problem.team_log2;
+  const auto meet = [&] { band_warps == 1 ? __syncwarp() : __syncthreads(); };
   i64 slot = 0;
   if (!walk.is_whole_request()) {
-    const auto pieces = walk.pieces();
+    const auto pieces = walk.pieces(problem);
     slot = pieces.slot(pieces.current);
   }
 #pragma unroll
   for (int block = 0; block < S::kRowBlocks; ++block) {
     band.write_partials(block, partials_of(warp_index()));
-    __syncthreads();
+    meet();
 #pragma unroll 1
-    for (int item = threadIdx.x; item < S::kTeamBands * kRows * kRowQuads; item += S::kThreads) {
-      const int row = item / kRowQuads % kRows;
-      const TeamQuad<S> at{item / kRowQuads / kRows, block * kBlockRows + row, item % kRowQuads};
-      if (!at.query_row(walk).exists) continue;
+    for (u32 item = (warp_index() >> problem.team_log2) * kWarpSize + lane_index(); item < kRows * kRowQuads;
+         item += band_warps * kWarpSize) {
+      const int row = item / kRowQuads;
+      const TeamQuad<S> at{S::band_in_team(problem), block * kBlockRows + row, int(item % kRowQuads)};
+      if (!at.query_row(problem, walk).exists) continue;
       Partial total;
-#pragma unroll
-      for (int i = 0; i < S::kBandWarps; ++i) {
-        const float* const source = partials_of(i * S::kTeamBands + at.band) + row * S::kPartialFloats;
+#pragma unroll 1
+      for (int warp = at.band; warp < S::kWarps; warp += 1 << problem.team_log2) {
+        const float* const source = partials_of(warp) + row * S::kPartialFloats;
         total.absorb({source[S::kHeadSize], source[S::kHeadSize + 1], load<4>(source + at.quad * 4)});
       }
       if (walk.is_whole_request()) {
@@ -99,7 +102,7 @@ CUKILN_DEVICE void merge_warps(const DecodeProblem& problem, const Walk<S>& walk
         if (at.quad == 0) store_live(destination + kRowQuads, {total.largest, total.weight, 0, 0});
       }
     }
-    __syncthreads();
+    meet();
   }
 }
 
@@ -107,20 +110,22 @@ CUKILN_DEVICE void merge_warps(const DecodeProblem& problem, const Walk<S>& walk
 template <class S>
 CUKILN_DEVICE void merge_pieces(const DecodeProblem& problem, const Walk<S>& walk) {
   constexpr int kRowQuads = TeamQuad<S>::kRowQuads;
-  constexpr int kItems = S::kTeamBands * S::kBandRows * kRowQuads;
+  const int items = S::kBandRows * kRowQuads << problem.team_log2;
   constexpr int kLoadsAtOnce = 4;
-  const auto pieces = walk.pieces();
-  const int share = ceil_div(kItems, pieces.count);
-  const int stop = min((pieces.current + 1) * share, kItems);
-  int lanes_log2 = 0;
-  while (lanes_log2 < 5 && kLoadsAtOnce << lanes_log2 < pieces.count) ++lanes_log2;
+  const auto pieces = walk.pieces(problem);
+  const int share = ceil_div(items, pieces.count);
+  const int stop = min((pieces.current + 1) * share, items);
+  const int lanes_log2 = min(32 - __clz((pieces.count - 1) / kLoadsAtOnce), 5);
   const int lanes = 1 << lanes_log2, lane = threadIdx.x & (lanes - 1);
 
+#pragma unroll 1
   for (int first = pieces.current * share; first < stop; first += S::kThreads >> lanes_log2) {
     const int item = first + (threadIdx.x >> lanes_log2);
     const TeamQuad<S> at{item / kRowQuads / S::kBandRows, item / kRowQuads % S::kBandRows, item % kRowQuads};
-    const bool wanted = item < stop && at.query_row(walk).exists;
+    const bool wanted = item < stop && at.query_row(problem, walk).exists;
     Partial total;
+
+#pragma unroll 1
     for (int piece = lane; wanted && piece < pieces.count; piece += kLoadsAtOnce * lanes) {
       Partial loaded[kLoadsAtOnce];
 #pragma unroll
@@ -133,6 +138,8 @@ CUKILN_DEVICE void merge_pieces(const DecodeProblem& problem, const Walk<S>& wal
 #pragma unroll
       for (const Partial& partial : loaded) total.absorb(partial);
     }
+
+#pragma unroll 1
     for (int distance = 1; distance < lanes; distance *= 2) total.absorb(total.of_lane_across(distance));
     if (wanted && lane == 0) at.write_result(problem, walk, total);
   }

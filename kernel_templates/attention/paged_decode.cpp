@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "attention/description.hpp"
 
@@ -12,8 +14,9 @@ namespace {
 
 /// How the kernel is laid out for one model. shape.cuh explains the terms.
 struct Geometry {
-  std::int64_t row_blocks, band_rows, tile_tokens, warps, stages, team_bands, teams, shared_bytes;
-  bool evict_first;
+  std::int64_t row_blocks, band_rows, tile_tokens, warps, stages, bands, shared_bytes, evict_first;
+
+  std::int64_t largest_team() const { return std::gcd(bands, warps); }
 };
 
 Geometry choose_geometry(const PagedDecode& op, const Plan& plan) {
@@ -31,28 +34,41 @@ Geometry choose_geometry(const PagedDecode& op, const Plan& plan) {
   const std::int64_t stage_bytes = 2 * geometry.tile_tokens * token_bytes + 4;
   const std::int64_t most_stages = plan.max_shared_bytes() / stage_bytes;
   geometry.warps = values.get_or(op.warps, most_stages >= 16 ? 8 : most_stages >= 8 ? 4 : 2);
-  geometry.stages = values.get_or(op.stages, std::clamp<std::int64_t>(most_stages / geometry.warps, 2, 3));
+  geometry.stages = values.get_or(op.stages, 2);
   geometry.shared_bytes = geometry.warps * geometry.stages * stage_bytes;
   require(geometry.shared_bytes <= plan.max_shared_bytes(), op.name(), ": ", geometry.warps, " warps of ",
           geometry.stages, " stages need ", geometry.shared_bytes, " bytes of shared memory; the GPU has ",
           plan.max_shared_bytes());
 
-  const std::int64_t bands = plan[op.num_kv_heads] * head_bands;
-  geometry.team_bands = values.get_or(op.block_heads, 1);
-  require(bands % geometry.team_bands == 0 && geometry.warps % geometry.team_bands == 0, op.name(),
-          ": block_heads is ", geometry.team_bands, "; expected a divisor of ", bands, " and of ",
-          geometry.warps);
-  geometry.teams = bands / geometry.team_bands;
-  geometry.evict_first = values.get_or(op.evict_first, head_bands == 1 ? 1 : 0) != 0;
+  geometry.bands = plan[op.num_kv_heads] * head_bands;
+  const std::int64_t team_bands = values.get_or(op.block_heads, 1);
+  require(geometry.largest_team() % team_bands == 0, op.name(), ": block_heads is ", team_bands,
+          "; expected a divisor of ", geometry.largest_team());
+  geometry.evict_first = values.get_or(op.evict_first, 0);
   return geometry;
 }
 
-/// Nine SMs in ten fill the memory bus, so a few are left idle if requests of one length then need no cut.
-std::int64_t choose_blocks(std::int64_t sm_count, std::int64_t team_requests) {
-  for (std::int64_t blocks = sm_count; blocks * 10 >= sm_count * 9; --blocks) {
-    if (team_requests % blocks == 0) return blocks;
+struct Division {
+  std::int64_t team_bands, blocks;
+};
+
+/// Large teams read longer runs of a page and meet less often, but leave more to merge where a request is
+/// cut. Nine SMs in ten fill the memory bus, so a few are left idle if requests of one length then need no
+/// cut.
+Division choose_division(const PagedDecode& op, const Call& call, const Launches& launches) {
+  const auto& geometry = launches.plan().kept<Geometry>();
+  const std::int64_t sm_count = launches.sm_count();
+  const std::int64_t tuned = launches.plan()[op.block_heads];
+  const std::int64_t usual = tuned != 0 ? tuned : std::min<std::int64_t>(geometry.largest_team(), 2);
+  // The team decides the order of the sums, so here it must not depend on the batch.
+  if (call.values.has(op.piece_tokens)) return {usual, sm_count};
+  for (std::int64_t team = tuned != 0 ? tuned : geometry.largest_team();
+       team >= std::max<std::int64_t>(tuned, 1); team /= 2) {
+    for (std::int64_t blocks = sm_count; blocks * 10 >= sm_count * 9; --blocks) {
+      if (call[op.batch_size] * geometry.bands / team % blocks == 0) return {team, blocks};
+    }
   }
-  return sm_count;
+  return {usual, sm_count};
 }
 
 PagedCache paged_cache(const TensorView& view) {
@@ -156,7 +172,7 @@ void PagedDecode::prepare(Plan& plan) const {
   plan.add(0, "attention/paged_decode.cu", "paged_decode", plan[q_dtype], cache, out_type(plan.values()),
            plan[head_dim], plan[num_kv_heads], plan[num_qo_heads] / plan[num_kv_heads], plan[q_len_per_req],
            plan[page_size], plan[has_soft_cap], geometry.row_blocks, geometry.tile_tokens, geometry.warps,
-           geometry.stages, geometry.team_bands, geometry.evict_first);
+           geometry.stages, geometry.evict_first);
 }
 
 DecodeProblem PagedDecode::problem_of(const Call& call) const {
@@ -180,6 +196,7 @@ DecodeProblem PagedDecode::problem_of(const Call& call) const {
       .partials = nullptr,
       .partial_slots = 0,
       .batch_size = static_cast<int>(call[batch_size]),
+      .team_log2 = 0,
       .window_left = static_cast<int>(std::min<std::int64_t>(window, kMaxLength)),
       .piece_tokens = call.values.has(piece_tokens) && call[piece_tokens] == 0
                           ? kMaxLength
@@ -196,9 +213,10 @@ void PagedDecode::bind(const Call& call, Launches& launches) const {
   const std::int64_t batch = call[batch_size];
   if (batch == 0) return;
   const auto& geometry = launches.plan().kept<Geometry>();
-  const std::int64_t slot_bytes =
-      geometry.team_bands * geometry.band_rows * (call[head_dim] + kRowExtras) * 4;
+  const auto [team_bands, blocks] = choose_division(*this, call, launches);
+  const std::int64_t band_bytes = geometry.band_rows * (call[head_dim] + kRowExtras) * 4;
   DecodeProblem problem = problem_of(call);
+  problem.team_log2 = std::countr_zero(static_cast<unsigned>(team_bands));
   if (!call.values.has(piece_tokens)) {
     problem.partial_slots = std::int64_t{2} * launches.sm_count();
   } else if (call[piece_tokens] != 0) {
@@ -207,11 +225,13 @@ void PagedDecode::bind(const Call& call, Launches& launches) const {
                           static_cast<double>(call[has_block_tables] ? batch : 1);
     require(pieces < 1 << 30, "piece_tokens is ", call[piece_tokens],
             ", which is too short for a page table of this size");
-    problem.partial_slots = geometry.teams * (batch + static_cast<std::int64_t>(pieces));
+    problem.partial_slots = geometry.bands / team_bands * (batch + static_cast<std::int64_t>(pieces));
   }
-  problem.partials = launches.workspace<float>(problem.partial_slots * slot_bytes);
+  // For the largest team, so that a workspace for one batch serves every smaller one.
+  const std::int64_t slot_bands = call.values.has(piece_tokens) ? team_bands : geometry.largest_team();
+  problem.partials = launches.workspace<float>(problem.partial_slots * slot_bands * band_bytes);
   launches.add(0,
-               {.grid = choose_blocks(launches.sm_count(), batch * geometry.teams),
+               {.grid = blocks,
                 .block = geometry.warps * 32,
                 .shared_bytes = geometry.shared_bytes,
                 .cooperative = true},

@@ -12,11 +12,16 @@
 
 namespace cukiln::attention {
 
-/// The page numbers are needed right after the lengths, so both trips to memory are made at once.
+/// The lengths are read one after another, and the page numbers right after, so all are sent for at once.
 CUKILN_DEVICE void prefetch_page_table(const DecodeProblem& problem) {
+  constexpr int kSectorEntries = 8;
   const PageTable& table = problem.table;
+  if (const int request = threadIdx.x * kSectorEntries; request < problem.batch_size) {
+    prefetch_to_l1(table.lengths + request);
+    if (table.indptr != nullptr) prefetch_to_l1(table.indptr + request);
+  }
   const i64 last_row = table.indptr != nullptr ? 0 : (problem.batch_size - 1) * table.row_stride;
-  const i64 entry = (i64{threadIdx.x} * gridDim.x + blockIdx.x) * 16;
+  const int entry = (threadIdx.x * gridDim.x + blockIdx.x) * kSectorEntries;
   if (table.width != 0 && entry < last_row + table.width) prefetch_to_l2(table.pages + entry);
 }
 
@@ -24,39 +29,41 @@ template <class S>
 CUKILN_DEVICE void decode(const DecodeProblem& problem) {
   prefetch_page_table(problem);
   const Walk<S> first_piece(problem);
-  Loader<S> loader(first_piece);
-#pragma unroll 1
-  for (int stage = 0; stage < S::kStages - 1; ++stage) loader.load_next(problem, stage);
+  Loader<S> loader(problem, first_piece);
 
   auto& shared = dynamic_shared<SharedStages<S>>();
-  GridBarrier barrier;
-  bool arrived = false, has_partials = false;
-  int stage = S::kStages - 1;
+  bool has_partials = false;
+  int stage = S::kStages - 1, stages_filled = 0;
   for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
     has_partials |= !walk.is_whole_request();
-    arrived = walk.is_last() && walk.is_whole_request();
-    if (arrived && threadIdx.x == 0) barrier.arrive();
 
     Band<S> band(problem, walk);
     int round = walk.start;
     do {
-      loader.load_next(problem, stage);
-      stage = stage + 1 == S::kStages ? 0 : stage + 1;
+#pragma unroll 1
+      for (; stages_filled < S::kStages; ++stages_filled) {
+        loader.load_next(problem, stage);
+        stage = stage + 1 == S::kStages ? 0 : stage + 1;
+      }
+      --stages_filled;
       wait_async_copies<S::kStages - 1>();
       __syncwarp();
       if (const u32 present = shared.present[warp_index()][stage]) {
-        band.attend(problem, shared_address(shared.tiles[warp_index()][stage]), round + S::tile_of_warp(),
-                    present);
+        band.attend(problem, shared_address(shared.tiles[warp_index()][stage]),
+                    round + S::tile_of_warp(problem), present);
       }
       __syncwarp();
-      round += S::kRoundTokens;
+      round += S::round_tokens(problem);
     } while (round < walk.stop);
     merge_warps(problem, walk, band, stage);
   }
 
-  if (!arrived && threadIdx.x == 0) barrier.arrive();
-  if (!has_partials) return;
-  if (threadIdx.x == 0) barrier.wait();
+  if (!has_partials) {
+    if (threadIdx.x == 0) pass_grid_sync();
+    return;
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) sync_grid();
   __syncthreads();
   for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
     if (!walk.is_whole_request()) merge_pieces(problem, walk);
@@ -67,10 +74,10 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
 
 template <class Query, class Cache, class Out, int kHeadSize, int kCacheHeads, int kGroup, int kDrafts,
           int kPageSize, bool kSoftCap, int kRowBlocks, int kTileTokens, int kWarps, int kStages,
-          int kTeamBands, bool kEvictFirst>
+          int kEvictFirst>
 __global__ void __launch_bounds__(kWarps* cukiln::kWarpSize, 1)
     paged_decode(const __grid_constant__ cukiln::attention::DecodeProblem problem) {
   using namespace cukiln::attention;
   decode<Shape<Query, Cache, Out, kHeadSize, kCacheHeads, kGroup, kDrafts, kPageSize, kSoftCap, kRowBlocks,
-               kTileTokens, kWarps, kStages, kTeamBands, kEvictFirst>>(problem);
+               kTileTokens, kWarps, kStages, kEvictFirst>>(problem);
 }

@@ -16,10 +16,10 @@ struct Choose<false, IfTrue, IfFalse> {
 };
 
 /// The queries that share a cache head are its rows, draft by draft. They are taken in bands of up to
-/// kRowBlocks * 8. A warp serves one band, and a block a team of kTeamBands.
+/// kRowBlocks * 8. A warp serves one band, and a block a team of bands.
 template <class QueryType, class CacheType, class OutType, int kHeadSize_, int kCacheHeads, int kGroup_,
           int kDrafts_, int kPageSize_, bool kSoftCap_, int kRowBlocks_, int kTileTokens_, int kWarps_,
-          int kStages_, int kTeamBands_, bool kEvictFirst_>
+          int kStages_, int kEvictFirst_>
 struct Shape {
   using Query = QueryType;
   using Out = OutType;
@@ -29,18 +29,16 @@ struct Shape {
 
   static constexpr int kHeadSize = kHeadSize_, kGroup = kGroup_, kDrafts = kDrafts_, kPageSize = kPageSize_;
   static constexpr int kRowBlocks = kRowBlocks_, kTileTokens = kTileTokens_, kWarps = kWarps_;
-  static constexpr int kStages = kStages_, kTeamBands = kTeamBands_;
-  static constexpr bool kSoftCap = kSoftCap_, kEvictFirst = kEvictFirst_;
+  static constexpr int kStages = kStages_;
+  static constexpr bool kSoftCap = kSoftCap_;
+  static constexpr int kEvictFirst = kEvictFirst_;
 
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kQueryHeads = kCacheHeads * kGroup;
   static constexpr int kRows = kDrafts * kGroup;
   static constexpr int kBandRows = smaller(kRows, kRowBlocks* kBlockRows);
   static constexpr int kHeadBands = ceil_div(kRows, kBandRows);
-  static constexpr int kTeams = kCacheHeads * kHeadBands / kTeamBands;
-  /// The warps of one band take consecutive tiles, which together are a round.
-  static constexpr int kBandWarps = kWarps / kTeamBands;
-  static constexpr int kRoundTokens = kBandWarps * kTileTokens;
+  static constexpr int kBands = kCacheHeads * kHeadBands;
 
   static constexpr int kTokenBytes = kHeadSize * sizeof(CacheType);
   static constexpr int kTileBytes = kTileTokens * kTokenBytes;
@@ -48,8 +46,19 @@ struct Shape {
   static constexpr int kStageBytes = 2 * kTileBytes;
   static constexpr int kPartialFloats = kHeadSize + kRowExtras;
 
-  static CUKILN_DEVICE int band_of_warp(int team) { return team * kTeamBands + warp_index() % kTeamBands; }
-  static CUKILN_DEVICE int tile_of_warp() { return warp_index() / kTeamBands * kTileTokens; }
+  static CUKILN_DEVICE int band_in_team(const DecodeProblem& problem) {
+    return warp_index() & ((1 << problem.team_log2) - 1);
+  }
+  static CUKILN_DEVICE int band_of_warp(const DecodeProblem& problem, int team) {
+    return (team << problem.team_log2) + band_in_team(problem);
+  }
+  /// The warps of one band take consecutive tiles, which together are a round.
+  static CUKILN_DEVICE int round_tokens(const DecodeProblem& problem) {
+    return kWarps * kTileTokens >> problem.team_log2;
+  }
+  static CUKILN_DEVICE int tile_of_warp(const DecodeProblem& problem) {
+    return (warp_index() >> problem.team_log2) * kTileTokens;
+  }
 
   /// Where 16 bytes of a token lie in a tile, swizzled so that eight tokens cover all banks.
   static CUKILN_DEVICE u32 tile_offset(int token, int piece) {
@@ -60,8 +69,8 @@ struct Shape {
 /// One row of a band.
 template <class S>
 struct QueryRow {
-  CUKILN_DEVICE QueryRow(int band, int row_in_band) {
-    const int row = band % S::kHeadBands * S::kBandRows + row_in_band;
+  CUKILN_DEVICE QueryRow(u32 band, u32 row_in_band) {
+    const u32 row = band % S::kHeadBands * S::kBandRows + row_in_band;
     exists = row_in_band < S::kBandRows && row < S::kRows;
     draft = row / S::kGroup;
     head = band / S::kHeadBands * S::kGroup + row % S::kGroup;

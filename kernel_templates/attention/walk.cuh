@@ -10,6 +10,9 @@
 
 namespace cukiln::attention {
 
+/// Out of line, since code that runs once costs more to fetch than to run.
+inline __device__ __noinline__ u64 quotient(u64 dividend, u64 divisor) { return dividend / divisor; }
+
 /// Whatever the tables hold, this names only entries that exist.
 template <class S>
 struct Request {
@@ -32,10 +35,7 @@ struct Request {
   }
 
   /// An empty request has one, in which its zeros are written.
-  CUKILN_DEVICE int units(int piece_tokens) const {
-    const u32 last = max(length - first_seen - 1, 0);
-    return (piece_tokens == 0 ? last / S::kRoundTokens : last / piece_tokens) + 1;
-  }
+  CUKILN_DEVICE int units(u32 unit_tokens) const { return max(length - first_seen - 1, 0) / unit_tokens + 1; }
 
   const int* pages;
   int length, first_seen;
@@ -45,25 +45,27 @@ struct Request {
 template <class S>
 class Walk {
  public:
-  CUKILN_DEVICE explicit Walk(const DecodeProblem& problem) : piece_tokens_(problem.piece_tokens) {
+  CUKILN_DEVICE explicit Walk(const DecodeProblem& problem)
+      : unit_tokens_(problem.piece_tokens != 0 ? problem.piece_tokens : S::round_tokens(problem)) {
+    const int teams = S::kBands >> problem.team_log2;
     i64 team_units = count_units(problem);
     // Only requests that share entries of the page table can outnumber the slots. They are left whole.
-    if (piece_tokens_ != 0 && team_units * S::kTeams > problem.partial_slots) {
-      piece_tokens_ = kMaxLength;
+    if (problem.piece_tokens != 0 && team_units * teams > problem.partial_slots) {
+      unit_tokens_ = kMaxLength;
       team_units = problem.batch_size;
     }
-    const i64 all_units = team_units * S::kTeams;
-    block_units_ = ceil_div(all_units, gridDim.x);
+    const i64 all_units = team_units * teams;
+    block_units_ = quotient(all_units + gridDim.x - 1, gridDim.x);
     unit_ = blockIdx.x * block_units_;
     end_ = min(unit_ + block_units_, all_units);
     if (done()) return;
-    team = unit_ / team_units;
+    team = quotient(unit_, team_units);
     find_request(problem, unit_ - team * team_units);
     enter(problem);
   }
 
   CUKILN_DEVICE bool done() const { return unit_ >= end_; }
-  CUKILN_DEVICE bool is_last() const { return unit_ + taken_ >= end_; }
+
   CUKILN_DEVICE bool is_whole_request() const { return taken_ == units_; }
 
   CUKILN_DEVICE void next(const DecodeProblem& problem) {
@@ -89,11 +91,11 @@ class Walk {
     }
   };
 
-  CUKILN_DEVICE Pieces pieces() const {
+  CUKILN_DEVICE Pieces pieces(const DecodeProblem& problem) const {
     const i64 first_unit = unit_ - skipped_;
-    if (piece_tokens_ != 0) return {units_, skipped_, first_unit, true};
-    const int first_block = first_unit / block_units_;
-    const int last_block = (first_unit + units_ - 1) / block_units_;
+    if (problem.piece_tokens != 0) return {units_, skipped_, first_unit, true};
+    const int first_block = quotient(first_unit, block_units_);
+    const int last_block = quotient(first_unit + units_ - 1, block_units_);
     return {last_block - first_block + 1, int(blockIdx.x) - first_block, 2 * first_block, false};
   }
 
@@ -107,17 +109,18 @@ class Walk {
  private:
   CUKILN_DEVICE i64 count_units(const DecodeProblem& problem) const {
     i64 sum = 0;
-#pragma unroll 4
+#pragma unroll 1
     for (int i = lane_index(); i < problem.batch_size; i += kWarpSize) {
-      sum += Request<S>(problem, i).units(piece_tokens_);
+      sum += Request<S>(problem, i).units(unit_tokens_);
     }
     return reduce_lanes(sum, Sum{});
   }
 
   CUKILN_DEVICE void find_request(const DecodeProblem& problem, i64 unit) {
+#pragma unroll 1
     for (int first = 0; first < problem.batch_size; first += kWarpSize) {
       const int mine = first + lane_index();
-      const int units = mine < problem.batch_size ? Request<S>(problem, mine).units(piece_tokens_) : 0;
+      const int units = mine < problem.batch_size ? Request<S>(problem, mine).units(unit_tokens_) : 0;
       i64 through = units;
 #pragma unroll
       for (int distance = 1; distance < kWarpSize; distance *= 2) {
@@ -136,14 +139,14 @@ class Walk {
 
   CUKILN_DEVICE void enter(const DecodeProblem& problem) {
     request = Request<S>(problem, index);
-    units_ = request.units(piece_tokens_);
-    taken_ = piece_tokens_ != 0 ? 1 : min(i64{units_ - skipped_}, end_ - unit_);
-    const int unit_tokens = piece_tokens_ != 0 ? piece_tokens_ : S::kRoundTokens;
-    start = request.first_seen + skipped_ * unit_tokens;
-    stop = start + min(taken_ * unit_tokens, request.length - start);
+    units_ = request.units(unit_tokens_);
+    taken_ = problem.piece_tokens != 0 ? 1 : min(i64{units_ - skipped_}, end_ - unit_);
+
+    start = request.first_seen + skipped_ * unit_tokens_;
+    stop = start + min(taken_ * unit_tokens_, request.length - start);
   }
 
-  int piece_tokens_;
+  int unit_tokens_;
   i64 block_units_, unit_, end_;
   /// Units of the request: in all, before the piece, and in it.
   int units_ = 0, skipped_ = 0, taken_ = 0;

@@ -5,21 +5,40 @@
 
 namespace cukiln {
 
-/// By one thread of each block of a one-dimensional grid. Like cooperative groups, it uses the counter that
-/// the driver gives a cooperative launch, so it needs no initialised memory.
-CUKILN_DEVICE void sync_grid() {
+namespace detail {
+
+/// The arrivals of one round add up to this bit.
+constexpr u32 kGridRoundBit = 0x80000000;
+
+CUKILN_DEVICE u32 grid_arrival() { return blockIdx.x == 0 ? kGridRoundBit - (gridDim.x - 1) : 1; }
+
+CUKILN_DEVICE u32* grid_counter() {
   u32 high, low;
   asm("mov.u32 %0, %%envreg1;" : "=r"(high));
   asm("mov.u32 %0, %%envreg2;" : "=r"(low));
-  u32* const counter = reinterpret_cast<u32*>(u64{high} << 32 | low) + 1;
-  // The arrivals of one round add up to the top bit.
-  constexpr u32 kRoundBit = 0x80000000;
-  const u32 share = blockIdx.x == 0 ? kRoundBit - (gridDim.x - 1) : 1;
+  return reinterpret_cast<u32*>(u64{high} << 32 | low) + 1;
+}
+
+}  // namespace detail
+
+/// By one thread of each block of a one-dimensional grid. Like cooperative groups, it uses the counter that
+/// the driver gives a cooperative launch, so it needs no initialised memory.
+CUKILN_DEVICE void sync_grid() {
+  u32* const counter = detail::grid_counter();
   u32 before, now;
-  asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;" : "=r"(before) : "l"(counter), "r"(share) : "memory");
+  asm volatile("atom.add.release.gpu.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(detail::grid_arrival())
+               : "memory");
   do {
     asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(now) : "l"(counter) : "memory");
-  } while (((now ^ before) & kRoundBit) == 0);
+  } while (((now ^ before) & detail::kGridRoundBit) == 0);
+}
+
+/// In place of `sync_grid`, for a block that has nothing to publish and nothing to wait for.
+CUKILN_DEVICE void pass_grid_sync() {
+  asm volatile("red.add.relaxed.gpu.u32 [%0], %1;" ::"l"(detail::grid_counter()), "r"(detail::grid_arrival())
+               : "memory");
 }
 
 /// Reads what another block may be writing. Each of the four words is read whole.
