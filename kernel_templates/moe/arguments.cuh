@@ -5,6 +5,11 @@ namespace cukiln::moe {
 
 using i64 = long;
 
+/// What a thread of `place_slots` sorts at a time.
+constexpr int kTileSlotsPerThread = 6;
+/// The scales of one row that a lane gathers.
+constexpr int kGatheredScales = 16;
+
 /// A value for each slot of each token.
 template <class T>
 struct SlotTable {
@@ -15,9 +20,9 @@ struct SlotTable {
 /// The slots cut into `count` chunks, a block each. `table` has a row of counts for each chunk, or is null.
 struct Chunks {
   int* table;
-  i64 slots;
-  i64 chunk_slots;
-  int count;
+  unsigned slots;
+  unsigned chunk_slots;
+  unsigned count;
 };
 
 /// A null address stands for a tensor that was not given.
@@ -48,6 +53,7 @@ struct MapArguments {
   int* expert_start;
   int* expert_end;
   int* num_tokens_per_expert;
+  int* host_counts;
   int* status;
   int capacity;
   /// The rows that each expert owns in the masked layout; -1 where experts follow one another.

@@ -12,8 +12,6 @@ class CountIds : public ReportingOperation {
   Size num_tokens = count("num_tokens", "Rows of ids").usual(8001);
   Size num_topk = size("num_topk", "Ids in a row").at_most(1 << 16).usual(8);
   Size num_ids;
-  Size one_launch_slots =
-      tunable("one_launch_slots", "The most ids that one cluster counts alone", {0, 1 << 17, 1 << 19});
 
   void infer(Call& call) const override {
     const TensorView& given = call.ranked(ids, 2);
@@ -30,32 +28,23 @@ class CountIds : public ReportingOperation {
 
   void prepare(Plan& plan) const override {
     constexpr const char* kPath = "moe/count_ids.cu";
-    plan.add(kInCluster, kPath, "count_in_cluster", out_dtype_, plan[num_ids], plan[num_topk],
-             kClusterThreads);
-    plan.add(kByBlock, kPath, "count_by_block", plan[num_ids], plan[num_topk], kThreads);
+    plan.add(kAlone, kPath, "count_by_block", out_dtype_, plan[num_ids], plan[num_topk], kThreads);
+    plan.add(kByBlock, kPath, "count_by_block", DType::i32, plan[num_ids], plan[num_topk], kThreads);
     plan.add(kSum, kPath, "sum_counts", out_dtype_, plan[num_ids], kThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const std::int64_t slots = call[num_tokens] * call[num_topk];
     const auto given = slots_of<const std::int64_t>(call[ids]);
-    const bool has_clusters = launches.plan().sm() >= 90;
-    const bool is_one_launch =
-        slots <= (has_clusters ? launches.plan().values().get_or(one_launch_slots, 1 << 17) : 8192);
-    const std::int64_t most_blocks = !is_one_launch ? kMaxCountingBlocks : has_clusters ? 8 : 1;
-    const std::int64_t blocks =
-        std::clamp<std::int64_t>(slots / 2048, 1, std::min<std::int64_t>(most_blocks, launches.sm_count()));
-    Chunks chunks{.slots = slots,
-                  .chunk_slots = round_up(ceil_div(slots, blocks), kWarp),
-                  .count = static_cast<int>(blocks)};
-    if (is_one_launch) {
-      LaunchConfig config = dependent_launch(blocks, kClusterThreads);
-      config.cluster = blocks;
-      launches.add(kInCluster, config, given, chunks, call[out].data, factor(call), call[status].data);
+    if (slots <= 10 * kThreads) {
+      launches.add(kAlone, dependent_launch(1, kThreads), given, chunks_of(slots, 1), call[out].data,
+                   factor(call), call[status].data);
       return;
     }
-    chunks.table = launches.workspace<int>(blocks * call[num_ids] * 4);
-    launches.add(kByBlock, dependent_launch(blocks, kThreads), given, chunks, call[status].data);
+    Chunks chunks = chunks_of(slots, counting_blocks(slots, kThreads, launches.sm_count()));
+    chunks.table = launches.workspace<int>(chunks.count * call[num_ids] * 4);
+    launches.add(kByBlock, dependent_launch(chunks.count, kThreads), given, chunks, chunks.table, 1.0,
+                 call[status].data);
     launches.add(kSum, dependent_launch(1, kThreads), chunks, call[out].data, factor(call));
   }
 
@@ -79,7 +68,7 @@ class CountIds : public ReportingOperation {
   std::vector<std::string> examples() const override {
     const std::string limit = num_ids.info().name;
     return {
-        "num_tokens=1500 num_topk=6 has_status=true " + limit + "=9",
+        "num_tokens=700 num_topk=6 has_status=true " + limit + "=9",
         "num_tokens=17000 num_topk=9 " + limit + "=1024",
     };
   }
@@ -96,8 +85,7 @@ class CountIds : public ReportingOperation {
   virtual double factor(const Call& call) const = 0;
 
  private:
-  enum Variant { kInCluster, kByBlock, kSum };
-  static constexpr std::int64_t kClusterThreads = 1024;
+  enum Variant { kAlone, kByBlock, kSum };
   static constexpr std::int64_t kThreads = 512;
 
   DType out_dtype_;

@@ -23,9 +23,9 @@ class ExpandToFused : public PositionsOperation {
 
   TensorField pos_to_expert =
       input("pos_to_expert", "Negative for the rows to zero, i32 (num_expanded_tokens)");
-  Size lane_words = tunable("lane_words", "The most 16-byte words that a lane moves", {1, 2, 4, 8});
-  Size hint = tunable("hint", "", {0, 1, 2, 3});
-  Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256, 512});
+  Size lane_words = tunable("lane_words", "The most 16-byte words that a lane moves", {2, 4, 8});
+
+  Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256});
 
   void infer(Call& call) const override {
     PositionsOperation::infer(call);
@@ -39,9 +39,11 @@ class ExpandToFused : public PositionsOperation {
     layouts.set(out, layouts[dtype], {layouts.extent(capacity), layouts[hidden]}).aligned(16);
   }
 
-  void prepare(Plan& plan) const override { add_variants(plan, 0); }
+  void prepare(Plan& plan) const override { add_variants(plan, 0, false); }
 
-  void bind(const Call& call, Launches& launches) const override { launch(call, launches, {}, {}); }
+  void bind(const Call& call, Launches& launches) const override {
+    launch(call, launches, arguments_of(call, {}, {}));
+  }
 
   void generate(const Call& call, host::Random& random) const override {
     PositionsOperation::generate(call, random);
@@ -71,45 +73,64 @@ class ExpandToFused : public PositionsOperation {
  protected:
   ExpandToFused(const char* name, const char* summary) : PositionsOperation(name, summary) {}
 
-  void add_variants(Plan& plan, std::int64_t scale_words) const {
+  void add_variants(Plan& plan, std::int64_t scale_words, bool may_gather) const {
     const std::int64_t row_bytes = plan[hidden] * size_of(plan[dtype]);
     Geometry geometry{.word_bytes = widest_run(row_bytes, 16),
                       .threads = plan.values().get_or(block_threads, 128)};
     for (const int variant : {kAligned, kUnaligned}) {
       const std::int64_t word_bytes = variant == kAligned ? geometry.word_bytes : size_of(plan[dtype]);
-      const std::int64_t unroll = words_per_lane(row_bytes / word_bytes, plan.values().get_or(lane_words, 2));
+      const std::int64_t unroll = words_per_lane(row_bytes / word_bytes, plan.values().get_or(lane_words, 4));
       geometry.pieces[variant] = ceil_div(row_bytes / word_bytes, unroll * kWarp);
-      plan.add(variant, "moe/expand_to_fused.cu", "expand_to_fused", row_bytes, word_bytes, unroll,
-               scale_words, plan[num_topk], geometry.threads, plan.values().get_or(hint, 1));
+      plan.add(variant, kPath, "expand_to_fused", row_bytes, word_bytes, unroll, scale_words, plan[num_topk],
+               geometry.threads);
+      if (!may_gather || variant != kAligned) continue;
+      plan.add(kNoteTokens, kPath, "note_tokens", scale_words, plan[num_topk], kNotingThreads);
+      plan.add(kGather, kPath, "expand_and_gather", row_bytes, word_bytes, unroll, scale_words,
+               plan[num_topk], geometry.threads);
     }
     plan.keep(geometry);
   }
 
-  void launch(const Call& call, Launches& launches, const TensorView& scales,
-              const TensorView& out_scales) const {
+  ExpandArguments arguments_of(const Call& call, const TensorView& scales,
+                               const TensorView& out_scales) const {
+    const std::int64_t rows_per_token = ceil_div(call[capacity], std::max<std::int64_t>(call[num_tokens], 1));
+    return {
+        .x = data_of<char>(call[x]),
+        .x_stride_bytes = call[x].strides[0] * size_of(call[dtype]),
+        .out = data_of<char>(call[out]),
+        .sf = data_of<std::uint32_t>(scales),
+        .sf_strides = {scales.strides[0], scales.strides[1]},
+        .out_sf = data_of<std::uint32_t>(out_scales),
+        .out_sf_strides = {out_scales.strides[0], out_scales.strides[1]},
+        .token_topk_to_pos = slots_of<const int>(call[token_topk_to_pos]),
+        .pos_to_expert = data_of<int>(call[pos_to_expert]),
+        .status = data_of<int>(call[status]),
+        .tokens = static_cast<int>(call[num_tokens]),
+        .capacity = static_cast<int>(call[capacity]),
+        .rows_per_token = static_cast<int>(
+            std::clamp<std::int64_t>(rows_per_token, 1, std::min(call[num_topk] + 1, kWarp))),
+    };
+  }
+
+  void launch(const Call& call, Launches& launches, const ExpandArguments& arguments,
+              std::int64_t gathered_words = 0) const {
     const auto& geometry = launches.plan().kept<Geometry>();
     const int variant = alignment_of(call[x]) >= geometry.word_bytes ? kAligned : kUnaligned;
     // Where the buffer is mostly padding, warps without a token take their share of it.
-    const std::int64_t checked_rows =
-        std::clamp<std::int64_t>(ceil_div(call[capacity], std::max<std::int64_t>(call[num_tokens], 1)), 1,
-                                 std::min(call[num_topk] + 1, kWarp));
-    const std::int64_t rows = std::max(call[num_tokens], ceil_div(call[capacity], checked_rows));
-    launches.add(variant, launch_of_warps(rows * geometry.pieces[variant], geometry.threads),
-                 ExpandArguments{
-                     .x = data_of<char>(call[x]),
-                     .x_stride_bytes = call[x].strides[0] * size_of(call[dtype]),
-                     .out = data_of<char>(call[out]),
-                     .sf = data_of<std::uint32_t>(scales),
-                     .sf_strides = {scales.strides[0], scales.strides[1]},
-                     .out_sf = data_of<std::uint32_t>(out_scales),
-                     .out_sf_strides = {out_scales.strides[0], out_scales.strides[1]},
-                     .token_topk_to_pos = slots_of<const int>(call[token_topk_to_pos]),
-                     .pos_to_expert = data_of<int>(call[pos_to_expert]),
-                     .status = data_of<int>(call[status]),
-                     .tokens = static_cast<int>(call[num_tokens]),
-                     .capacity = static_cast<int>(call[capacity]),
-                     .rows_per_token = static_cast<int>(checked_rows),
-                 });
+    const std::int64_t rows = std::max(call[num_tokens], ceil_div(call[capacity], arguments.rows_per_token));
+    LaunchConfig config = launch_of_warps(rows * geometry.pieces[variant], geometry.threads);
+    if (gathered_words == 0 || variant != kAligned || call[num_tokens] == 0) {
+      launches.add(variant, config, arguments);
+      return;
+    }
+    const std::int64_t gathering_warps =
+        ceil_div(call[capacity], kWarp) * ceil_div(gathered_words, kGatheredScales);
+    const std::int64_t gathering_blocks = launch_of_warps(gathering_warps, geometry.threads).grid.x;
+    config.grid.x += gathering_blocks;
+    launches.add(kNoteTokens,
+                 dependent_launch(ceil_div(call[token_topk_to_pos].numel(), kNotingThreads), kNotingThreads),
+                 arguments);
+    launches.add(kGather, config, arguments, static_cast<std::uint32_t>(gathering_blocks));
   }
 
   /// Calls `visit(-1, row)` for each padding row, and then `visit(token, row)` for each valid slot.
@@ -134,7 +155,9 @@ class ExpandToFused : public PositionsOperation {
   }
 
  private:
-  enum Variant { kAligned, kUnaligned };
+  enum Variant { kAligned, kUnaligned, kNoteTokens, kGather };
+  static constexpr const char* kPath = "moe/expand_to_fused.cu";
+  static constexpr std::int64_t kNotingThreads = 512;
 
   struct Geometry {
     std::int64_t word_bytes;
@@ -162,6 +185,9 @@ class ExpandToFusedWithSf final : public ExpandToFused {
                               .one_of({DType::f32, DType::i32})
                               .defaults_to(DType::f32);
   Field<bool> column_major = flag("use_tma_aligned_col_major_sf", "Store scales column-major");
+  Size most_scattered =
+      tunable("most_scattered_scales", "With more column-major scales, a second launch gathers them",
+              {0, 1 << 17, 1 << 30});
 
   void infer(Call& call) const override {
     ExpandToFused::infer(call);
@@ -183,11 +209,14 @@ class ExpandToFusedWithSf final : public ExpandToFused {
   void prepare(Plan& plan) const override {
     require(plan[sf_dtype] == DType::f32 || plan[column_major],
             "packed scales need use_tma_aligned_col_major_sf");
-    add_variants(plan, scale_words(plan.values()));
+    add_variants(plan, scale_words(plan.values()), plan[column_major]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launch(call, launches, call[x_sf], call[out_sf]);
+    const bool gathers =
+        call[column_major] && call[out_sf].numel() > launches.plan().values().get_or(most_scattered, 1 << 17);
+    launch(call, launches, arguments_of(call, call[x_sf], call[out_sf]),
+           gathers ? scale_words(call.values) : 0);
   }
 
   void generate(const Call& call, host::Random& random) const override {
@@ -211,6 +240,8 @@ class ExpandToFusedWithSf final : public ExpandToFused {
         "num_tokens=50 num_topk=2 hidden=576 num_per_channels=32 sf_dtype=i32 "
         "use_tma_aligned_col_major_sf=true "
         "num_expanded_tokens=131",
+        "num_tokens=900 num_topk=9 hidden=592 num_per_channels=16 use_tma_aligned_col_major_sf=true "
+        "num_expanded_tokens=4001",
     };
   }
 

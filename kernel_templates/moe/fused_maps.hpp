@@ -10,6 +10,20 @@ namespace cukiln::moe {
 /// The most blocks that count slots, and so the most rows of their table in the workspace.
 inline constexpr std::int64_t kMaxCountingBlocks = workspace_bytes(1) / sizeof(int);
 
+/// One block to an SM while each can take its slots in one go, and then two.
+inline std::int64_t counting_blocks(std::int64_t slots, std::int64_t threads, std::int64_t sm_count) {
+  const std::int64_t per_sm = slots > sm_count * threads * 5 ? 2 : 1;
+  return std::min({ceil_div(slots, threads), per_sm * sm_count, kMaxCountingBlocks});
+}
+
+/// Each chunk is a multiple of `step` slots.
+inline Chunks chunks_of(std::int64_t slots, std::int64_t count, std::int64_t step = kWarp) {
+  return {.table = nullptr,
+          .slots = static_cast<unsigned>(slots),
+          .chunk_slots = static_cast<unsigned>(round_up(ceil_div(slots, count), step)),
+          .count = static_cast<unsigned>(count)};
+}
+
 /// Allocates the outputs of a call whose inputs and options are set.
 class OutputAllocator {
  public:
@@ -108,13 +122,14 @@ class WithFusedMaps : public Base {
         .expert_start = data_of<int>(call[expert_start]),
         .expert_end = data_of<int>(call[expert_end]),
         .num_tokens_per_expert = data_of<int>(call[num_tokens_per_expert]),
+        .host_counts = nullptr,
         .status = data_of<int>(call[this->status]),
         .capacity = static_cast<int>(call[capacity]),
         .expert_rows = is_masked ? static_cast<int>(call[capacity] / experts) : -1,
     };
   }
 
-  /// Each warp of `place_slots` keeps a cursor for every expert, in 32 KiB in all.
+  /// Each warp of `place_slots` keeps a cursor for every expert in shared memory.
   static std::int64_t placing_threads(std::int64_t experts) { return experts <= 512 ? 512 : 256; }
 
   void add_placing(Plan& plan, int id, std::int64_t experts, std::int64_t slots) const {
@@ -124,8 +139,8 @@ class WithFusedMaps : public Base {
 
   /// Every block reads the whole table of counts, so with many experts fewer blocks finish sooner.
   static std::int64_t placing_blocks(std::int64_t all_slots, std::int64_t experts, std::int64_t sm_count) {
-    const auto balanced = static_cast<std::int64_t>(std::sqrt(16 * all_slots / experts)) + 1;
-    return std::min({balanced, ceil_div(all_slots, placing_threads(experts)), sm_count, kMaxCountingBlocks});
+    const auto balanced = static_cast<std::int64_t>(std::sqrt(32 * all_slots / experts)) + 1;
+    return std::min(balanced, counting_blocks(all_slots, placing_threads(experts), sm_count));
   }
 
   void reference_maps(const Call& call, const TensorView& ids) const {

@@ -20,7 +20,6 @@ class UniqueGroupIndices final : public ReportingOperation {
                         .at_least(1)
                         .at_most(kMaxRows)
                         .usual(8);
-  Size lane_slots = tunable("lane_slots", "Ids that a lane takes", {1, 2, 4});
 
   void infer(Call& call) const override {
     call.set(num_tokens, call.ranked(group_indices, 2).shape[0]);
@@ -33,11 +32,11 @@ class UniqueGroupIndices final : public ReportingOperation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "moe/inplace_unique_group_indices.cu", "unique_ids", plan[num_topk], unroll(plan), kThreads);
+    plan.add(0, "moe/inplace_unique_group_indices.cu", "unique_ids", plan[num_topk], kUnroll, kThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows = kWarp / call[num_topk] * unroll(launches.plan());
+    const std::int64_t warp_rows = kWarp / call[num_topk] * kUnroll;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<std::int64_t>(call[group_indices]), call[num_tokens],
                  static_cast<int>(call[num_groups]), call[status].data);
@@ -70,7 +69,7 @@ class UniqueGroupIndices final : public ReportingOperation {
  private:
   static constexpr std::int64_t kThreads = 256;
 
-  std::int64_t unroll(const Plan& plan) const { return plan.values().get_or(lane_slots, 2); }
+  static constexpr std::int64_t kUnroll = 2;
 };
 
 const Registration kUniqueGroupIndices = registration<UniqueGroupIndices>();

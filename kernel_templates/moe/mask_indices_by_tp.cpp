@@ -22,7 +22,6 @@ class MaskIndicesByTp final : public Operation {
   Size tp_rank = option<std::int64_t>("tp_rank", "The rank whose experts are kept").per_call().usual(0);
   Size num_tp_ranks =
       option<std::int64_t>("num_tp_ranks", "Tensor-parallel ranks").at_least(1).at_most(1 << 16).usual(2);
-  Size lane_slots = tunable("lane_slots", "Ids that a lane takes", {1, 2, 4});
 
   void infer(Call& call) const override {
     const TensorView& given = call.ranked(indices, 2);
@@ -42,12 +41,12 @@ class MaskIndicesByTp final : public Operation {
     require(plan[num_ep_ranks] <= plan[n], "num_ep_ranks is ", plan[num_ep_ranks], "; expected at most n, ",
             plan[n]);
     plan.add(0, "moe/mask_indices_by_tp.cu", "mask_by_tp", plan[dtype], plan[num_topk],
-             plan[n] / plan[num_ep_ranks], plan[num_tp_ranks], unroll(plan), kThreads);
+             plan[n] / plan[num_ep_ranks], plan[num_tp_ranks], kThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const std::int64_t slots = call[num_tokens] * call[num_topk];
-    launches.add(0, dependent_launch(ceil_div(slots, unroll(launches.plan()) * kThreads), kThreads),
+    launches.add(0, dependent_launch(ceil_div(slots, kThreads), kThreads),
                  slots_of<const void>(call[indices]), call[masked_indices].data, slots,
                  static_cast<int>(call[tp_rank]));
   }
@@ -76,8 +75,6 @@ class MaskIndicesByTp final : public Operation {
 
  private:
   static constexpr std::int64_t kThreads = 256;
-
-  std::int64_t unroll(const Plan& plan) const { return plan.values().get_or(lane_slots, 2); }
 };
 
 const Registration kMaskIndicesByTp = registration<MaskIndicesByTp>();

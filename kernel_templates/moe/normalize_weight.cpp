@@ -13,7 +13,6 @@ class NormalizeWeight final : public Operation {
 
   Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
   Size num_topk = size("num_topk", "Weights in a row").at_most(kWarp).usual(8);
-  Size lane_slots = tunable("lane_slots", "Weights that a lane takes", {1, 2, 4});
 
   void infer(Call& call) const override {
     call.set(num_tokens, call.ranked(topk_weights, 2).shape[0]);
@@ -28,11 +27,11 @@ class NormalizeWeight final : public Operation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "moe/normalize_weight.cu", "normalize_weight", plan[num_topk], unroll(plan), kThreads);
+    plan.add(0, "moe/normalize_weight.cu", "normalize_weight", plan[num_topk], kUnroll, kThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows = kWarp / call[num_topk] * unroll(launches.plan());
+    const std::int64_t warp_rows = kWarp / call[num_topk] * kUnroll;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<const float>(call[topk_weights]), call[denominator].data,
                  call[normalized_weights].data, call[num_tokens]);
@@ -61,7 +60,7 @@ class NormalizeWeight final : public Operation {
  private:
   static constexpr std::int64_t kThreads = 256;
 
-  std::int64_t unroll(const Plan& plan) const { return plan.values().get_or(lane_slots, 2); }
+  static constexpr std::int64_t kUnroll = 2;
 };
 
 const Registration kNormalizeWeight = registration<NormalizeWeight>();

@@ -23,9 +23,7 @@ class ReduceFused final : public PositionsOperation {
   Field<bool> has_x_sf = presence("has_x_sf", x_sf);
   Field<bool> has_sf = presence("has_sf", sf);
   Size lane_words = tunable("lane_words", "The most 16-byte words of a row that a lane sums", {1, 2, 4});
-  Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2, 3, 4, 8});
-  Size hint = tunable("hint", "", {0, 1});
-  Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256});
+  Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2, 4});
 
   void infer(Call& call) const override {
     PositionsOperation::infer(call);
@@ -45,16 +43,14 @@ class ReduceFused final : public PositionsOperation {
 
   void prepare(Plan& plan) const override {
     require(!plan[has_sf] || plan.values().has(fp8_format), "sf needs fp8_format e4m3");
-    Geometry geometry{.run = widest_run(plan[hidden], std::min(16 / size_of(plan[dtype]), 8)),
-                      .threads = plan.values().get_or(block_threads, 128)};
+    Geometry geometry{.run = widest_run(plan[hidden], std::min(16 / size_of(plan[dtype]), 8))};
     for (const int variant : {kAligned, kUnaligned}) {
       const std::int64_t run = variant == kAligned ? geometry.run : 1;
       const std::int64_t unroll = words_per_lane(plan[hidden] / run, plan.values().get_or(lane_words, 4));
       geometry.pieces[variant] = ceil_div(plan[hidden] / run, unroll * kWarp);
       plan.add(variant, "moe/reduce_fused.cu", "reduce_fused", plan[dtype], out_dtype(plan.values()),
                plan[hidden], plan[num_topk], run, unroll,
-               std::min(plan[num_topk], plan.values().get_or(rows_in_flight, 2)), geometry.threads,
-               plan.values().get_or(hint, 1));
+               std::min(plan[num_topk], plan.values().get_or(rows_in_flight, 2)), kThreads);
     }
     plan.keep(geometry);
   }
@@ -65,7 +61,7 @@ class ReduceFused final : public PositionsOperation {
       return alignment_of(view) >= geometry.run * size_of(view.dtype);
     };
     const int variant = holds_runs(call[x]) && holds_runs(call[out]) ? kAligned : kUnaligned;
-    launches.add(variant, launch_of_warps(call[num_tokens] * geometry.pieces[variant], geometry.threads),
+    launches.add(variant, launch_of_warps(call[num_tokens] * geometry.pieces[variant], kThreads),
                  ReduceArguments{
                      .x = call[x].data,
                      .x_stride = call[x].strides[0],
@@ -120,10 +116,10 @@ class ReduceFused final : public PositionsOperation {
 
  private:
   enum Variant { kAligned, kUnaligned };
+  static constexpr std::int64_t kThreads = 128;
 
   struct Geometry {
     std::int64_t run;
-    std::int64_t threads;
     std::array<std::int64_t, 2> pieces;
   };
 

@@ -3,14 +3,12 @@
 // A warp owns one piece of a token's row: kUnroll runs of kRun columns a lane. It skips the empty slots and
 // keeps kBatch of the others in flight. Memory traffic bounds the speed.
 #include "device/convert.cuh"
-#include "device/streaming.cuh"
 #include "moe/ids.cuh"
 
 using namespace cukiln;
 using namespace cukiln::moe;
 
-template <class In, class Out, int kHidden, int kTopk, int kRun, int kUnroll, int kBatch, int kThreads,
-          int kHint>
+template <class In, class Out, int kHidden, int kTopk, int kRun, int kUnroll, int kBatch, int kThreads>
 __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments arguments) {
   constexpr int kStep = kWarpSize * kRun;
   constexpr u32 kPieces = ceil_div(kHidden, kUnroll * kStep);
@@ -45,8 +43,7 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
         const In* x = static_cast<const In*>(arguments.x) + source * arguments.x_stride + column;
 #pragma unroll
         for (int i = 0; i < kUnroll; ++i) {
-          if (taken && inside(i))
-            values[b][i] = kHint ? load_once<kRun>(x + i * kStep) : load<kRun>(x + i * kStep);
+          if (taken && inside(i)) values[b][i] = load<kRun>(x + i * kStep);
         }
         row_factors[b] = taken && arguments.x_sf != nullptr ? arguments.x_sf[source] : 1.0f;
       }

@@ -31,9 +31,9 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
       option<bool>("zero_padding", "False leaves the padding rows of out and out_sf unwritten")
           .per_call()
           .defaults_to(true);
-  Size one_launch_tokens = tunable("one_launch_tokens", "The most tokens for one launch", {0, 16, 32, 64});
+  Size one_launch_tokens = tunable("one_launch_tokens", "The most tokens for one launch", {0, 8, 16});
   Size two_launch_tokens =
-      tunable("two_launch_tokens", "The most tokens for two launches", {0, 256, 512, 1024});
+      tunable("two_launch_tokens", "The most tokens for two launches", {0, 512, 1024, 2048});
 
   void infer(Call& call) const override {
     RouterOperation::infer(call);
@@ -87,7 +87,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     const RouterArguments router = router_arguments(call);
     const MapArguments maps = map_arguments(call, tokens * slots(call.values), local_experts(call.values));
     const bool is_one_launch = tokens <= tuned.get_or(one_launch_tokens, 16);
-    if (!is_one_launch && tokens > tuned.get_or(two_launch_tokens, 512)) {
+    if (!is_one_launch && tokens > tuned.get_or(two_launch_tokens, 1024)) {
       bind_in_three(call, launches, router, maps);
       return;
     }
@@ -134,7 +134,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     return {
         "num_tokens=5 hidden=1152",
         "num_tokens=40 hidden=1152 layout=masked num_expanded_tokens=1024 zero_padding=false",
-        "num_tokens=600" + small,
+        "num_tokens=1100" + small,
         "num_tokens=11 num_expanded_tokens=50" + small,
     };
   }
@@ -179,10 +179,8 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     // Routing costs more than placing, so it sets the number of blocks.
     const std::int64_t blocks =
         std::min<std::int64_t>({ceil_div(tokens, kThreads / kWarp), launches.sm_count(), kMaxCountingBlocks});
-    const Chunks chunks{.table = launches.workspace<int>(blocks * experts * 4),
-                        .slots = tokens * slots(call.values),
-                        .chunk_slots = ceil_div(tokens, blocks) * slots(call.values),
-                        .count = static_cast<int>(blocks)};
+    Chunks chunks = chunks_of(tokens * slots(call.values), blocks, slots(call.values));
+    chunks.table = launches.workspace<int>(blocks * experts * 4);
     launches.add(kRouteAndCount, dependent_launch(blocks, kThreads), router, chunks);
     launches.add(kPlace, dependent_launch(blocks, placing_threads(experts)),
                  slots_of<const std::int64_t>(call[topk_idx]), chunks, maps, /*ids_are_ready=*/false,

@@ -32,15 +32,16 @@ class TokenRun {
   CUKILN_DEVICE bool is_first_part() const { return blockIdx.x == token_ * arguments_.parts; }
 
   CUKILN_DEVICE void read() {
-    const In* row = static_cast<const In*>(arguments_.x) + token_ * arguments_.x_stride;
-    const int valid = !carries_ ? 0 : kHidden - column_;
+    if (!carries_) return;
+    const In* const row = static_cast<const In*>(arguments_.x) + token_ * arguments_.x_stride;
     // Past L1, since this may come before the wait for the kernel ahead.
-    if (valid >= kRun && reinterpret_cast<u64>(row) % 16 == 0) {
+    if (column_ + kRun <= kHidden && reinterpret_cast<u64>(row) % 16 == 0) {
       given_ = load_past_l1<kRun>(row + column_);
       return;
     }
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) given_[i] = i < valid ? load_past_l1<1>(row + column_ + i)[0] : In{};
+    for (int i = 0; i < kRun; ++i)
+      given_[i] = column_ + i < kHidden ? load_past_l1<1>(row + column_ + i)[0] : In{};
   }
 
   CUKILN_DEVICE void encode() {
@@ -55,14 +56,21 @@ class TokenRun {
   template <int kSlots>
   CUKILN_DEVICE void write(int slot_row) const {
     if (!carries_) return;
-#pragma unroll 8
+    int rows[kSlots];
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) rows[slot] = __shfl_sync(kFullWarp, slot_row, slot);
+#pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) {
-      const i64 row = __shfl_sync(kFullWarp, slot_row, slot);
-      if (row < 0 || column_ >= kHidden) continue;
-      store_run(row, column_, codes_);
-      if (column_ % kGroup != 0) continue;
-      const Scales<kPacked> scales{arguments_.out_sf, arguments_.sf_row_stride, arguments_.sf_column_stride};
-      scales.store(row, column_ / kGroup, kGroups, scale_);
+      if (rows[slot] >= 0 && column_ < kHidden) store_run(rows[slot], column_, codes_);
+    }
+    // The lanes of a group share out the slots for its scale.
+    constexpr int kLanes = kGroup / kRun;
+    const Scales<kPacked> scales{arguments_.out_sf, arguments_.sf_row_stride, arguments_.sf_column_stride};
+    const u32 group = column_ / kGroup;
+#pragma unroll
+    for (int first = 0; first < kSlots; first += kLanes) {
+      const int row = __shfl_sync(kFullWarp, slot_row, first + lane_index() % kLanes);
+      if (row >= 0 && group < kGroups) scales.store(row, group, kGroups, scale_);
     }
   }
 
@@ -102,23 +110,24 @@ class TokenRun {
   float scale_;
 };
 
-/// With `kRoutes` this is the whole operation. Otherwise the router runs ahead, and has waited for `x`.
+/// With `kRoutes` this is the whole operation, and a warp routes a token. Otherwise the router runs ahead,
+/// and has waited for `x`.
 template <class Routing, class Run, int kExperts, int kAlignment, bool kRoutes, int kThreads>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, kRoutes ? 1 : 3)
     place_and_expand(RouterArguments router, MapArguments maps, CastArguments cast) {
   constexpr int kSlots = Routing::kSlots;
   __shared__ Segments<kExperts, kAlignment> segments;
   __shared__ int own_ids[kWarpSize];
-  __shared__ int own_rows[kWarpSize];
+
   Run run(cast, maps);
   const int lane = lane_index();
   const auto tally = [&](int token, int slot, int id) {
-    if (token == run.token() && slot < kSlots) own_ids[slot] = id;
-    if (id < 0) return;
+    if (token == run.token()) own_ids[slot] = id;
     atomicAdd(&segments.count[id], 1);
     if (token < run.token()) atomicAdd(&segments.before[id], 1);
   };
-  segments.reset();
+  segments.template reset<kThreads>();
+  if (warp_index() == 0) own_ids[lane] = -1;
   __syncthreads();
 
   if constexpr (kRoutes) {
@@ -126,9 +135,9 @@ __global__ void __launch_bounds__(kThreads)
     let_next_kernel_start();
     Routing::prefetch_tables(router);
     run.read();
-#pragma unroll 1
-    for (int token = warp_index(); token < cast.tokens; token += kThreads / kWarpSize) {
-      tally(token, lane, Routing::route(router, token, token == run.token() && run.is_first_part()));
+    if (const int token = warp_index(); token < cast.tokens) {
+      const int id = Routing::route(router, token, token == run.token() && run.is_first_part());
+      if (id >= 0) tally(token, lane, id);
     }
     run.encode();
   } else {
@@ -142,34 +151,36 @@ __global__ void __launch_bounds__(kThreads)
   }
   __syncthreads();
 
-  if (warp_index() == 0) {
-    const bool has_slot = lane < kSlots && run.token() < cast.tokens;
-    const int id = has_slot ? own_ids[lane] : -1;
-    const int rank = __popc(lanes_with_id<kExperts>(id) & lanes_below());
-    segments.lay_out(maps);
-    __syncwarp();
-    const int row = own_rows[lane] = id >= 0 ? segments.row_of(maps, id, rank) : -1;
-    if (has_slot && run.is_first_part()) link_slot<kSlots>(maps, run.token() * kSlots + lane, id, row);
-  }
+  const int id = own_ids[lane];
+  if (warp_index() == 0) segments.lay_out(maps);
+  const int rank = __popc(__match_any_sync(kFullWarp, id) & lanes_below());
   __syncthreads();
 
-  run.template write<kSlots>(own_rows[lane]);
+  const int row = id >= 0 ? segments.row_of(maps, id, rank) : -1;
+  run.template write<kSlots>(row);
+  // A middle warp, since the first ones describe the experts.
+  if (warp_index() == kThreads / kWarpSize / 2 && lane < kSlots && run.token() < cast.tokens &&
+      run.is_first_part()) {
+    maps.token_topk_to_pos[run.token() * kSlots + lane] = row;
+    describe_row<kSlots>(maps, row, run.token() * kSlots + lane, id);
+  }
   segments.describe(maps, maps.capacity);
-  run.zero_padding(segments.first_padding(maps), [&](int row) { return segments.is_padding(row); });
+  run.zero_padding(segments.first_padding(maps),
+                   [&](int candidate) { return segments.is_padding(candidate); });
 }
 
 /// The first of three launches: routes a chunk of tokens in each block, and writes its row of counts.
 template <class Routing, int kExperts, int kThreads>
 __global__ void __launch_bounds__(kThreads) route_and_count(RouterArguments router, Chunks chunks) {
   __shared__ int counts[kExperts];
-  clear(counts);
+  clear<kThreads>(counts);
   __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  const i64 begin = blockIdx.x * chunks.chunk_slots;
-  const i64 end = min(begin + chunks.chunk_slots, chunks.slots) / Routing::kSlots;
+  const u32 begin = blockIdx.x * chunks.chunk_slots;
+  const u32 end = min(begin + chunks.chunk_slots, chunks.slots) / Routing::kSlots;
 #pragma unroll 1
-  for (i64 token = begin / Routing::kSlots + warp_index(); token < end; token += kThreads / kWarpSize) {
+  for (u32 token = begin / Routing::kSlots + warp_index(); token < end; token += kThreads / kWarpSize) {
     const int id = Routing::route(router, token, true);
     if (id >= 0) atomicAdd(&counts[id], 1);
   }

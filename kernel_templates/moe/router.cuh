@@ -3,6 +3,7 @@
 
 #include "device/prefetch.cuh"
 #include "device/reduce.cuh"
+#include "device/silu.cuh"
 #include "moe/select.cuh"
 
 namespace cukiln::moe {
@@ -78,6 +79,7 @@ struct Router {
   };
 
   static CUKILN_DEVICE Scores score(const Values& logits) {
+    if constexpr (kScoring == Scoring::sigmoid) return {activations_of(logits).sigmoid, 0};
     Scores scores{logits, 0};
     float largest = minus_infinity();
     if constexpr (kScoring == Scoring::softmax) {
@@ -88,9 +90,7 @@ struct Router {
 #pragma unroll
     for (int i = 0; i < Row::kRun; ++i) {
       const float logit = logits[i];
-      if constexpr (kScoring == Scoring::sigmoid) {
-        scores.values[i] = __frcp_rn(__fadd_rn(1.0f, expf(-logit)));
-      } else if constexpr (kScoring == Scoring::sqrtsoftplus) {
+      if constexpr (kScoring == Scoring::sqrtsoftplus) {
         const float softplus = log1pf(expf(logit));
         scores.values[i] = __fsqrt_rn(logit > 20.0f ? logit : softplus);
       } else {
@@ -132,10 +132,10 @@ struct Router {
 
   static CUKILN_DEVICE int replica_of(const RouterArguments& arguments, i64 token, int expert, int& faults) {
     if (kReplicas == 0 || expert < 0) return expert;
-    const u32 live = arguments.logical_count[expert];
-    if (live - 1 < kReplicas) {
+    const int live = arguments.logical_count[expert];
+    if (live >= 1 && live <= kReplicas) {
       const u64 turn = arguments.ep_rank + 23333 * u64(token);
-      const int physical = arguments.to_physical_map[expert * kReplicas + turn % live];
+      const int physical = arguments.to_physical_map[expert * kReplicas + turn % u32(live)];
       if (physical >= -1 && physical < kExperts + kReplicas - 1) return physical;
     }
     faults |= kStatusBadIndex;

@@ -1,7 +1,6 @@
 // Where each expert's rows lie in an expert-major buffer, as one block sees it.
 #pragma once
 
-#include "device/vector.cuh"
 #include "moe/histogram.cuh"
 
 namespace cukiln::moe {
@@ -16,31 +15,21 @@ struct Segments {
   alignas(16) int before[kRun * kWarpSize];
   alignas(16) int start[kRun * kWarpSize];
 
+  template <int kThreads>
   CUKILN_DEVICE void reset() {
-    clear(count);
-    clear(before);
+    clear<kThreads>(count);
+    clear<kThreads>(before);
   }
 
   /// Fills in `start` from `count`. One warp calls it.
   CUKILN_DEVICE void lay_out(const MapArguments& maps) {
     const int first = lane_index() * kRun;
-    const auto counts = load<kRun>(count + first);
-    Vector<int, kRun> starts;
-    int rows = 0;
+    Vector<int, kRun> rows = load<kRun>(count + first);
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
-      starts[i] = rows;
-      rows += maps.expert_rows >= 0 ? (first + i < kExperts ? maps.expert_rows : 0) : padded(counts[i]);
+      rows[i] = maps.expert_rows < 0 ? padded(rows[i]) : first + i < kExperts ? maps.expert_rows : 0;
     }
-    int through = rows;
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const int lower = __shfl_up_sync(kFullWarp, through, distance);
-      if (lane_index() >= distance) through += lower;
-    }
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) starts[i] += through - rows;
-    store(start + first, starts);
+    store(start + first, sums_before(rows));
   }
 
   /// The row of a slot that has `rank` of this block's slots of its expert ahead of it; -1 if there is no
@@ -78,6 +67,7 @@ struct Segments {
         maps.expert_start[expert] = first;
         maps.expert_end[expert] = first + rows;
         maps.num_tokens_per_expert[expert] = rows;
+        if (maps.host_counts != nullptr) maps.host_counts[expert] = rows;
         if (rows < padded(count[expert])) report(maps.status, kStatusOverCapacity);
       }
     }
@@ -99,28 +89,13 @@ struct Segments {
   }
 };
 
-/// Enters a slot and its row, which may be -1, in the maps.
+/// Enters a row in the maps, unless it is -1.
 template <int kTopk>
-CUKILN_DEVICE void link_slot(const MapArguments& maps, u32 slot, int expert, int row) {
-  maps.token_topk_to_pos[slot] = row;
+CUKILN_DEVICE void describe_row(const MapArguments& maps, int row, u32 slot, int expert) {
   if (row < 0) return;
   maps.pos_to_expert[row] = expert;
   maps.pos_to_token[row] = slot / kTopk;
   maps.pos_to_token_topk[row] = slot;
-}
-
-/// The lanes whose id, from -1 to below `kIds`, equals this lane's. A vote for each bit takes a fixed time,
-/// where the match instruction takes longer the more the ids differ.
-template <int kIds>
-CUKILN_DEVICE u32 lanes_with_id(int id) {
-  u32 lanes = kFullWarp;
-#pragma unroll
-  for (int bit = 0; bit < 12; ++bit) {
-    if (kIds >> bit == 0) break;
-    const bool is_set = (id + 1) >> bit & 1;
-    lanes &= __ballot_sync(kFullWarp, is_set) ^ (is_set ? 0 : kFullWarp);
-  }
-  return lanes;
 }
 
 }  // namespace cukiln::moe

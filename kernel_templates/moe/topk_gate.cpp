@@ -16,7 +16,6 @@ class TopkGate final : public Operation {
   Field<DType> dtype =
       inferred<DType>("dtype", "The dtype of scores").one_of({DType::f32, DType::bf16}).usual(DType::f32);
   Size num_topk = option<std::int64_t>("num_topk", "Experts to pick").at_least(1).usual(8);
-  Size block_threads = tunable("block_threads", "Threads in a block", {128, 256, 512});
 
   void infer(Call& call) const override {
     const TensorView& given = call.ranked(scores, 2);
@@ -33,13 +32,12 @@ class TopkGate final : public Operation {
   void prepare(Plan& plan) const override {
     require(plan[num_topk] <= plan[num_experts], "num_topk is ", plan[num_topk], "; expected at most the ",
             plan[num_experts], " experts");
-    plan.add(0, "moe/topk_gate.cu", "topk_gate", plan[dtype], plan[num_experts], plan[num_topk],
-             threads(plan));
+    plan.add(0, "moe/topk_gate.cu", "topk_gate", plan[dtype], plan[num_experts], plan[num_topk], kThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, launch_of_warps(call[num_tokens], threads(launches.plan())), call[scores].data,
-                 call[scores].strides[0], call[topk_idx].data, call[num_tokens]);
+    launches.add(0, launch_of_warps(call[num_tokens], kThreads), call[scores].data, call[scores].strides[0],
+                 call[topk_idx].data, call[num_tokens]);
   }
 
   void reference(const Call& call) const override {
@@ -64,7 +62,7 @@ class TopkGate final : public Operation {
   }
 
  private:
-  std::int64_t threads(const Plan& plan) const { return plan.values().get_or(block_threads, 256); }
+  static constexpr std::int64_t kThreads = 256;
 };
 
 const Registration kTopkGate = registration<TopkGate>();

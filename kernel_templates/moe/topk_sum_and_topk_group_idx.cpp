@@ -23,6 +23,7 @@ class TopkGroups final : public Operation {
                           .one_of({1, 2})
                           .usual(2);
   Size num_topk_groups = option<std::int64_t>("num_topk_groups", "Groups to pick").at_least(1).usual(4);
+  Size hint = tunable("hint", "", {0, 1});
   Size lane_scores = tunable("lane_scores", "Scores that a lane should read", {4, 8, 16, 32});
 
   void infer(Call& call) const override {
@@ -46,14 +47,14 @@ class TopkGroups final : public Operation {
             "; expected at most the ", plan[num_groups], " groups");
     const std::int64_t run = widest_run(plan[group_size], 16 / size_of(plan[dtype]));
     const auto groups = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(plan[num_groups]));
-    const std::int64_t wanted_lanes = ceil_div(plan[group_size], plan.values().get_or(lane_scores, 16));
+    const std::int64_t wanted_lanes = ceil_div(plan[group_size], plan.values().get_or(lane_scores, 8));
     const auto group_lanes =
         static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(std::min(wanted_lanes, kWarp / groups)));
     plan.keep(Geometry{run * size_of(plan[dtype]), groups * group_lanes});
     for (const int variant : {kAligned, kUnaligned}) {
       plan.add(variant, "moe/topk_sum_and_topk_group_idx.cu", "topk_groups", plan[dtype], plan[num_groups],
                plan[group_size], plan[num_topk_sum], plan[num_topk_groups], variant == kAligned ? run : 1,
-               group_lanes, groups * group_lanes, kThreads);
+               group_lanes, groups * group_lanes, kThreads, plan.values().get_or(hint, 1));
     }
   }
 

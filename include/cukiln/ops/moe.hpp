@@ -98,6 +98,8 @@ struct MappingOptions {
   /// Each expert's rows are padded to a multiple of this.
   std::int64_t alignment = 1;
   Layout layout = Layout::contiguous;
+  /// I32 (E), such as pinned host memory: also receives `num_tokens_per_expert`, which saves a copy.
+  TensorView host_counts;
 };
 
 /// Gives device memory of this many bytes, on 16 bytes.

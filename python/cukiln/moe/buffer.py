@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cukiln import ArgumentError, Operation
+from cukiln.moe._pinned import pinned_counts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,12 +47,14 @@ def get_fused_mapping(
     sizes the buffer to fit and lists each expert's rows; otherwise the list is empty.
     """
     sizes_itself = num_expanded_tokens == 0 and not force_no_sync
+    pinned = None
     if sizes_itself:
         if stream is not None or layout != "contiguous":
             raise ArgumentError(
                 "moe.get_fused_mapping: num_expanded_tokens is 0; expected a capacity with stream or layout"
             )
         num_expanded_tokens = max_fused_rows(topk_idx.numel(), num_experts, alignment)
+        pinned = pinned_counts(topk_idx)
     experts, tokens, slots, positions, starts, ends, counts = _mapping(
         topk_idx=topk_idx,
         num_experts=num_experts,
@@ -59,12 +62,13 @@ def get_fused_mapping(
         alignment=alignment,
         layout=layout,
         mark_tail=not sizes_itself,
+        host_counts=None if pinned is None else pinned.on_gpu[:num_experts],
         status=status,
         stream=stream,
     )
     if not sizes_itself:
         return experts, tokens, slots, positions, starts, ends, counts, []
-    listed = counts.tolist()
+    listed = counts.tolist() if pinned is None else pinned.read(num_experts)
     rows = sum(listed)
     return experts[:rows], tokens[:rows], slots[:rows], positions, starts, ends, counts, listed
 

@@ -74,7 +74,7 @@ using RouteAndExpandGpu = GpuTest;
 
 TEST_F(RouteAndExpandGpu, EqualsTheSeparateOperationsBitForBit) {
   for (const char* buffer : {"alignment=1", "alignment=16", "layout=masked num_expanded_tokens=4096"}) {
-    for (const int count : {1, 16, 17, 256, 513, 1500}) {
+    for (const int count : {1, 16, 17, 256, 1024, 1025}) {
       const std::string tokens = concat("num_tokens=", count);
       const HostCase inputs(
           kRouteAndExpand,
@@ -86,7 +86,7 @@ TEST_F(RouteAndExpandGpu, EqualsTheSeparateOperationsBitForBit) {
 }
 
 TEST_F(RouteAndExpandGpu, SendsEveryTokenToTheSameExpertsOnATie) {
-  for (const int tokens : {9, 100, 700}) {
+  for (const int tokens : {9, 100, 1100}) {
     const HostCase inputs(
         kRouteAndExpand,
         concat("hidden=640 has_mask=true use_tma_aligned_col_major_sf=true num_tokens=", tokens));
@@ -108,7 +108,7 @@ TEST_F(RouteAndExpandGpu, IsRightAtEveryWidth) {
 
 TEST_F(RouteAndExpandGpu, ReadsWhatTheKernelAheadOfItWrote) {
   // The copies are dependent launches too, so a read that does not wait would see the other input.
-  for (const int tokens : {8, 200, 600}) {
+  for (const int tokens : {8, 200, 1100}) {
     const std::string settings = concat("hidden=640 alignment=16 num_tokens=", tokens);
     const std::array inputs = {HostCase(kRouteAndExpand, settings, 1),
                                HostCase(kRouteAndExpand, settings, 2)};
