@@ -14,7 +14,7 @@ class UniqueGroupIndices final : public ReportingOperation {
   TensorField group_indices = inout("group_indices", "Ids or -1, i64 (num_tokens, num_topk)");
 
   Size num_tokens = count("num_tokens", "Rows of group_indices").usual(8001);
-  Size num_topk = size("num_topk", "Ids in a row").at_most(kWarp).usual(8);
+  Size num_topk = size("num_topk", "Ids in a row").at_most(kMaxExperts).usual(8);
   Size num_groups = option<std::int64_t>("num_groups", "How many ids there are")
                         .per_call()
                         .at_least(1)
@@ -32,11 +32,16 @@ class UniqueGroupIndices final : public ReportingOperation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "moe/inplace_unique_group_indices.cu", "unique_ids", plan[num_topk], kUnroll, kThreads);
+    constexpr const char* kPath = "moe/inplace_unique_group_indices.cu";
+    if (plan[num_topk] <= kWarp) {
+      plan.add(0, kPath, "unique_ids", plan[num_topk], kUnroll, kThreads);
+    } else {
+      plan.add(0, kPath, "unique_ids_in_long_rows", plan[num_topk], kThreads);
+    }
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows = kWarp / call[num_topk] * kUnroll;
+    const std::int64_t warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<std::int64_t>(call[group_indices]), call[num_tokens],
                  static_cast<int>(call[num_groups]), call[status].data);
@@ -63,7 +68,8 @@ class UniqueGroupIndices final : public ReportingOperation {
   }
 
   std::vector<std::string> examples() const override {
-    return {"num_tokens=200 num_topk=9 has_status=true", "num_tokens=50 num_topk=32 num_groups=1024"};
+    return {"num_tokens=200 num_topk=9 has_status=true", "num_tokens=50 num_topk=32 num_groups=1024",
+            "num_tokens=300 num_topk=33 num_groups=128"};
   }
 
  private:

@@ -33,3 +33,20 @@ __global__ void __launch_bounds__(kThreads)
     if (given[i] >= 0 && is_dropped) at_slot(ids, first + i * kRows, slot) = -1;
   }
 }
+
+/// For rows longer than a warp: a thread takes a whole one.
+template <int kTopk, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    unique_ids_in_long_rows(SlotTable<i64> ids, i64 tokens, int groups, int* status) {
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  if (global_thread_index() >= tokens) return;
+  i64* const row = &at_slot(ids, global_thread_index(), 0);
+#pragma unroll 1
+  for (int slot = 0; slot < kTopk; ++slot) {
+    const i64 id = row[slot];
+    bool is_dropped = checked_id(id, groups, status) < 0;
+    for (int left = 0; left < slot; ++left) is_dropped |= row[left] == id;
+    if (id >= 0 && is_dropped) row[slot] = -1;
+  }
+}

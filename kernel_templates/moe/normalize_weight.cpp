@@ -12,7 +12,7 @@ class NormalizeWeight final : public Operation {
   TensorField normalized_weights = output("normalized_weights", "f32 (num_tokens, num_topk)");
 
   Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
-  Size num_topk = size("num_topk", "Weights in a row").at_most(kWarp).usual(8);
+  Size num_topk = size("num_topk", "Weights in a row").at_most(kMaxExperts).usual(8);
 
   void infer(Call& call) const override {
     call.set(num_tokens, call.ranked(topk_weights, 2).shape[0]);
@@ -27,11 +27,16 @@ class NormalizeWeight final : public Operation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "moe/normalize_weight.cu", "normalize_weight", plan[num_topk], kUnroll, kThreads);
+    constexpr const char* kPath = "moe/normalize_weight.cu";
+    if (plan[num_topk] <= kWarp) {
+      plan.add(0, kPath, "normalize_weight", plan[num_topk], kUnroll, kThreads);
+    } else {
+      plan.add(0, kPath, "normalize_long_rows", plan[num_topk], kThreads);
+    }
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows = kWarp / call[num_topk] * kUnroll;
+    const std::int64_t warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<const float>(call[topk_weights]), call[denominator].data,
                  call[normalized_weights].data, call[num_tokens]);
@@ -54,7 +59,7 @@ class NormalizeWeight final : public Operation {
   }
 
   std::vector<std::string> examples() const override {
-    return {"num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32"};
+    return {"num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32", "num_tokens=300 num_topk=33"};
   }
 
  private:

@@ -36,3 +36,19 @@ __global__ void __launch_bounds__(kThreads)
     if (slot == 0) denominator[first + i * kRows] = sums[i];
   }
 }
+
+/// For rows longer than a warp: a thread takes a whole one.
+template <int kTopk, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    normalize_long_rows(SlotTable<const float> weights, float* denominator, float* normalized, i64 tokens) {
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const i64 token = global_thread_index();
+  if (token >= tokens) return;
+  float sum = 1e-20f;
+#pragma unroll 8
+  for (int k = 0; k < kTopk; ++k) sum = __fadd_rn(sum, at_slot(weights, token, k));
+  denominator[token] = sum;
+#pragma unroll 4
+  for (int k = 0; k < kTopk; ++k) normalized[token * kTopk + k] = __fdiv_rn(at_slot(weights, token, k), sum);
+}

@@ -1,12 +1,12 @@
 import pytest
 import torch
-from support import assert_captures, assert_compiles, assert_same
 from torch._subclasses import FakeTensorMode
 
 import cukiln
 from cukiln import moe
 from cukiln import torch as reference
 from cukiln.torch.reduce_fused import elementwise_fma
+from support import assert_captures, assert_compiles, assert_same
 
 DEEPSEEK_V3 = (8, 4, 8, False, 0, 2.5, 0, 1, 0, 1, "Sigmoid")
 
@@ -161,6 +161,34 @@ def test_the_fused_path_equals_the_separate_operations(tokens):
 def test_a_path_with_a_capacity_is_captured_and_compiled(path):
     assert_captures(path, layer_inputs(300), layer_inputs(300))
     assert_compiles(path, layer_inputs(5), layer_inputs(700))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("reader", ["group_ends", "row_groups", "masked_m"])
+def test_the_gemms_read_the_fused_buffer_as_it_is(reader):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the FP8 GEMMs need Hopper")
+    torch.manual_seed(0)
+    x, logits, bias = layer_inputs(40)
+    weights = torch.randn(8, 128, 640, device="cuda").to(torch.float8_e4m3fn)
+    scales = torch.ones(8, 1, 5, device="cuda")
+    routed = moe.route_and_expand(
+        *(x, logits[:, :8], bias[:8], 2, 1024),
+        layout="masked" if reader == "masked_m" else "contiguous",
+        alignment=128 if reader == "row_groups" else 1,
+        use_tma_aligned_col_major_sf=True,
+        zero_padding=False,
+        out=torch.full((1024, 640), torch.nan, device="cuda").to(torch.float8_e4m3fn),
+    )
+    if reader == "masked_m":
+        a, a_scale = routed.out.view(8, 128, 640), routed.out_sf.view(8, 128, 5)
+        rows = cukiln.gemm.fp8_masked(a, weights, a_scale, scales, routed.num_tokens_per_expert).flatten(0, 1)
+    else:
+        groups = routed.expert_end if reader == "group_ends" else routed.pos_to_expert
+        rows = cukiln.gemm.fp8_grouped(routed.out, weights, routed.out_sf, scales, **{reader: groups})
+    result = moe.reduce_fused(rows, routed.topk_weights, routed.token_topk_to_pos).float()
+    wanted = torch.einsum("th,tknh,tk->tn", x.float(), weights.float()[routed.topk_idx], routed.topk_weights)
+    assert (result - wanted).norm() / wanted.norm() < 0.04
 
 
 @pytest.mark.gpu

@@ -43,8 +43,8 @@ def get_fused_mapping(
     """Gives every valid slot a row in a buffer of `num_expanded_tokens` rows, grouped by expert.
 
     Returns pos_to_expert, pos_to_token, pos_to_token_topk, token_topk_to_pos, expert_start, expert_end,
-    num_tokens_per_expert and a list. With `num_expanded_tokens` 0 and no `force_no_sync`, it waits for the GPU,
-    sizes the buffer to fit and lists each expert's rows; otherwise the list is empty.
+    num_tokens_per_expert and a list. With `num_expanded_tokens` 0 and no `force_no_sync`, it waits for the
+    GPU, sizes the buffer to fit and lists each expert's rows; otherwise the list is empty.
     """
     sizes_itself = num_expanded_tokens == 0 and not force_no_sync
     pinned = None
@@ -177,8 +177,8 @@ def route_and_expand(
     """Routes, quantises to e4m3 and expands in one to three launches, with the separate operations' results.
 
     The options are those of `top2_sum_gate`; `alignment` and `layout`; `num_per_channels`,
-    `use_tma_aligned_col_major_sf`, `round_sf` and `use_packed_ue8m0`; `zero_padding`; `status` and `stream`. A field
-    of the result, given by name, is written in place.
+    `use_tma_aligned_col_major_sf`, `round_sf` and `use_packed_ue8m0`; `zero_padding`; `status` and `stream`.
+    A field of the result, given by name, is written in place.
     """
     return RoutedTokens(
         *_route_and_expand(

@@ -17,7 +17,7 @@ _mask_by_tp = Operation("moe.mask_indices_by_tp")
 
 
 class Status(enum.IntFlag):
-    """The bits that operations set in their `status`: an int32 tensor of one element, zeroed by the caller."""
+    """The bits that operations set in `status`: an int32 tensor of one element, zeroed by the caller."""
 
     BAD_INDEX = 1
     OVER_CAPACITY = 2
