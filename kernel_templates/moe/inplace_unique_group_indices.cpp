@@ -1,4 +1,4 @@
-#include <set>
+
 
 #include "moe/moe_operation.hpp"
 
@@ -53,18 +53,13 @@ class UniqueGroupIndices final : public ReportingOperation {
   }
 
   void reference(const Call& call) const override {
-    for (std::int64_t token = 0; token < call[num_tokens]; ++token) {
-      std::set<std::int64_t> seen;
-      for (std::int64_t k = 0; k < call[num_topk]; ++k) {
-        auto& id = host::Elements(call[group_indices]).raw<std::int64_t>(token, k);
-        const bool is_kept = checked_index(call, id, call[num_groups]) >= 0 && seen.insert(id).second;
-        if (id >= 0 && !is_kept) id = -1;
-      }
-    }
+    for_each_dropped(call, [](std::int64_t& id) { id = -1; });
   }
 
   Cost cost(const Call& call) const override {
-    return {.bytes = static_cast<double>(8 * call[group_indices].numel())};
+    std::int64_t changed = 0;
+    for_each_dropped(call, [&](std::int64_t& /*id*/) { ++changed; });
+    return {.bytes = static_cast<double>(8 * (call[group_indices].numel() + changed))};
   }
 
   std::vector<std::string> examples() const override {
@@ -76,6 +71,17 @@ class UniqueGroupIndices final : public ReportingOperation {
   static constexpr std::int64_t kThreads = 256;
 
   static constexpr std::int64_t kUnroll = 2;
+
+  template <class Visit>
+  void for_each_dropped(const Call& call, Visit visit) const {
+    for (std::int64_t token = 0; token < call[num_tokens]; ++token) {
+      std::int64_t* const row = &host::Elements(call[group_indices]).raw<std::int64_t>(token, 0);
+      for (std::int64_t* id = row; id != row + call[num_topk]; ++id) {
+        const bool is_kept = checked_index(call, *id, call[num_groups]) >= 0 && std::find(row, id, *id) == id;
+        if (*id >= 0 && !is_kept) visit(*id);
+      }
+    }
+  }
 };
 
 const Registration kUniqueGroupIndices = registration<UniqueGroupIndices>();

@@ -1,7 +1,8 @@
 // Replaces with -1 each id that already occurs further left in its row.
 //
 // A lane holds one id, a warp as many whole rows as fit, kUnroll times over, and shuffles find the repeats.
-// Only changed ids are written. The launch and one trip to memory bound the speed.
+// Only changed rows are written, and whole, which L2 takes faster than single ids. The launch and one trip to
+// memory bound the speed.
 #include "moe/ids.cuh"
 
 using namespace cukiln;
@@ -30,7 +31,10 @@ __global__ void __launch_bounds__(kThreads)
     for (int distance = 1; distance < kTopk; ++distance) {
       is_dropped |= __shfl_up_sync(kFullWarp, id, distance) == id && distance <= slot;
     }
-    if (given[i] >= 0 && is_dropped) at_slot(ids, first + i * kRows, slot) = -1;
+    const bool changes = given[i] >= 0 && is_dropped;
+    const u32 changed_in_row = __ballot_sync(kFullWarp, changes) >> (lane_index() - slot)
+                                                                        << (kWarpSize - kTopk);
+    if (changed_in_row != 0) at_slot(ids, first + i * kRows, slot) = changes ? -1 : given[i];
   }
 }
 

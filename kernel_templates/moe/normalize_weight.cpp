@@ -29,14 +29,15 @@ class NormalizeWeight final : public Operation {
   void prepare(Plan& plan) const override {
     constexpr const char* kPath = "moe/normalize_weight.cu";
     if (plan[num_topk] <= kWarp) {
-      plan.add(0, kPath, "normalize_weight", plan[num_topk], kUnroll, kThreads);
+      plan.add(0, kPath, "normalize_weight", plan[num_topk], unroll(plan[num_topk]), kThreads);
     } else {
       plan.add(0, kPath, "normalize_long_rows", plan[num_topk], kThreads);
     }
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
+    const std::int64_t warp_rows =
+        call[num_topk] <= kWarp ? kWarp / call[num_topk] * unroll(call[num_topk]) : kWarp;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<const float>(call[topk_weights]), call[denominator].data,
                  call[normalized_weights].data, call[num_tokens]);
@@ -65,7 +66,7 @@ class NormalizeWeight final : public Operation {
  private:
   static constexpr std::int64_t kThreads = 256;
 
-  static constexpr std::int64_t kUnroll = 2;
+  static std::int64_t unroll(std::int64_t slots) { return slots <= 2 ? 1 : 2; }
 };
 
 const Registration kNormalizeWeight = registration<NormalizeWeight>();

@@ -77,18 +77,30 @@ class TokenRun {
   /// Zeroes the rows from `first` on that are padding, a warp to a row. The whole grid calls it.
   template <class IsPadding>
   CUKILN_DEVICE void zero_padding(int first, IsPadding is_padding) const {
-    if (!arguments_.zero_padding) return;
+    if (!arguments_.zero_padding || first >= maps_.capacity) return;
+    constexpr int kWords = ceil_div(kGroups, kPacked ? 4 : 1);
+    const bool is_column_major = arguments_.sf_row_stride == 1;
     const i64 warps = i64{gridDim.x} * (blockDim.x / kWarpSize);
+    const i64 warp = i64{warp_index()} * gridDim.x + blockIdx.x;
 #pragma unroll 1
-    for (i64 row = first + i64{warp_index()} * gridDim.x + blockIdx.x; row < maps_.capacity; row += warps) {
+    for (i64 row = first + warp; row < maps_.capacity; row += warps) {
       if (!is_padding(row)) continue;
-      for (int column = lane_index() * kRun; column < kHidden; column += kWarpSize * kRun) {
+      for (int column = lane_index() * kRun; column < kHidden; column += kWarpSize * kRun)
         store_run(row, column, {});
+      for (int word = lane_index(); word < kWords && !is_column_major; word += kWarpSize) {
+        arguments_.out_sf[row * arguments_.sf_row_stride + word] = 0;
       }
-      u32* const scales = arguments_.out_sf + row * arguments_.sf_row_stride;
-      for (int word = lane_index(); word < ceil_div(kGroups, kPacked ? 4 : 1); word += kWarpSize) {
-        scales[word * arguments_.sf_column_stride] = 0;
-      }
+    }
+    if (!is_column_major) return;
+      // Here a lane takes a row, so that neighbours share a write. The last warps begin, having had least to
+      // do.
+#pragma unroll 1
+    for (i64 row = first + (warps - 1 - warp) * kWarpSize + lane_index(); row < maps_.capacity;
+         row += warps * kWarpSize) {
+      if (!is_padding(row)) continue;
+#pragma unroll 8
+      for (int word = 0; word < kWords; ++word)
+        arguments_.out_sf[row + word * arguments_.sf_column_stride] = 0;
     }
   }
 
@@ -113,7 +125,7 @@ class TokenRun {
 /// With `kRoutes` this is the whole operation, and a warp routes a token. Otherwise the router runs ahead,
 /// and has waited for `x`.
 template <class Routing, class Run, int kExperts, int kAlignment, bool kRoutes, int kThreads>
-__global__ void __launch_bounds__(kThreads, kRoutes ? 1 : 3)
+__global__ void __launch_bounds__(kThreads, kRoutes ? 1 : 2)
     place_and_expand(RouterArguments router, MapArguments maps, CastArguments cast) {
   constexpr int kSlots = Routing::kSlots;
   __shared__ Segments<kExperts, kAlignment> segments;

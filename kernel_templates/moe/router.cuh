@@ -43,7 +43,7 @@ struct Router {
     const Scores scores = score(logits);
     int expert = choose(kScoring == Scoring::softmax ? logits : scores.values, bias);
     int faults = 0;
-    if (fixed) {
+    if (arguments.fix_routing_mask != nullptr && fixed) {
       expert = fixed_expert >= 0 && fixed_expert < kExperts ? fixed_expert : -1;
       if (expert < 0) faults = kStatusBadIndex;
     }
@@ -104,18 +104,17 @@ struct Router {
 
   static CUKILN_DEVICE int choose(const Values& ranked, const Values& bias) {
     Vector<u32, Row::kRun> keys;
-    TopTwo top;
 #pragma unroll
-    for (int i = 0; i < Row::kRun; ++i) {
-      const float value = __fadd_rn(ranked[i], bias[i]);
-      keys[i] = Row::holds(i) ? order_key(value) : kNoKey;
-      top.add(Row::holds(i) ? value : minus_infinity());
-    }
+    for (int i = 0; i < Row::kRun; ++i)
+      keys[i] = Row::holds(i) ? order_key(__fadd_rn(ranked[i], bias[i])) : kNoKey;
+    auto sorted = sorted_keys(keys);
     if constexpr (kGroups > 1) {
+      TopTwo top{nan_to_lowest(value_of_key(sorted[0]))};
+      if constexpr (Row::kRun > 1) top.second = nan_to_lowest(value_of_key(sorted[1]));
       top.merge_lanes<Row::kGroupLanes>();
-      if (group_rank<kGroups, Row::kGroupLanes>(top.sum()) >= kKeptGroups) keys = {};
+      if (group_rank<kGroups, Row::kGroupLanes>(top.sum()) >= kKeptGroups) sorted[0] = kNoKey;
     }
-    return select_best<Row, kTopk>(keys).expert;
+    return select_best<Row, kTopk>(keys, sorted).expert;
   }
 
   /// The weight of this lane's slot. A slot without an expert has score zero.

@@ -18,6 +18,9 @@ CUKILN_DEVICE u32 order_key(float value) {
   return bits ^ (bits >> 31 | 0x80000000);
 }
 
+/// The inverse of `order_key`. `kNoKey` gives a NaN.
+CUKILN_DEVICE float value_of_key(u32 key) { return __uint_as_float(key ^ (~(int(key) >> 31) | 0x80000000)); }
+
 __device__ constexpr int power_of_two_within(int limit) {
   return limit < 2 ? 1 : 2 * power_of_two_within(limit / 2);
 }
@@ -81,21 +84,34 @@ struct Choice {
   int expert;
 };
 
-/// Gives lane k the k-th best of the row, for k below `kCount`. That many keys must be above `kNoKey`.
-///
-/// Each lane sorts its keys, and the warp merges the lists with one hardware maximum a round. Ids stay out of
-/// the rounds: afterwards each lane finds its key among those of the lane that gave it.
-template <class Row, int kCount>
-CUKILN_DEVICE Choice select_best(const Vector<u32, Row::kRun>& keys) {
-  constexpr int kKept = smaller(kCount, Row::kRun);
-  u32 sorted[kKept] = {};
+/// Descending, by Batcher's network. Its stages merge runs of `kMerged` keys, comparing those `kDistance`
+/// apart.
+template <int kMerged = 1, int kDistance = 1, int kCount>
+CUKILN_DEVICE Vector<u32, kCount> sorted_keys(Vector<u32, kCount> keys) {
+  if constexpr (kMerged >= kCount) {
+    return keys;
+  } else {
+    constexpr int kFirst = kDistance % kMerged;
 #pragma unroll
-  for (int i = 0; i < Row::kRun; ++i) {
-#pragma unroll
-    for (int j = smaller(i, kKept - 1); j > 0; --j) sorted[j] = max(sorted[j], min(sorted[j - 1], keys[i]));
-    sorted[0] = max(sorted[0], keys[i]);
+    for (int i = kFirst; i < kCount - kDistance; ++i) {
+      if ((i - kFirst) / kDistance % 2 != 0 || i / (2 * kMerged) != (i + kDistance) / (2 * kMerged)) continue;
+      const u32 lower = min(keys[i], keys[i + kDistance]);
+      keys[i] = max(keys[i], keys[i + kDistance]);
+      keys[i + kDistance] = lower;
+    }
+    return sorted_keys<(kDistance > 1 ? kMerged : 2 * kMerged),
+                       (kDistance > 1 ? kDistance / 2 : 2 * kMerged)>(keys);
   }
+}
 
+/// Gives lane k the k-th best of the row, for k below `kCount`. That many keys must be above `kNoKey`.
+/// `sorted` holds the lane's keys in descending order; a lane whose first is `kNoKey` stays out.
+///
+/// The warp merges the lists with one hardware maximum a round. Ids stay out of the rounds: afterwards each
+/// lane finds its key among those of the lane that gave it.
+template <class Row, int kCount>
+CUKILN_DEVICE Choice select_best(const Vector<u32, Row::kRun>& keys, Vector<u32, Row::kRun> sorted) {
+  constexpr int kKept = smaller(kCount, Row::kRun);
   const int lane = lane_index();
   u32 key = kNoKey;
   u32 holders = 1;

@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kThreads)
 
 #pragma unroll 1
   for (int done = 0;; done += kBatch) {
-    const Choice choice = select_best<Row, kBatch>(keys);
+    const Choice choice = select_best<Row, kBatch>(keys, sorted_keys(keys));
     if (done + lane_index() < kTopk) topk_idx[token * kTopk + done + lane_index()] = choice.expert;
     if (kTopk == kBatch || done + kBatch >= kTopk) return;
     const u32 last_key = __shfl_sync(kFullWarp, choice.key, kBatch - 1);

@@ -23,8 +23,8 @@ class TopkGroups final : public Operation {
                           .one_of({1, 2})
                           .usual(2);
   Size num_topk_groups = option<std::int64_t>("num_topk_groups", "Groups to pick").at_least(1).usual(4);
-  Size hint = tunable("hint", "", {0, 1});
-  Size lane_scores = tunable("lane_scores", "Scores that a lane should read", {4, 8, 16, 32});
+
+  Size lane_scores = tunable("lane_scores", "Scores that a lane should read", {4, 8, 16});
 
   void infer(Call& call) const override {
     const TensorView& given = call.ranked(scores, 3);
@@ -54,7 +54,7 @@ class TopkGroups final : public Operation {
     for (const int variant : {kAligned, kUnaligned}) {
       plan.add(variant, "moe/topk_sum_and_topk_group_idx.cu", "topk_groups", plan[dtype], plan[num_groups],
                plan[group_size], plan[num_topk_sum], plan[num_topk_groups], variant == kAligned ? run : 1,
-               group_lanes, groups * group_lanes, kThreads, plan.values().get_or(hint, 1));
+               group_lanes, groups * group_lanes, kThreads);
     }
   }
 

@@ -2,14 +2,13 @@
 //
 // kGroupLanes lanes read a group in runs of kRun, and a warp takes as many tokens as fit. Each group then
 // counts the groups ahead of it, which is its place in the result. The read of the scores bounds the speed.
-#include "device/streaming.cuh"
 #include "moe/select.cuh"
 
 using namespace cukiln;
 using namespace cukiln::moe;
 
 template <class Score, int kGroups, int kGroupSize, int kSummed, int kKept, int kRun, int kGroupLanes,
-          int kTokenLanes, int kThreads, int kHint>
+          int kTokenLanes, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     topk_groups(const Score* scores, i64 token_stride, i64 group_stride, i64* group_idx, i64 tokens) {
   constexpr int kPasses = ceil_div(kGroupSize, kRun * kGroupLanes);
@@ -27,8 +26,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int pass = 0; pass < kPasses; ++pass) {
       // A lane past the end reads the last run again, so that no branch separates the loads.
       const int column = (pass * kGroupLanes + member) * kRun;
-      const auto values = widen(kHint ? load_once<kRun>(row + min(column, kGroupSize - kRun))
-                                      : load<kRun>(row + min(column, kGroupSize - kRun)));
+      const auto values = widen(load<kRun>(row + min(column, kGroupSize - kRun)));
 #pragma unroll
       for (int i = 0; i < kRun; ++i) top.add(column < kGroupSize ? values[i] : minus_infinity());
     }
