@@ -3,6 +3,8 @@
 Submodules load on first use. Importing this one imports no PyTorch and opens no CUDA library.
 """
 
+from typing import TYPE_CHECKING
+
 from cukiln._errors import ArgumentError, CompileError, Error, FrozenError
 from cukiln._lazy import lazy_submodules
 from cukiln._native import (
@@ -21,6 +23,20 @@ from cukiln._native import (
 from cukiln._native import version as __version__
 from cukiln._operation import Operation
 from cukiln.config import get_device_num_sms, get_num_sms, set_num_sms
+
+if TYPE_CHECKING:
+    from cukiln import attention as attention
+    from cukiln import compat as compat
+    from cukiln import engram as engram
+    from cukiln import gemm as gemm
+    from cukiln import kda as kda
+    from cukiln import mhc as mhc
+    from cukiln import modeling as modeling
+    from cukiln import moe as moe
+    from cukiln import quant as quant
+    from cukiln import testing as testing
+    from cukiln import torch as torch
+    from cukiln import transpose as transpose
 
 __all__ = [
     "ArgumentError",
