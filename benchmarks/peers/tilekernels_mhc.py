@@ -1,4 +1,4 @@
-"""The mHC cases that TileKernels has no benchmark for, on the shapes of its tests. Run by tilekernels.py.
+"""The mHC operations, on the shapes of TileKernels' tests. Run by tilekernels.py.
 
 A backward pass is timed through autograd, as a model runs it, and adds into the shared buffer where one does.
 """
@@ -135,3 +135,24 @@ def mixes(params: dict[str, int], **tools: Any) -> None:
     )
     inputs = [fp32(1, tokens, STREAMS), fp32(1), fp32(STREAMS)]
     time_layer("head_compute_mix", lambda *three: ops.mhc_head_compute_mix(*three, 1e-2), inputs, **tools)
+
+
+@benchmark(
+    *({**case, "finished": count} for case in grid((8192,), (2560, 4096, 7168, 8192)) for count in (9, 10))
+)
+def multilayer_recompute(params: dict[str, int], **tools: Any) -> None:
+    """The cases of TileKernels' own benchmark, without the separate steps that it also times."""
+    tokens, hidden, finished = params["num_tokens"], params["hidden"], params["finished"]
+    lists = [
+        [fp32(1, tokens, STREAMS, 1) for _ in range(10)],
+        [bf16(tokens, hidden) for _ in range(finished)],
+        [fp32(1, tokens, STREAMS, 1) for _ in range(finished)],
+        [fp32(1, tokens, STREAMS, STREAMS) for _ in range(finished)],
+        [bf16(tokens, hidden) for _ in range(10)],
+        [streams(params) for _ in range(finished)],
+    ]
+    initial = streams(params)
+    time_us = tools["benchmark_timer"](lambda: ops.mhc_multilayer_recompute(initial, *lists))
+    traffic = initial.nbytes + sum(tensor.nbytes for tensors in lists for tensor in tensors)
+    tools["benchmark_record"]("mhc", "multilayer_recompute", time_us, traffic / time_us / 1e3)
+    torch.cuda.empty_cache()

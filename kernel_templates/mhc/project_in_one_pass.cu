@@ -53,7 +53,9 @@ struct OnePass {
   static_assert(kStreams <= 4 && kChannelTiles <= 3, "a token's sums must fit its lanes");
   /// The last stages first carry the weights.
   static constexpr int kFreeStages = kStages - kChannelTiles;
-  static constexpr int kMoverRegisters = kLead == 0 ? 80 : 104, kFinisherRegisters = 192 - kMoverRegisters;
+  static constexpr int kProjectorRegisters = kLead == 0 ? 168 : 160;
+  static constexpr int kMoverRegisters = kLead == 0 ? 72 : 104;
+  static constexpr int kFinisherRegisters = 512 - 2 * kProjectorRegisters - kMoverRegisters;
   using Walk = SliceWalk<kHidden>;
   using Projection = SliceProjection<kStreams, kHidden, kChannelTiles>;
   /// A slice can be up to two rounds of stages ahead of what another still reads.
@@ -76,7 +78,7 @@ struct OnePass {
   const Maps& maps;
   Ring ring;
   Walk walk;
-  int tiles;
+
   int warp;
 
   CUKILN_DEVICE int group_warp() const { return warp % kGroupWarps; }
@@ -104,7 +106,7 @@ struct OnePass {
     } else if (threadIdx.x == 3 * kWarpSize) {
       shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps), shared.ready.init(2);
     } else if (warp >= kGroupWarps) {
-      ring.clear(warp / kGroupWarps - 1, 3, tiles);
+      ring.clear(warp / kGroupWarps - 1, 3, walk);
     }
     __syncthreads();
   }
@@ -119,7 +121,7 @@ struct OnePass {
     fence_async_proxy();
     shared.weights_taken.arrive_as_warp();
 #pragma unroll 1
-    for (int turn = 0; turn < tiles; ++turn) {
+    for (int turn = 0; walk.has_tile(turn); ++turn) {
       if constexpr (kLead != 0) shared.mixed.wait(turn);
 #pragma unroll
       for (int i = 0; i < (kLead == 0 ? kGroupWarps : 0); ++i) shared.loaded.wait(turn * kGroupWarps + i);
@@ -143,7 +145,7 @@ struct OnePass {
     const Eviction eviction = pacing.evict_first ? Eviction::first : Eviction::normal;
     const int in_flight = min(pacing.quarters_in_flight, kStages * kGroupWarps);
 #pragma unroll 1
-    for (int quarter = 0; quarter < tiles * kGroupWarps; ++quarter) {
+    for (int quarter = 0; walk.has_tile(u32(quarter) / kGroupWarps); ++quarter) {
       if (quarter == kFreeStages * kGroupWarps) shared.weights_taken.wait(0);
       if (quarter >= kStages * kGroupWarps) shared.freed.wait(quarter - kStages * kGroupWarps);
       if (quarter >= in_flight) shared.loaded.wait(quarter - in_flight);
@@ -183,7 +185,7 @@ struct OnePass {
     Vector<float, kWarpRows> mixes;
 #pragma unroll
     for (int i = 0; i < kWarpRows; ++i) {
-      mixes[i] = source[min(i64{walk.first_token(turn) + group_warp() * kWarpRows + i}, walk.tokens - 1) *
+      mixes[i] = source[i64{min(walk.first_token(turn) + group_warp() * kWarpRows + i, walk.tokens - 1)} *
                         (of_comb ? kCombs : kStreams)];
     }
     return mixes;
@@ -240,11 +242,11 @@ struct OnePass {
     if constexpr (kLead != 0) post_mixes = load_post_mixes(previous, 0);
     typename Ring::Chain chain;
 #pragma unroll 1
-    for (int turn = -kLead; turn < tiles; ++turn) {
+    for (int turn = -kLead; walk.has_tile(turn); ++turn) {
       if constexpr (kLead != 0) {
         const auto mixes = post_mixes;
         post_mixes = load_post_mixes(previous, turn + kLead + 1);
-        if (turn + kLead < tiles) apply_previous(previous, turn + kLead, mixes);
+        if (walk.has_tile(turn + kLead)) apply_previous(previous, turn + kLead, mixes);
         if (turn < 0) continue;
       }
       // Where only logits are made, this wait still keeps the slices within the ring's reach of each other.
@@ -256,9 +258,9 @@ struct OnePass {
       }
       shared.polled[turn].arrive_as_warp();
       const Quad total = ring.leading_total(chain);
-      if (turn + 1 < tiles) ring.request_leading(chain, turn + 1, group_warp());
+      if (walk.has_tile(turn + 1)) ring.request_leading(chain, turn + 1, group_warp());
       if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
-      if (turn + kStages >= tiles) continue;
+      if (!walk.has_tile(turn + kStages)) continue;
       shared.published.wait(turn);
       if constexpr (kLead != 0) fence_async_proxy();
       shared.freed[own_quarter(turn)].arrive_as_warp();
@@ -286,13 +288,14 @@ struct OnePass {
     Quad(&totals)[kWarpRows][kTokenLanes] = shared.totals[group_warp()];
     int quarter = group_warp() * Walk::kSlices + Walk::slice();
 #pragma unroll 1
-    for (int turn = 0; turn < tiles; ++turn) {
+    for (int turn = 0; walk.has_tile(turn); ++turn) {
       // Polling for sums that are not there yet would slow the loads, until these are done.
-      (turn + 1 < tiles ? shared.polled : shared.published).wait(turn);
+      (walk.has_tile(turn + 1) ? shared.polled : shared.published).wait(turn);
 #pragma unroll 1
       for (; quarter / kGroupWarps == turn; quarter += kFinishers * Walk::kSlices) {
-        totals[row_of_lane()][quad_of_lane()] = ring.template total<kFinisherRegisters / 28 * 4>(
-            turn, quarter % kGroupWarps * kWarpSize + lane_index());
+        totals[row_of_lane()][quad_of_lane()] =
+            ring.template total < kLead == 0 ? 16
+                                             : 12 > (turn, quarter % kGroupWarps * kWarpSize + lane_index());
         __syncwarp();
         const int row = lane_index() / kTokenLanes,
                   token = walk.first_token(turn) + quarter % kGroupWarps * kWarpRows + row;
@@ -311,13 +314,13 @@ __global__ void __launch_bounds__(2 * kSliceThreads, 1)
                         PreviousSublayer previous, Quad* ring, Finisher finisher, bf16* layer_input,
                         Pacing pacing, i64 tokens) {
   using Pass = OnePass<Finisher, kStages, kLead>;
-  const typename Pass::Walk walk{tokens};
+
   // The shuffle tells the compiler that a warp takes one role as a whole.
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
-  const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, walk, walk.tile_count(), warp};
+  const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, {int(tokens)}, warp};
   pass.set_up();
   if (warp < kSliceWarps) {
-    grow_registers<160>();
+    grow_registers<Pass::kProjectorRegisters>();
     pass.project(weights);
   } else if (warp < kSliceWarps + kGroupWarps) {
     shrink_registers<Pass::kMoverRegisters>();

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kSliceThreads, 1)
   Shared& shared = dynamic_shared<Shared>();
   let_next_kernel_start();
 
-  const SliceWalk<kHidden> walk{tokens};
+  const SliceWalk<kHidden> walk{int(tokens)};
   const auto start_tile = [&](int turn) {
     const int column = walk.slice() * kSliceColumns + lane_index() * kStreamRun;
 #pragma unroll
@@ -64,9 +64,9 @@ __global__ void __launch_bounds__(kSliceThreads, 1)
   const int own = threadIdx.x / kTileTokens, row = threadIdx.x % kTileTokens;
   const int quad = own == 0 ? 0 : own + first_channel / 4;
   const bool publishes = own < Projection::kQuads && quad < partials.kQuads && (own != 0 || blockIdx.y == 0);
-  const int tiles = walk.tile_count();
+
 #pragma unroll 1
-  for (int turn = 0; turn < tiles; ++turn) {
+  for (int turn = 0; walk.has_tile(turn); ++turn) {
     wait_async_copies<kStages - 1>();
     __syncthreads();
     projection.write(projection.project(shared.stages[u32(turn) % kStages]), shared.warp_sums);

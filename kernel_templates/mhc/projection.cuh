@@ -68,19 +68,17 @@ template <int kHidden>
 struct SliceWalk {
   static constexpr int kSlices = ceil_div(kHidden, kSliceColumns);
 
-  i64 tokens;
+  int tokens;
 
   static CUKILN_DEVICE int slice() { return blockIdx.x % kSlices; }
   static CUKILN_DEVICE int walker() { return blockIdx.x / kSlices; }
   static CUKILN_DEVICE int first_token(int turn) {
-    return (walker() + turn * (gridDim.x / kSlices)) * kTileTokens;
+    return (walker() + turn * int(gridDim.x / kSlices)) * kTileTokens;
   }
   static CUKILN_DEVICE bool has_column(int in_slice) {
     return kHidden % kSliceColumns == 0 || slice() * kSliceColumns + in_slice < kHidden;
   }
-  CUKILN_DEVICE int tile_count() const {
-    return ceil_div(u32(ceil_div(tokens, kTileTokens) - walker()), gridDim.x / kSlices);
-  }
+  CUKILN_DEVICE bool has_tile(int turn) const { return first_token(turn) < tokens; }
 };
 
 /// One thread's part in a slice, for kChannelTiles * 8 channels.

@@ -129,7 +129,7 @@ class ProjectingOperation : public detail::StreamsOperation {
   };
   Tunables declare_tunables() {
     return {tunable("passes", "1 projects in one cooperative kernel where it fits; 2 never does", {1, 2}),
-            tunable("in_flight", "Runs of four tokens on their way to a block", {3, 4, 5, 6, 8, 12, 24}),
+            tunable("in_flight", "Runs of four tokens on their way to a block", {4, 6, 8}),
             tunable("evict_first", "Whether the residual is the first to leave L2", {0, 1})};
   }
 

@@ -49,9 +49,9 @@ struct SumsRing {
   }
 
   /// The workspace arrives uninitialised. Groups of 128 threads share this, and a grid barrier must follow.
-  CUKILN_DEVICE void clear(int group, int groups, int tiles) const {
+  CUKILN_DEVICE void clear(int group, int groups, const Walk& walk) const {
 #pragma unroll 1
-    for (int turn = group; turn < min(tiles, kSlots); turn += groups) {
+    for (int turn = group; turn < kSlots && walk.has_tile(turn); turn += groups) {
       store_live(at(turn, Walk::slice(), threadIdx.x % kSliceQuads), with_low_bits({}, 1));
     }
   }
