@@ -5,6 +5,7 @@
 // again. Eight projecting warps work as in projection.cuh. Four moving warps, with a quarter of each tile
 // each, apply the previous sublayer, wait for the read weights and collapse it. Three finishing warps make
 // everything else of the block's share of the tokens, and one warp loads.
+#include "device/barrier_ring.cuh"
 #include "device/tma.cuh"
 #include "device/wgmma.cuh"
 #include "mhc/mixing.cuh"
@@ -13,19 +14,6 @@
 using namespace cukiln;
 
 constexpr int kFinishers = 3;
-
-/// Barriers that a sequence of items use in turn, a phase each.
-template <int kCount>
-struct BarrierRing {
-  Mbarrier of[kCount];
-
-  /// By a warp.
-  CUKILN_DEVICE void init(int arrivals) {
-    if (lane_index() < kCount) of[lane_index()].init(arrivals);
-  }
-  CUKILN_DEVICE Mbarrier& operator[](int item) { return of[u32(item) % kCount]; }
-  CUKILN_DEVICE void wait(int item) { (*this)[item].wait(u32(item) / kCount); }
-};
 
 /// More loads on their way than memory needs would only lengthen its queues, in which the exchange waits too.
 struct Pacing {
@@ -53,9 +41,11 @@ struct OnePass {
   static_assert(kStreams <= 4 && kChannelTiles <= 3, "a token's sums must fit its lanes");
   /// The last stages first carry the weights.
   static constexpr int kFreeStages = kStages - kChannelTiles;
-  static constexpr int kProjectorRegisters = kLead == 0 ? 168 : 160;
-  static constexpr int kMoverRegisters = kLead == 0 ? 72 : 104;
+  static constexpr int kMoverRegisters = kLead != 0 ? 104 : Finisher::kMakesMixes && kHidden > 4096 ? 80 : 72;
+  static constexpr int kProjectorRegisters = kMoverRegisters == 72 ? 168 : 160;
   static constexpr int kFinisherRegisters = 512 - 2 * kProjectorRegisters - kMoverRegisters;
+  /// The slices whose sums a finishing lane has registers for.
+  static constexpr int kBatch = kLead == 0 ? 16 : 12;
   using Walk = SliceWalk<kHidden>;
   using Projection = SliceProjection<kStreams, kHidden, kChannelTiles>;
   /// A slice can be up to two rounds of stages ahead of what another still reads.
@@ -78,7 +68,6 @@ struct OnePass {
   const Maps& maps;
   Ring ring;
   Walk walk;
-
   int warp;
 
   CUKILN_DEVICE int group_warp() const { return warp % kGroupWarps; }
@@ -120,6 +109,7 @@ struct OnePass {
     });
     fence_async_proxy();
     shared.weights_taken.arrive_as_warp();
+    const bool publishes = __all_sync(kFullWarp, warp_index() < kGroupWarps);
 #pragma unroll 1
     for (int turn = 0; walk.has_tile(turn); ++turn) {
       if constexpr (kLead != 0) shared.mixed.wait(turn);
@@ -129,11 +119,12 @@ struct OnePass {
       if (turn > 0) shared.published.wait(turn - 1);
       projection.write(sums, shared.warp_sums);
       shared.summed.arrive_as_warp();
-      if (warp >= kGroupWarps) continue;
+      if (!publishes) continue;
       shared.summed.wait(turn);
       if (turn >= kStages) shared.gathered.wait(turn - kStages);
       // Spare lanes repeat the last quad, so that whole sectors are written.
-      const int row = warp * kWarpRows + row_of_lane(), quad = min(quad_of_lane(), Projection::kQuads - 1);
+      const int row = warp_index() * kWarpRows + row_of_lane(),
+                quad = min(quad_of_lane(), Projection::kQuads - 1);
       store_live(ring.at(turn, Walk::slice(), threadIdx.x),
                  projection.slice_sum(shared.warp_sums, row, quad, ring.parity(turn)));
       shared.published[turn].arrive_as_warp();
@@ -294,8 +285,7 @@ struct OnePass {
 #pragma unroll 1
       for (; quarter / kGroupWarps == turn; quarter += kFinishers * Walk::kSlices) {
         totals[row_of_lane()][quad_of_lane()] =
-            ring.template total < kLead == 0 ? 16
-                                             : 12 > (turn, quarter % kGroupWarps * kWarpSize + lane_index());
+            ring.template total<kBatch>(turn, quarter % kGroupWarps * kWarpSize + lane_index());
         __syncwarp();
         const int row = lane_index() / kTokenLanes,
                   token = walk.first_token(turn) + quarter % kGroupWarps * kWarpRows + row;
@@ -314,7 +304,6 @@ __global__ void __launch_bounds__(2 * kSliceThreads, 1)
                         PreviousSublayer previous, Quad* ring, Finisher finisher, bf16* layer_input,
                         Pacing pacing, i64 tokens) {
   using Pass = OnePass<Finisher, kStages, kLead>;
-
   // The shuffle tells the compiler that a warp takes one role as a whole.
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
   const Pass pass{dynamic_shared<typename Pass::Shared>(), maps, {ring}, {int(tokens)}, warp};
