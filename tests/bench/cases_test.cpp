@@ -205,7 +205,8 @@ TEST(TestLists, EveryLineOfTheSuitePlansForTheH100) {
 TEST(BenchInputs, ALargeTensorIsKeptAsOnePeriodUnlessItWasEdited) {
   const testing::HostTensor tensor(DType::bf16, {1000, 20000});
   host::Random(1).fill_normal(tensor.view());
-  const testing::HostTensor copy = tensor;
+  testing::HostTensor copy(DType::u8, {1});
+  copy = tensor;
   EXPECT_EQ(shortest_period(copy.view()).size(), 2 * host::Random::kPeriod);
   copy.elements().set(1000, 999, 19999);
   EXPECT_EQ(shortest_period(copy.view()).size(), copy.view().storage_bytes());

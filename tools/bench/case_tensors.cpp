@@ -102,6 +102,7 @@ testing::Comparison CaseTensors::check(const detail::HostCase& expected) const {
       return {false, detail::concat("bytes were written outside ", info->name)};
     }
   }
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its views.
   const detail::HostCase results(expected);
   download(results);
   return results.compare_with(expected);

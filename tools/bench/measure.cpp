@@ -24,6 +24,7 @@ void give_up(Row& row, const char* status, const Error& error) {
 Timing time_cpu_reference(const Case& of, const detail::HostCase& inputs) {
   Timing timing;
   for (int sample = std::min(of.options.timer.samples.value_or(1), kMaxHostSamples); sample > 0; --sample) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its views.
     const detail::HostCase copy(inputs);
     const auto start = std::chrono::steady_clock::now();
     of.operation->reference(copy.call());

@@ -13,9 +13,9 @@ namespace {
 Activity probe_at(std::uint64_t start) { return {"_Z18cukiln_timer_probeP7Readingm", start, start + 5}; }
 
 /// The records of one sample that starts at `at`: the flush, two probes, the work and the last probe.
-void add_call(std::vector<Activity>& records, std::uint64_t at, std::vector<Activity> work) {
+void add_call(std::vector<Activity>& records, std::uint64_t at, const std::vector<Activity>& work) {
   records.insert(records.end(), {{"fill of 100 bytes", at, at + 40}, probe_at(at + 50), probe_at(at + 60)});
-  for (Activity& part : work)
+  for (const Activity& part : work)
     records.push_back({part.name, at + 100 + part.start, at + 100 + part.end, part.device});
   records.push_back(probe_at(at + 900));
 }

@@ -70,6 +70,7 @@ TEST(TuningFile, KeepsWhatOthersStoreMeanwhileAndFollowsALink) {
   std::filesystem::create_symlink(folder.write("real.json", ""), folder / "link.json");
   {
     std::vector<std::jthread> writers;
+    writers.reserve(8);
     for (int bit = 0; bit < 8; ++bit) {
       writers.emplace_back([&, bit] { Tuning::store(folder / "link.json", record_for(1 << bit, "1")); });
     }
