@@ -5,6 +5,7 @@ python benchmarks/harness_benchmark.py [--tool build/bin/cukiln] [--only profile
 
 import argparse
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -93,21 +94,29 @@ def cases_are_quick(tool: str) -> bool:
     )
 
 
+def memory_mb(pid: int) -> tuple[float, float]:
+    """What a process holds on the host and on the GPU."""
+    host = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    mib = dict(line.split(", ") for line in subprocess.check_output(query, text=True).splitlines())
+    return host, float(mib[str(pid)]) * 2**20 / 1e6
+
+
 def memory_is_flat(tool: str) -> bool:
-    host_mb, device_mb = [], []
+    readings = []
     with tempfile.NamedTemporaryFile("w") as listed:
-        for case in range(LIST_LENGTH):
+        # The list is longer than is watched, so that the process is still there to be asked.
+        for case in range(LIST_LENGTH + 200):
             print(f"-R quant.per_token_cast --num_tokens {64 + case % 50} -n 3 -d 0", file=listed, flush=True)
-        for pid in finished_cases([tool, "bench", "--testlist", listed.name]):
-            host_mb.append(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6)
-            free, total = torch.cuda.mem_get_info()
-            device_mb.append((total - free) / 1e6)
+        for case, pid in enumerate(finished_cases([tool, "bench", "--testlist", listed.name])):
+            if case in (100, LIST_LENGTH + 100):
+                readings.append(memory_mb(pid))
     met = True
-    for name, used in (("Host", host_mb), ("GPU", device_mb)):
-        early, late = statistics.median(used[50:150]), statistics.median(used[-110:-10])
-        met &= verdict(
-            f"{name} memory near case 100 and 1,000: {early:.0f} and {late:.0f} MB", late <= 1.02 * early
+    for name, early, late in zip(("Host", "GPU"), *readings, strict=True):
+        text = (
+            f"{name} memory before and after 1,000 cases (target: within 2%): {early:.1f} and {late:.1f} MB"
         )
+        met &= verdict(text, late <= 1.02 * early)
     return met
 
 

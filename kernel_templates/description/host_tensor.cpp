@@ -2,10 +2,26 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <cukiln/detail/fill_diversion.hpp>
 #include <cukiln/host_tensor.hpp>
 #include <limits>
 #include <numbers>
+#include <numeric>
+#include <utility>
 #include <vector>
+
+namespace cukiln::detail {
+namespace {
+
+thread_local FillDiversion* current_diversion = nullptr;
+
+}  // namespace
+
+FillDiversion::FillDiversion() : outer_(std::exchange(current_diversion, this)) {}
+
+FillDiversion::~FillDiversion() { current_diversion = outer_; }
+
+}  // namespace cukiln::detail
 
 namespace cukiln::host {
 namespace {
@@ -100,6 +116,19 @@ char* row_start(const TensorView& view, std::int64_t row) {
 std::int64_t row_length(const TensorView& view) { return view.rank == 0 ? 1 : view.shape[view.rank - 1]; }
 std::int64_t element_step(const TensorView& view) { return view.rank == 0 ? 1 : view.strides[view.rank - 1]; }
 
+/// The same elements with the axes from the widest stride to the narrowest.
+TensorView in_memory_order(const TensorView& view) {
+  std::vector<int> axes(view.rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::stable_sort(axes.begin(), axes.end(), [&](int a, int b) { return view.strides[a] > view.strides[b]; });
+  TensorView sorted = view;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    sorted.shape[axis] = view.shape[axes[axis]];
+    sorted.strides[axis] = view.strides[axes[axis]];
+  }
+  return sorted;
+}
+
 void copy_run(const char* from, std::int64_t from_step, char* to, std::int64_t to_step, std::int64_t count,
               std::int64_t bytes) {
   if (from_step == 1 && to_step == 1) {
@@ -179,17 +208,20 @@ double Random::normal(double mean, double deviation) {
 }
 
 void Random::fill(const TensorView& view, const std::function<double()>& draw) {
-  const std::int64_t bytes = size_of(view.dtype);
-  const std::int64_t period = std::min(view.numel(), kPeriod);
+  // So that the bytes repeat, whatever the order of the axes.
+  const TensorView ordered = view.numel() > kPeriod ? in_memory_order(view) : view;
+  const std::int64_t bytes = size_of(ordered.dtype);
+  const std::int64_t period = std::min(ordered.numel(), kPeriod);
   std::vector<char> drawn(period * bytes);
-  for (std::int64_t i = 0; i < period; ++i) encode(view.dtype, draw(), &drawn[i * bytes]);
-  const std::int64_t length = view ? row_length(view) : 0;
-  for_each_row(view, [&](char* start, std::int64_t row) {
+  for (std::int64_t i = 0; i < period; ++i) encode(ordered.dtype, draw(), &drawn[i * bytes]);
+  if (detail::current_diversion != nullptr && detail::current_diversion->take(ordered, drawn)) return;
+  const std::int64_t length = ordered ? row_length(ordered) : 0;
+  for_each_row(ordered, [&](char* start, std::int64_t row) {
     for (std::int64_t done = 0; done < length;) {
       const std::int64_t from = (row * length + done) % period;
       const std::int64_t count = std::min(length - done, period - from);
-      copy_run(&drawn[from * bytes], 1, start + done * element_step(view) * bytes, element_step(view), count,
-               bytes);
+      copy_run(&drawn[from * bytes], 1, start + done * element_step(ordered) * bytes, element_step(ordered),
+               count, bytes);
       done += count;
     }
   });

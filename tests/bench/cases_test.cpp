@@ -202,16 +202,6 @@ TEST(TestLists, EveryLineOfTheSuitePlansForTheH100) {
   EXPECT_GT(count, 0);
 }
 
-TEST(BenchInputs, ALargeTensorIsKeptAsOnePeriodUnlessItWasEdited) {
-  const testing::HostTensor tensor(DType::bf16, {1000, 20000});
-  host::Random(1).fill_normal(tensor.view());
-  testing::HostTensor copy(DType::u8, {1});
-  copy = tensor;
-  EXPECT_EQ(shortest_period(copy.view()).size(), 2 * host::Random::kPeriod);
-  copy.elements().set(1000, 999, 19999);
-  EXPECT_EQ(shortest_period(copy.view()).size(), copy.view().storage_bytes());
-}
-
 TEST(BenchInputs, ACaseTooLargeIsRefusedAndTheNextGoesOn) {
   Runtime runtime;
   const DeviceInfo small{.target = Target::parse("sm_90a"), .name = "A small GPU", .memory_bytes = 1'000'000};
@@ -220,7 +210,7 @@ TEST(BenchInputs, ACaseTooLargeIsRefusedAndTheNextGoesOn) {
   EXPECT_TRUE(fails_with([&] { queue.next(); }, ErrorCode::out_of_memory,
                          {"needs 2.0 MB", "A small GPU has 1.0 MB"}));
   EXPECT_TRUE(fails_with([&] { queue.next(); }, ErrorCode::out_of_memory));
-  EXPECT_EQ(queue.next()->cost.bytes, 2 * 10 * 64 * 4);
+  EXPECT_EQ(queue.next()->periods.cost.bytes, 2 * 10 * 64 * 4);
 }
 
 /// Tile 2 and depth 5 each save time.

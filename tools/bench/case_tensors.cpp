@@ -74,7 +74,7 @@ std::vector<DeviceRange> CaseTensors::state() const {
 void CaseTensors::reset() {
   if (std::exchange(is_fresh_, true)) return;
   for (std::size_t index = 0; index < tensors_.size(); ++index) {
-    const auto& periods = inputs_->periods[index];
+    const auto& periods = inputs_->periods.bytes[index];
     for (std::size_t item = 0; item < tensors_[index].size(); ++item) {
       testing::DeviceTensor& tensor = tensors_[index][item];
       tensor.poison();

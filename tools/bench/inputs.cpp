@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
+
 #include <thread>
 
 #include "cache/text.hpp"
@@ -30,6 +30,10 @@ void require_room(double bytes, double room, const std::string& place) {
   detail::fail(ErrorCode::out_of_memory, "the case needs ", text(bytes), "; ", place, " has ", text(room));
 }
 
+bool needs_host_tensors(const Case& of) {
+  return of.options.refcheck || std::ranges::count(of.contenders, kCpuReference, &Contender::backend) != 0;
+}
+
 /// Inputs, reference and downloaded results, where there is a check.
 double host_bytes(const Case& of) { return footprint_bytes(of) * (of.options.refcheck ? 3 : 1); }
 
@@ -49,19 +53,18 @@ std::unique_ptr<Inputs> make_inputs(Runtime& runtime, const DeviceInfo& device, 
   }
 
   auto inputs = std::make_unique<Inputs>();
-  const detail::HostCase& host = inputs->host.emplace(*of.operation, of.values, of.options.seed);
-  inputs->cost = of.operation->cost(host.call());
-  for (const TensorInfo* info : of.operation->tensors()) {
-    auto& periods = inputs->periods.emplace_back();
-    if (info->role == TensorRole::output) continue;
-    for (const TensorView& view : host.call().list(info->index)) periods.push_back(shortest_period(view));
+  if (!needs_host_tensors(of)) {
+    if (std::optional<Periods> periods = generate_periods(*of.operation, of.values, of.options.seed)) {
+      inputs->periods = std::move(*periods);
+      return inputs;
+    }
   }
+  const detail::HostCase& host = inputs->host.emplace(*of.operation, of.values, of.options.seed);
+  inputs->periods = periods_of(host.call());
   if (of.options.refcheck && reference_backend(of) == nullptr) {
     of.operation->reference(inputs->expected.emplace(host).call());
   }
-  if (!of.options.refcheck && std::ranges::count(of.contenders, kCpuReference, &Contender::backend) == 0) {
-    inputs->host.reset();
-  }
+  if (!needs_host_tensors(of)) inputs->host.reset();
   return inputs;
 }
 
@@ -77,14 +80,6 @@ double bytes_to_reserve(Runtime& runtime, const DeviceInfo& device, const Case& 
 }
 
 }  // namespace
-
-std::vector<char> shortest_period(const TensorView& tensor) {
-  const char* bytes = static_cast<const char*>(tensor.data);
-  const std::size_t size = tensor.storage_bytes();
-  const auto period = static_cast<std::size_t>(host::Random::kPeriod * size_of(tensor.dtype));
-  const bool repeats = size > period && std::memcmp(bytes, bytes + period, size - period) == 0;
-  return {bytes, bytes + (repeats ? period : size)};
-}
 
 const Backend* reference_backend(const Case& of) {
   for (const Backend* backend : Backend::of(of.operation->name())) {

@@ -7,16 +7,12 @@
 #include <span>
 
 #include "tools/bench/cases.hpp"
+#include "tools/bench/periods.hpp"
 
 namespace cukiln::bench {
 
-/// A tensor's bytes. Large generated tensors repeat, so one period is kept and the GPU copies the rest.
-std::vector<char> shortest_period(const TensorView& tensor);
-
 struct Inputs {
-  /// By tensor index and place in its list; outputs have none.
-  std::vector<std::vector<std::vector<char>>> periods;
-  detail::Cost cost;
+  Periods periods;
   /// Kept only where a check or the CPU reference needs it.
   std::optional<detail::HostCase> host;
   /// With --refcheck, unless a back end is the reference.

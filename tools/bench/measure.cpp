@@ -106,15 +106,16 @@ std::vector<Row> measure(Runtime& runtime, Timer& timer, const Case& of, Inputs&
   measure_on_gpu(runtime, timer, of, inputs, rows);
 
   double copy_us = 0;
-  if (inputs.cost.bytes > 0 && std::ranges::any_of(rows, &Row::is_timed)) {
-    copy_us = timer.time_copy(static_cast<std::size_t>(inputs.cost.bytes), of.options.timer).median_us;
+  if (inputs.periods.cost.bytes > 0 && std::ranges::any_of(rows, &Row::is_timed)) {
+    copy_us =
+        timer.time_copy(static_cast<std::size_t>(inputs.periods.cost.bytes), of.options.timer).median_us;
   }
   for (Row& row : rows) {
     if (row.backend == kCpuReference && inputs.host && !of.options.profile) {
       record(row, time_cpu_reference(of, *inputs.host), "host");
     }
-    row.bytes = inputs.cost.bytes;
-    row.flops = inputs.cost.flops;
+    row.bytes = inputs.periods.cost.bytes;
+    row.flops = inputs.periods.cost.flops;
     row.copy_us = copy_us;
   }
   return rows;

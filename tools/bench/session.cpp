@@ -201,6 +201,8 @@ SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const Sess
     for (Row& row : rows) {
       for (ResultFile& file : files) file.add(row);
       if (!failure) progress.show(one, row);
+      // Only a document at the end needs the samples; a table does not.
+      if (!options.keep_output_free) row.timing = {static_cast<const Statistics&>(row.timing)};
       outcome.results.rows.push_back(std::move(row));
     }
   }
