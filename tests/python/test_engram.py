@@ -150,7 +150,7 @@ def test_runs_in_a_graph_and_compiled():
     assert_captures(step, gate_inputs(19), gate_inputs(19))
     assert_compiles(raw, gate_inputs(19), gate_inputs(33))
     inputs = gate_inputs(2, 19)
-    compiled = torch.compile(gate, fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(gate, fullgraph=True, dynamic=True, backend="aot_eager")
     assert_same(*(results_and_gradients(layer, leaves_of(inputs)) for layer in (compiled, gate)))
 
 

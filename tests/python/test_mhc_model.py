@@ -237,19 +237,20 @@ def test_inference_compiles_for_any_token_count():
         assert_compiles(run, inputs_of((2, 19)), inputs_of((5, 33)))
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_training_compiles_to_one_graph(backend):
+@pytest.mark.parametrize(("backend", "dynamic"), [("aot_eager", True), ("inductor", False)])
+def test_training_compiles_to_one_graph(backend, dynamic):
     def model(x, fn, scale, base, gain):
         residual = sublayer(expand_from_embedding(x), fn, scale, base, gain)
         return mhc_head(sublayer(residual, fn, scale, base, None), fn, scale[0], base[:4])
 
-    inputs = [bf16(2, 19, 264), *inputs_of()[1:]]
     torch._dynamo.reset()
-    compiled = torch.compile(model, fullgraph=True, backend=backend)
-    for actual, expected in zip(
-        *(results_and_gradients(run, leaves_of(inputs)) for run in (compiled, model)), strict=True
-    ):
-        assert_near(actual, expected, TOLERANCE)
+    compiled = torch.compile(model, fullgraph=True, backend=backend, dynamic=dynamic)
+    for tokens in (19, 33) if dynamic else (19,):
+        inputs = [bf16(2, tokens, 264), *inputs_of()[1:]]
+        with torch._dynamo.config.patch(error_on_recompile=tokens == 33):
+            both = [results_and_gradients(run, leaves_of(inputs)) for run in (compiled, model)]
+        for actual, expected in zip(*both, strict=True):
+            assert_near(actual, expected, TOLERANCE)
 
 
 def test_the_training_sample_learns_as_the_references_do():

@@ -1,6 +1,7 @@
 """What the autograd functions share."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,17 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
         return backward(ctx, *grads)
 
     return checked
+
+
+def fix_sizes(*tensors: tuple[Tensor | None, int]) -> None:
+    """Specialises a traced graph on each tensor's last sizes, as the kernels are.
+
+    Dynamo fails if a dynamic size turns constant inside an autograd function, so this comes before.
+    """
+    if torch.compiler.is_compiling():
+        for tensor, count in tensors:
+            for size in () if tensor is None else tensor.shape[-count:]:
+                operator.index(size)
 
 
 def main_grad_of(parameter: Tensor | None) -> Tensor | None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cukiln._streams import aligned, leading_shape, rows, shaped
 from cukiln.engram import engram_gate_bwd, engram_gate_fwd, fused_weight, grad_w_reduce
-from cukiln.modeling._autograd import apply_untraced, first_order, main_grad_of
+from cukiln.modeling._autograd import apply_untraced, first_order, fix_sizes, main_grad_of
 
 
 def _by_token(hidden_states: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,6 +83,7 @@ def engram_gate(
 
     A gain that has a `main_grad` at backward time gets its gradient added there, and none from autograd.
     """
+    fix_sizes((hidden_states, 2), (k, 2), (v, 1), (weight_hidden, 2), (weight_embed, 2))
     arguments = (hidden_states, k, v, weight_hidden, weight_embed, clamp_value, eps, add_residual)
     accumulates = main_grad_of(weight_hidden) is not None or main_grad_of(weight_embed) is not None
     return apply_untraced(EngramGateFn, *arguments) if accumulates else EngramGateFn.apply(*arguments)

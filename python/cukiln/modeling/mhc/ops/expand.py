@@ -1,5 +1,6 @@
 """From an embedding to the streams."""
 
+import operator
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from cukiln._streams import destination, leading_shape, rows, shaped
 from cukiln.mhc.expand_kernel import expand_bwd, expand_fwd
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 
 
 class ExpandToMHCFn(torch.autograd.Function):
@@ -31,4 +32,5 @@ class ExpandToMHCFn(torch.autograd.Function):
 
 def expand_to_mhc(hidden: Tensor, mhc_mult: int, out: Tensor | None = None) -> Tensor:
     """Copies `hidden` (..., hidden) into every stream of (..., mhc_mult, hidden)."""
-    return ExpandToMHCFn.apply(hidden, mhc_mult, out)
+    fix_sizes((hidden, 1), (out, 2))
+    return ExpandToMHCFn.apply(hidden, operator.index(mhc_mult), out)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cukiln import Operation
 from cukiln._streams import leading_shape, packed, shaped
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 
 _forward = Operation("mhc.head_compute_mix_fwd")
 _backward = Operation("mhc.head_compute_mix_bwd")
@@ -44,4 +44,5 @@ def mhc_head_compute_mix(
     input_mix: Tensor, mhc_scale: Tensor, mhc_base: Tensor, mhc_pre_eps: float
 ) -> Tensor:
     """sigmoid(input_mix * mhc_scale + mhc_base) + mhc_pre_eps, on (..., streams)."""
+    fix_sizes((input_mix, 1), (mhc_scale, 1), (mhc_base, 1))
     return MHCHeadComputeMix.apply(input_mix, mhc_scale, mhc_base, mhc_pre_eps)

@@ -8,7 +8,7 @@ from torch import Tensor
 from cukiln import Operation
 from cukiln._streams import aligned, leading_shape, packed, rows, shaped
 from cukiln.mhc._attached import attached_to, withdraw
-from cukiln.modeling._autograd import apply_untraced, first_order, main_grad_of
+from cukiln.modeling._autograd import apply_untraced, first_order, fix_sizes, main_grad_of
 from cukiln.modeling.mhc._relay import Relay, can_relay, hand_on, new_link
 
 _forward = Operation("mhc.pre_norm_fn_fwd")
@@ -107,6 +107,7 @@ def project(
 ) -> tuple[Tensor, Relay | None]:
     """The logits, and the relay that the residual's next readers may join."""
     leading_shape("residual", residual, "streams", "hidden")
+    fix_sizes((residual, 2), (fn, 2), (norm_weight, 1))
     arguments = (residual, fn, eps, fuse_grad_acc, 1, norm_weight, head)
     if fuse_grad_acc and can_relay(residual):
         logits, link = MHCPreNormFn.apply(*arguments, True)

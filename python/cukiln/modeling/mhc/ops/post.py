@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cukiln.mhc._attached import withdraw
 from cukiln.mhc.post_kernel import mhc_post_bwd, mhc_post_fwd
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 from cukiln.modeling.mhc._relay import take_relay
 
 __all__ = ["MHCPost", "mhc_post", "mhc_post_bwd", "mhc_post_fwd"]
@@ -46,6 +46,7 @@ def mhc_post(
     x: Tensor, residual: Tensor, post_layer_mix: Tensor, comb_res_mix: Tensor, out: Tensor | None = None
 ) -> Tensor:
     """Mixes the streams (..., streams, hidden), and adds the sublayer's output `x` to each."""
+    fix_sizes((x, 1), (residual, 2), (post_layer_mix, 2), (comb_res_mix, 2), (out, 2))
     relay = take_relay(post_layer_mix)
     link = relay.take_link(residual) if relay else None
     return MHCPost.apply(x, residual, post_layer_mix, comb_res_mix, out, link)

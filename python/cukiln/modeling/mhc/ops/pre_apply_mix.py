@@ -8,7 +8,7 @@ from torch import Tensor
 from cukiln import Operation
 from cukiln._streams import destination, leading_shape, packed, rows, shaped
 from cukiln.mhc._attached import attached_to
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 from cukiln.modeling.mhc._relay import Relay, new_link, take_relay
 
 _forward = Operation("mhc.pre_apply_mix_fwd")
@@ -63,6 +63,7 @@ class MHCPreApplyMix(torch.autograd.Function):
 def collapse(
     x: Tensor, mix: Tensor, relay: Relay | None, out: Tensor | None = None, uses_attached: bool = True
 ) -> Tensor:
+    fix_sizes((x, 2), (mix, 2), (out, 1))
     link = relay.take_link(x) if relay else None
     result: Tensor
     if relay is None or link is None:

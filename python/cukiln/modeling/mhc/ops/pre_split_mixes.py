@@ -1,5 +1,6 @@
 """From logits to a sublayer's three mixes."""
 
+import operator
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from cukiln import ArgumentError, Operation
 from cukiln._streams import packed, shaped
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 from cukiln.modeling.mhc._relay import hand_on, take_relay
 from cukiln.modeling.mhc.ops.head_compute_mix import mix_inputs
 
@@ -66,8 +67,9 @@ def mhc_pre_split_mixes(
     mhc_pre_eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the read and write weights, each (..., streams, 1), and the mixing matrices' logits."""
+    fix_sizes((input_mixes, 1), (mhc_scale, 1), (mhc_base, 1))
     pre, post, comb = MHCPreSplitMixes.apply(
-        input_mixes, mhc_scale, mhc_base, mhc_mult, mhc_post_mult_value, mhc_pre_eps
+        input_mixes, mhc_scale, mhc_base, operator.index(mhc_mult), mhc_post_mult_value, mhc_pre_eps
     )
     hand_on(take_relay(input_mixes), pre, post)
     return pre, post, comb

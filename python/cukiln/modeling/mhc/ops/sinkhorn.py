@@ -7,7 +7,7 @@ from torch import Tensor
 
 from cukiln import Operation
 from cukiln._streams import leading_shape, packed, shaped
-from cukiln.modeling._autograd import first_order
+from cukiln.modeling._autograd import first_order, fix_sizes
 
 _forward = Operation("mhc.sinkhorn_fwd")
 _backward = Operation("mhc.sinkhorn_bwd")
@@ -38,4 +38,5 @@ class _Sinkhorn(torch.autograd.Function):
 
 def sinkhorn_normalize(x: Tensor, repeat: int = 10, eps: float = 1e-6) -> Tensor:
     """Takes each matrix of logits in (..., streams, streams) towards a doubly stochastic one."""
+    fix_sizes((x, 2))
     return _Sinkhorn.apply(x, repeat, eps)
