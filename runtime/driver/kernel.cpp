@@ -74,18 +74,13 @@ class DriverConfig {
   CUlaunchConfig native_;
 };
 
-/// The kernel's function in the stream's context, if that is current and has loaded it. Three queries cost
-/// less than launching by CUkernel, on which the driver spends 2 ns for each character of the kernel's name.
+/// The kernel's function in the current context, where that is quicker than its CUkernel, on which the driver
+/// spends 2 ns for each character of the name. A kernel in several contexts may be meant for a stream of
+/// another.
 CUfunction function_for(const Kernel::State& loaded, Stream stream) {
-  CUcontext current = nullptr;
-  CUcontext of_stream = nullptr;
   unsigned long long id = 0;
-  const bool is_current =
-      loaded.api.cuCtxGetCurrent(&current) == CUDA_SUCCESS && current != nullptr &&
-      (stream == nullptr ||
-       (loaded.api.cuStreamGetCtx(stream, &of_stream) == CUDA_SUCCESS && of_stream == current));
-  return is_current && loaded.api.cuCtxGetId(current, &id) == CUDA_SUCCESS ? loaded.loaded_function(id)
-                                                                           : nullptr;
+  if (stream != nullptr && loaded.is_in_several_contexts()) return nullptr;
+  return loaded.api.cuCtxGetId(nullptr, &id) == CUDA_SUCCESS ? loaded.loaded_function(id) : nullptr;
 }
 
 /// Variables outside the global namespace appear in a cubin under their Itanium ABI names.
@@ -126,7 +121,8 @@ void Kernel::launch_raw(const LaunchConfig& config, const void* const* arguments
                                        const_cast<void**>(arguments), nullptr);
   };
   CUfunction function = function_for(loaded, config.stream);
-  CUresult status = try_launch(function != nullptr ? static_cast<void*>(function) : loaded.kernel);
+  if (function != nullptr && try_launch(function) == CUDA_SUCCESS) return;
+  CUresult status = try_launch(loaded.kernel);
   if (status == CUDA_SUCCESS) return;
 
   // A new thread, context or GPU shows up as a failure.

@@ -21,6 +21,10 @@ struct Kernel::State {
   /// Loads into the current context, unless that is done. Returns whether it did.
   bool load_in_current_context() const;
   CUfunction function_in_current_context() const;
+  bool is_in_several_contexts() const {
+    const Loaded* node = loaded_.load(std::memory_order_acquire);
+    return node != nullptr && node->next != nullptr;
+  }
   /// Null unless it is loaded there. Takes no lock.
   CUfunction loaded_function(unsigned long long context_id) const {
     const Loaded* node = loaded_.load(std::memory_order_acquire);

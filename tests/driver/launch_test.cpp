@@ -209,6 +209,32 @@ TEST_F(LaunchGpu, OutlivesTheContextsItRanIn) {
   }
 }
 
+TEST_F(LaunchGpu, RunsInTheStreamsContextWhenAnotherIsCurrent) {
+  const auto create = driver_function<CUresult (*)(CUcontext*, unsigned, CUdevice)>("cuCtxCreate_v2");
+  const auto push = driver_function<CUresult (*)(CUcontext)>("cuCtxPushCurrent_v2");
+  const auto pop = driver_function<CUresult (*)(CUcontext*)>("cuCtxPopCurrent_v2");
+  for (const bool captured : {false, true}) {
+    const int value = captured ? 11 : 12;
+    const Kernel put = kernel("put", value);
+    CUcontext other = nullptr;
+    ASSERT_EQ(create(&other, 0, 0), CUDA_SUCCESS);
+    {
+      const OwnedStream stream;
+      const DeviceBuffer out = zeros(1);
+      synchronize(nullptr);
+      const auto launch_from_the_first = [&] {
+        pop(&other);
+        put.launch({.stream = stream}, out.data());
+        push(other);
+      };
+      captured ? Graph(stream, launch_from_the_first).launch(stream) : launch_from_the_first();
+      synchronize(stream);
+      EXPECT_EQ(out.to_vector<int>()[0], value);
+    }
+    ASSERT_EQ(driver_function<CUresult (*)(CUcontext)>("cuCtxDestroy_v2")(other), CUDA_SUCCESS);
+  }
+}
+
 TEST_F(LaunchGpu, OutlivesAResetOfThePrimaryContext) {
   ::testing::GTEST_FLAG(death_test_style) = "threadsafe";
   const auto run = [this] {

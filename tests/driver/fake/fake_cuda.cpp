@@ -145,7 +145,12 @@ CUresult cuCtxGetDevice(CUdevice* device) {
   });
 }
 CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
-  return call([&] { *id = context->id; });
+  return call([&] {
+    if (context == nullptr) context = current();
+    if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+    *id = context->id;
+    return CUDA_SUCCESS;
+  });
 }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return call([&] { *context = stream->context; });

@@ -44,8 +44,7 @@ TEST_F(KernelLaunch, AsksOnlyForItsContextWhenWarm) {
   const Kernel fill = runtime.kernel(fill_kernel(), stream);
   const int before = driver.calls;
   fill.launch({.stream = stream}, out, 1.0F);
-  constexpr int kContextQueries = 3;
-  EXPECT_LE(driver.calls - before, kContextQueries + 1);
+  EXPECT_EQ(driver.calls - before, 2);
   EXPECT_EQ(driver.launches.size(), 1U);
 }
 
