@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <llvm/Support/FileSystem.h>
+#include <malloc.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -163,11 +164,15 @@ void print_failure(const Case& of, const std::string& reason, bool keep_output_f
 
 SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options) {
   const DeviceInfo& device = device_of();
+  // Left to adapt, malloc keeps the inputs' blocks in its heaps, where the rows pin them and a long list
+  // grows.
+  ::mallopt(M_MMAP_THRESHOLD, 128 << 10);
   apply_tuning(cases, options.tuning_file, device);
   // First, so that the host makes inputs while the driver makes its context.
   InputQueue queue(runtime, device, cases);
   Timer timer(runtime);
   SessionOutcome outcome{{environment_of(runtime, device), {}}};
+  outcome.results.rows.reserve(cases.size());
   std::vector<ResultFile> files;
   for (const std::string& path : options.output_paths) {
     files.emplace_back(path, outcome.results.environment, setting_names_in(cases));
