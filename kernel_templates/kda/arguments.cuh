@@ -110,6 +110,5 @@ inline constexpr int kScheduleThreads = 256;
 inline constexpr int kChainRows = 16;
 /// What a stage of `kda_chunks` holds beside its tiles.
 inline constexpr int kStageNoteBytes = 2048;
-inline constexpr int kDecodeThreads = 128;
 
 }  // namespace cukiln::kda

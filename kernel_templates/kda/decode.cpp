@@ -66,9 +66,8 @@ class Decode final : public Description {
     const std::int64_t warps =
         call[num_sequences] * call[value_heads] * call[head_size] / launches.plan().kept<std::int64_t>();
     require(warps < std::int64_t{1} << 31, call[num_sequences], " sequences are too many for one launch");
-    launches.add(0, {.grid = ceil_div(warps * 32, kDecodeThreads), .block = kDecodeThreads, .pdl = true},
-                 problem_of(call), integers_of(call[accepted]), call[has_pool],
-                 call.values.has(index_columns));
+    launches.add(0, {.grid = warps, .block = 32, .pdl = true}, problem_of(call), integers_of(call[accepted]),
+                 call[has_pool], call.values.has(index_columns));
   }
 
   void derive(Values& values) const override {

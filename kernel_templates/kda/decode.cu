@@ -1,10 +1,9 @@
 // The KDA recurrence, a token at a time in f32, for sequences of one or a few tokens.
 //
-// A warp holds a band of value rows of one head's state, with all their key channels, and works out each
-// token's q, k and decay for itself, so warps never meet. The state is read once and written once for each
-// slot, and that bounds the speed.
+// A block is one warp. It holds a band of value rows of one head's state, with all their key channels, and
+// works out each token's q, k and decay for itself, so warps never meet. The state is read once and written
+// once for each slot, and that bounds the speed.
 #include "device/convert.cuh"
-#include "device/prefetch.cuh"
 #include "device/reduce.cuh"
 #include "kda/problem.cuh"
 
@@ -122,42 +121,28 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
 
 template <int kHead, Gate kGate, class T, class G, class Beta, bool kBetaPerChannel, class State,
           bool kValueFirst, int kWarpRows>
-__global__ void __launch_bounds__(kDecodeThreads)
+__global__ void __launch_bounds__(kWarpSize)
     kda_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
                bool is_in_place, bool writes_every_token) {
   using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
   constexpr int kOwn = Rows::kOwnChannels;
   constexpr int kBands = kHead / kWarpRows;
-  const u32 band_index = blockIdx.x * (kDecodeThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
+  const u32 band_index = blockIdx.x;
   const int sequence = band_index / kBands / problem.value_heads;
   const int head = band_index / kBands % problem.value_heads;
   const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
   const int channel = lane_index() * kOwn;
   const bool writes_outputs = lane_index() % Rows::kLanesPerRow < Rows::kLanesAcrossRows;
-  if (sequence >= problem.sequences) return;
   wait_for_earlier_kernels();
   let_next_kernel_start();
 
-  // The slot then arrives together with the offsets, and not after them.
-  if (problem.initial.indices.data != nullptr) prefetch_to_l1(address_of(problem.initial.indices, sequence));
   const Span span = span_of(problem, sequence);
-  const i64 accepted = accepted_tokens.data != nullptr ? integer_at(accepted_tokens, sequence) : 1;
-  const int columns = larger(problem.initial.indices.columns, 1);
-  const State* const initial = accepted >= 1 && accepted <= columns
-                                   ? state_of<State, kHead>(problem.initial, sequence, head, accepted - 1)
-                                   : nullptr;
   Rows band{static_cast<int>(band_index % kBands * kWarpRows +
                              lane_index() % Rows::kLanesAcrossRows * Rows::kRows)};
   const int value = band.first_row + Rows::own_row();
   const auto output_of = [&](int token) -> T& {
     return row_of<T>(problem.out, span.batch, token, head)[value];
   };
-  if (is_in_place && (initial == nullptr || span.begin == span.end)) {
-#pragma unroll 1
-    for (int token = span.begin; token < span.end && writes_outputs; ++token) output_of(token) = T{};
-    return;
-  }
-  if (initial != nullptr) band.read(initial);
 
   // Memory latency bounds a small batch, so nothing is used until every load has started.
   const auto read_token = [&](int token) {
@@ -173,6 +158,18 @@ __global__ void __launch_bounds__(kDecodeThreads)
   Vector<float, kOwn> biases{};
   if (problem.dt_bias != nullptr) biases = load<kOwn, 4>(problem.dt_bias + head * kHead + channel);
   const float a_log = problem.a_log != nullptr ? problem.a_log[head] : 0;
+
+  const i64 accepted = accepted_tokens.data != nullptr ? integer_at(accepted_tokens, sequence) : 1;
+  const int columns = larger(problem.initial.indices.columns, 1);
+  const State* const initial = accepted >= 1 && accepted <= columns
+                                   ? state_of<State, kHead>(problem.initial, sequence, head, accepted - 1)
+                                   : nullptr;
+  if (is_in_place && (initial == nullptr || span.begin == span.end)) {
+#pragma unroll 1
+    for (int token = span.begin; token < span.end && writes_outputs; ++token) output_of(token) = T{};
+    return;
+  }
+  if (initial != nullptr) band.read(initial);
 
 #pragma unroll 1
   for (int token = span.begin; token < span.end; ++token) {

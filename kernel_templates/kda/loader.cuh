@@ -181,7 +181,7 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
     const int tokens = stage.header.tokens;
     if (tokens < 0) return;
     if constexpr (C::kSummary) {
-      stage.vacated.arrive_as_warp();
+      stage.vacated.arrive();
     } else {
       Vector<u32, 4> runs[kChunkTokens / kRowsAtOnce];
 #pragma unroll
@@ -192,7 +192,7 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
       bf16* out = stage.header.out + first_row * problem.out.token_stride + piece * 8;
       // TMA will overwrite the outputs that ordinary stores have put here.
       if constexpr (kHopper) fence_async_proxy();
-      stage.vacated.arrive_as_warp();
+      stage.vacated.arrive();
 #pragma unroll
       for (int i = 0; i < kChunkTokens / kRowsAtOnce; ++i, out += kRowsAtOnce * problem.out.token_stride) {
         if (first_row + i * kRowsAtOnce < tokens) store_global(reinterpret_cast<u32*>(out), runs[i]);

@@ -188,7 +188,7 @@ CUKILN_DEVICE void prepare_chunks(const Problem& problem, int warp) {
                      row + 8 < tokens ? activate_beta(problem, betas[1]) : 0});
       if constexpr (kHopper) fence_async_proxy();
     }
-    stage.prepared.arrive_as_warp();
+    stage.prepared.arrive();
     if (tokens < 0) return;
   }
 }

@@ -7,13 +7,10 @@
 
 namespace cukiln::kda {
 
-CUKILN_DEVICE const void* address_of(const Integers& table, int row, int column = 0) {
-  return static_cast<const u8*>(table.data) + (row * table.row_stride + column) * (table.are_64_bit ? 8 : 4);
-}
-
 CUKILN_DEVICE i64 integer_at(const Integers& table, int row, int column = 0) {
-  const void* const entry = address_of(table, row, column);
-  return table.are_64_bit ? *static_cast<const i64*>(entry) : *static_cast<const int*>(entry);
+  const i64 index = row * table.row_stride + column;
+  return table.are_64_bit ? static_cast<const i64*>(table.data)[index]
+                          : static_cast<const int*>(table.data)[index];
 }
 
 struct Span {

@@ -24,12 +24,14 @@ struct StateRows {
     for (Cursor<C> cursor;; cursor.advance()) {
       Stage<C>& stage = cursor.stage();
       stage.prepared.wait(cursor.phase);
-      const auto header = load<4>(reinterpret_cast<const u32*>(&stage.header));
-      const auto [tokens, start, has_values, head, destination] = bit_cast<Leading>(header);
-      if (tokens < 0) return stage.computed.arrive_as_warp();
+      const int tokens = stage.header.tokens;
+      const Start start = stage.header.start;
+      const bool has_values = stage.header.has_values;
+      void* const destination = stage.header.destination;
+      if (tokens < 0) return stage.computed.arrive();
       if (start != Start::carried) begin(start, stage.header.source);
       if (tokens > 0) advance(stage, has_values);
-      stage.computed.arrive_as_warp();
+      stage.computed.arrive();
       if (destination == nullptr) continue;
       if constexpr (C::kSummary) {
         // `kda_chain` wants the transition transposed.
@@ -42,14 +44,6 @@ struct StateRows {
   }
 
  private:
-  struct Leading {
-    short tokens;
-    Start start;
-    bool has_values;
-    int head;
-    void* destination;
-  };
-
   static CUKILN_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 
   /// Calls `visit(i, value, channel)` for each pair of neighbouring channels, state[i] and state[i + 1].

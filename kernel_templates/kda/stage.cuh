@@ -103,9 +103,10 @@ struct alignas(1024) Stage {
   CUKILN_DEVICE void init_barriers() {
     static_assert(sizeof(Stage) == (3 * C::kPanels + C::kGatePanels) * kPanelBytes + kStageNoteBytes);
     loaded.init(kHopper ? 1 : kWarpSize + 1);
-    prepared.init(1);
-    computed.init(C::kStateWarps);
-    vacated.init(1);
+    // Every lane arrives for itself, because racecheck does not see that one can speak for its warp.
+    prepared.init(kWarpSize);
+    computed.init(C::kStateWarps * kWarpSize);
+    vacated.init(kWarpSize);
   }
 };
 
