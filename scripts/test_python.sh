@@ -15,7 +15,8 @@ if [[ ${1:-} == --from-git ]]; then
   python3 -m venv "$outside/venv"
   # Unoptimised, it builds in half the time.
   "$outside/venv/bin/pip" install -q --config-settings cmake.build-type=None \
-    "cukiln[cu13] @ git+file://${root// /%20}@$(git rev-parse HEAD)"
+    "git+file://${root// /%20}@$(git rev-parse HEAD)"
+  "$outside/venv/bin/pip" install -q 'nvidia-cuda-nvrtc==13.0.*'
   "$outside/venv/bin/python" -I tests/python/installed_alone.py
   exit
 fi

@@ -1,4 +1,4 @@
-"""Checks a new environment that holds only `cukiln[cu13]`. The release and git installs run this."""
+"""Checks a new environment that holds only cuKiln and NVRTC. The release and git installs run this."""
 
 import json
 import os
