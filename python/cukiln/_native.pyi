@@ -95,6 +95,7 @@ class Kernel:
         self,
         grid: _Dim3,
         block: _Dim3,
+        /,
         *arguments: object,
         shared_bytes: int = 0,
         stream: _Stream = None,

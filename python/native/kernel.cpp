@@ -6,6 +6,7 @@
 
 #include <bit>
 #include <cukiln/tensor_map.hpp>
+#include <span>
 
 #include "array_reader.hpp"
 
@@ -110,8 +111,25 @@ class ArgumentPacker {
   std::vector<nb::bytes> copies_;
 };
 
-void launch(const LoadedKernel& self, nb::handle grid, nb::handle block, const nb::args& arguments,
-            std::int64_t shared_bytes, nb::handle stream, nb::handle cluster, bool pdl, bool cooperative) {
+/// Reads one keyword into `config`, or into `stream`.
+void read_launch_keyword(nb::handle key, nb::handle value, LaunchConfig& config, nb::handle& stream) {
+  const auto is = [key](const char* name) { return PyUnicode_CompareWithASCIIString(key.ptr(), name) == 0; };
+  if (is("stream")) {
+    stream = value;
+  } else if (is("shared_bytes")) {
+    if (!read_integer(value, config.shared_bytes)) refuse("shared_bytes", value, "an int");
+  } else if (is("cluster")) {
+    if (!value.is_none()) config.cluster = read_dim3(value, "cluster");
+  } else if (is("pdl") || is("cooperative")) {
+    if (!PyBool_Check(value.ptr())) refuse(nb::str(key).c_str(), value, "True or False");
+    (is("pdl") ? config.pdl : config.cooperative) = value.ptr() == Py_True;
+  } else {
+    refuse("a keyword", key, "shared_bytes, stream, cluster, pdl or cooperative");
+  }
+}
+
+void launch(const LoadedKernel& self, LaunchConfig& config, nb::handle stream,
+            std::span<PyObject* const> arguments) {
   const Binary& binary = self.kernel.binary();
   const std::size_t count = self.parameters.size();
   if (arguments.size() != count) {
@@ -131,18 +149,34 @@ void launch(const LoadedKernel& self, nb::handle grid, nb::handle block, const n
   for (std::size_t index = 0; index < count; ++index) {
     pointers[index] = packer.pack(self.parameters[index], arguments[index], words[index]);
   }
-  const LaunchConfig config{.grid = read_dim3(grid, "grid"),
-                            .block = read_dim3(block, "block"),
-                            .shared_bytes = shared_bytes,
-                            .stream = packer.stream(),
-                            .cluster = cluster.is_none() ? Dim3() : read_dim3(cluster, "cluster"),
-                            .pdl = pdl,
-                            .cooperative = cooperative};
+  config.stream = packer.stream();
   // A launch blocks while the GPU's queue is full.
   const Unlocked unlocked;
   std::optional<DeviceScope> scope;
   if (packer.device() >= 0 && devices().size() > 1) scope.emplace(packer.device());
   self.kernel.launch_raw(config, pointers, binary.resources.parameter_bytes.data(), count);
+}
+
+/// Python calls this directly, since nanobind's handling of *arguments and defaults shows in a launch's cost.
+PyObject* launch_method(PyObject* self, PyObject* const* values, Py_ssize_t count, PyObject* keywords) {
+  try {
+    detail::require(count >= 2, "launch was given ", count,
+                    " arguments by position; expected a grid and a block first");
+    LaunchConfig config{.grid = read_dim3(values[0], "grid"), .block = read_dim3(values[1], "block")};
+    nb::handle stream;
+    for (Py_ssize_t at = 0; keywords != nullptr && at < PyTuple_Size(keywords); ++at) {
+      read_launch_keyword(PyTuple_GetItem(keywords, at), values[count + at], config, stream);
+    }
+    launch(nb::cast<const LoadedKernel&>(nb::handle(self)), config, stream, {values + 2, values + count});
+    return nb::none().release().ptr();
+  } catch (const Error& error) {
+    raise_in_python(error);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::exception& error) {
+    raise_in_python({ErrorCode::internal, error.what()});
+  }
+  return nullptr;
 }
 
 void set_variable(const LoadedKernel& self, const std::string& name, nb::handle data, nb::handle stream) {
@@ -175,9 +209,15 @@ nb::bytes tensor_map(nb::handle array, const std::vector<int>& box, int swizzle_
 }  // namespace
 
 void bind_kernel(nb::module_& module) {
-  nb::class_<LoadedKernel>(module, "Kernel", "A loaded kernel, usable from any thread.")
-      .def("launch", launch, "grid"_a, "block"_a, "arguments"_a, "shared_bytes"_a = 0,
-           "stream"_a = nb::none(), "cluster"_a = nb::none(), "pdl"_a = false, "cooperative"_a = false)
+  static PyMethodDef methods[] = {
+      {"launch", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(launch_method)),
+       METH_FASTCALL | METH_KEYWORDS,
+       "launch($self, grid, block, /, *arguments, shared_bytes=0, stream=None, cluster=None, pdl=False, "
+       "cooperative=False)\n--\n\nLaunches on the arrays' current stream, or on `stream`."},
+      {}};
+  static PyType_Slot slots[] = {{Py_tp_methods, methods}, {}};
+  nb::class_<LoadedKernel>(module, "Kernel", "A loaded kernel, usable from any thread.",
+                           nb::type_slots(slots))
       .def("set_variable", set_variable, "name"_a, "data"_a, "stream"_a = nb::none())
       .def(
           "max_blocks_per_sm",

@@ -9,14 +9,22 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::object raised = nb::module_::import_("cukiln._errors")
-                                  .attr("from_native")(to_text(error.what()), name_of(error.code()),
-                                                       to_text(error.log()), to_text(error.manifest_entry()));
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    raise_in_python(error);
   }
 }
 
 }  // namespace
+
+void raise_in_python(const Error& error) {
+  try {
+    const nb::object raised = nb::module_::import_("cukiln._errors")
+                                  .attr("from_native")(to_text(error.what()), name_of(error.code()),
+                                                       to_text(error.log()), to_text(error.manifest_entry()));
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  } catch (nb::python_error& failure) {
+    failure.restore();
+  }
+}
 
 void poll_signals() {
   const Relocked gil;

@@ -24,6 +24,9 @@ void bind_timer(nb::module_& module);
 /// The runtime that operations use, made on first need. It is never destroyed, since graphs hold its kernels.
 Runtime& default_runtime();
 
+/// Sets the exception that stands for an error.
+void raise_in_python(const Error& error);
+
 /// Throws KeyboardInterrupt after Ctrl-C. For a thread that has released the GIL.
 void poll_signals();
 /// Waits with the GIL released, and gives up on Ctrl-C.

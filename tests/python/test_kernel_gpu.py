@@ -120,6 +120,29 @@ def test_a_wrong_argument_is_named_and_nothing_runs(make, message):
     assert not y.any()
 
 
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"shared": 1}, "a keyword is 'shared' .*expected shared_bytes"),
+        ({"shared_bytes": 1.0}, "shared_bytes is 1.0 .*expected an int"),
+        ({"pdl": "no"}, "pdl is 'no' .*expected True or False"),
+        ({"stream": "main"}, "stream is 'main' .*expected a stream"),
+    ],
+)
+def test_a_wrong_keyword_is_named(keywords, message):
+    with pytest.raises(cukiln.ArgumentError, match=message):
+        load("plain").launch(1, 1, None, 1, 1.0, **keywords)
+
+
+def test_every_keyword():
+    x, y, side = values(), values(), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    scale = load("scale", torch.float32, 64)
+    scale.launch(5, 64, x, y, 2, stream=side, shared_bytes=16, cluster=None, pdl=False, cooperative=True)
+    side.synchronize()
+    assert torch.equal(y, x * 2)
+
+
 def test_an_integer_that_does_not_fit_is_refused():
     with pytest.raises(
         cukiln.ArgumentError, match=r"argument 1 .* is 128 .*expected an integer from -128 to 127"
