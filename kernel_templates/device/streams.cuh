@@ -9,6 +9,17 @@ constexpr int kStreamRun = 8;
 using StoredRun = Vector<bf16, kStreamRun>;
 using WideRun = Vector<float, kStreamRun>;
 
+/// For a kernel that mostly reads: these lines then replace each other in L2, and not lines that are dirty.
+CUKILN_DEVICE StoredRun load_evicting_first(const bf16* source) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  Vector<u32, 4> words;
+  asm("ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+      : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+      : "l"(source), "l"(policy));
+  return bit_cast<StoredRun>(words);
+}
+
 /// A (tokens, streams, hidden) or (tokens, hidden) input whose rows lie on 16 bytes.
 struct Streams {
   const bf16* data;
@@ -21,11 +32,13 @@ struct Streams {
   CUKILN_DEVICE StoredRun run(i64 token, int stream, int column) const {
     return load<kStreamRun>(at(token, stream, column));
   }
-  template <int kStreams>
+  template <int kStreams, bool kEvictFirst = false>
   CUKILN_DEVICE Vector<StoredRun, kStreams> runs(i64 token, int column) const {
     Vector<StoredRun, kStreams> all;
 #pragma unroll
-    for (int stream = 0; stream < kStreams; ++stream) all[stream] = run(token, stream, column);
+    for (int stream = 0; stream < kStreams; ++stream) {
+      all[stream] = kEvictFirst ? load_evicting_first(at(token, stream, column)) : run(token, stream, column);
+    }
     return all;
   }
 };

@@ -33,6 +33,8 @@ class FusedWeight final : public GainsOperation {
   TensorField weight_embed = input("weight_embed", "The keys' gain");
   TensorField weight_fused = output("weight_fused", "Their product in f32");
 
+  Field<std::int64_t> block_threads = tunable("block_threads", "Threads in a block", {32, 64, 128, 256});
+
   void infer(Call& call) const override { infer_sizes(call, weight_hidden); }
 
   void layout(Layouts& layouts) const override {
@@ -42,11 +44,12 @@ class FusedWeight final : public GainsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "engram/weights.cu", "fused_weight", plan[streams] * plan[hidden], kThreads);
+    plan.add(0, "engram/weights.cu", "fused_weight", plan[streams] * plan[hidden], threads_of(plan));
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = ceil_div(call[weight_fused].numel(), 4 * kThreads), .block = kThreads},
+    const std::int64_t threads = threads_of(launches.plan());
+    launches.add(0, {.grid = ceil_div(call[weight_fused].numel(), 4 * threads), .block = threads},
                  call[weight_hidden].data, call[weight_embed].data, call[weight_fused].data);
   }
 
@@ -60,7 +63,7 @@ class FusedWeight final : public GainsOperation {
   std::vector<std::string> examples() const override { return {"hc_mult=3 hidden=200"}; }
 
  private:
-  static constexpr std::int64_t kThreads = 128;
+  std::int64_t threads_of(const Plan& plan) const { return plan.values().get_or(block_threads, 64); }
 };
 
 class GradWReduce final : public GainsOperation {

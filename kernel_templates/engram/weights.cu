@@ -12,8 +12,8 @@ template <int kCount, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     fused_weight(const bf16* __restrict__ weight_hidden, const bf16* __restrict__ weight_embed,
                  float* __restrict__ weight_fused) {
-  const int index = global_thread_index() * kQuad;
-  if (index >= kCount) return;
+  const u32 index = (blockIdx.x * kThreads + threadIdx.x) * kQuad;
+  if (kCount % (kThreads * kQuad) != 0 && index >= kCount) return;
   Quad product = widen(load<kQuad>(weight_hidden + index));
   const Quad embed = widen(load<kQuad>(weight_embed + index));
 #pragma unroll

@@ -28,7 +28,7 @@ class ApplyMixForward final : public StreamsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    add_run_kernel(plan, "mhc/apply_mix.cu", "apply_mix_fwd", block_threads);
+    add_run_kernel(plan, "mhc/apply_mix.cu", "apply_mix_fwd", plan.values().get_or(block_threads, 128));
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -69,8 +69,8 @@ class ApplyMixBackward final : public StreamsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    const std::int64_t threads =
-        threads_for(plan[hidden] / kStreamRun, plan.values().get_or(block_threads, 256));
+    const std::int64_t threads = threads_for(
+        plan[hidden] / kStreamRun, plan.values().get_or(block_threads, plan[streams] <= 4 ? 512 : 256));
     plan.keep(threads);
     plan.add(0, "mhc/apply_mix.cu", "apply_mix_bwd", plan[streams], plan[hidden], plan[has_addend], threads);
   }

@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kThreads)
     apply_mix_fwd(Streams x, const float* mix, bf16* out, i64 tokens) {
   const auto [token, column] = RunOfThread<kHidden>{};
   if (token >= tokens) return;
-  const auto streams = x.runs<kStreams>(token, column);
+  const auto streams = x.runs<kStreams, true>(token, column);
   store(out + token * kHidden + column, collapse(streams, load<kStreams>(mix + token * kStreams)));
 }
 

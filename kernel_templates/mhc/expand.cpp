@@ -30,7 +30,7 @@ class ExpandForward final : public StreamsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    add_run_kernel(plan, "mhc/expand.cu", "expand_fwd", block_threads);
+    add_run_kernel(plan, "mhc/expand.cu", "expand_fwd", plan.values().get_or(block_threads, 512));
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -66,7 +66,7 @@ class ExpandBackward final : public StreamsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    add_run_kernel(plan, "mhc/expand.cu", "expand_bwd", block_threads);
+    add_run_kernel(plan, "mhc/expand.cu", "expand_bwd", plan.values().get_or(block_threads, 256));
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -22,5 +22,5 @@ __global__ void __launch_bounds__(kThreads) expand_bwd(Streams grad_out, bf16* g
   Vector<float, kStreams> ones;
 #pragma unroll
   for (int stream = 0; stream < kStreams; ++stream) ones[stream] = 1;
-  store(grad_x + token * kHidden + column, collapse(grad_out.runs<kStreams>(token, column), ones));
+  store(grad_x + token * kHidden + column, collapse(grad_out.runs<kStreams, true>(token, column), ones));
 }

@@ -58,7 +58,8 @@ class MultilayerRecompute final : public StreamsOperation {
   }
 
   void prepare(Plan& plan) const override {
-    add_run_kernel(plan, "mhc/multilayer_recompute.cu", "multilayer_recompute", block_threads, kLaunchLayers);
+    add_run_kernel(plan, "mhc/multilayer_recompute.cu", "multilayer_recompute",
+                   plan.values().get_or(block_threads, 128), kLaunchLayers);
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -44,7 +44,9 @@ class PostForward final : public PostOperation {
     state_streams(layouts, out);
   }
 
-  void prepare(Plan& plan) const override { add_run_kernel(plan, "mhc/post.cu", "post_fwd", block_threads); }
+  void prepare(Plan& plan) const override {
+    add_run_kernel(plan, "mhc/post.cu", "post_fwd", plan.values().get_or(block_threads, 128));
+  }
 
   void bind(const Call& call, Launches& launches) const override {
     launches.add(0, over_runs(call, launches), StreamsArgument(call[x]), StreamsArgument(call[residual]),
@@ -79,7 +81,7 @@ class PostBackward final : public PostOperation {
   }
 
   void prepare(Plan& plan) const override {
-    const std::int64_t most = std::min(plan.values().get_or(block_threads, 128), std::int64_t{256});
+    const std::int64_t most = std::min(plan.values().get_or(block_threads, 256), std::int64_t{256});
     const std::int64_t threads = threads_for(plan[hidden] / kStreamRun, most);
     plan.keep(threads);
     plan.add(0, "mhc/post.cu", "post_bwd", plan[streams], plan[hidden], threads);

@@ -137,9 +137,8 @@ class StreamsOperation : public TokenOperation {
 
   /// Lists, as variant 0, a kernel that has a thread for each run of columns of each token.
   template <class... Args>
-  void add_run_kernel(Plan& plan, const char* path, const char* kernel,
-                      const Field<std::int64_t>& block_threads, const Args&... args) const {
-    const std::int64_t threads = plan.values().get_or(block_threads, 128);
+  void add_run_kernel(Plan& plan, const char* path, const char* kernel, std::int64_t threads,
+                      const Args&... args) const {
     plan.keep(threads);
     plan.add(0, path, kernel, plan[streams], plan[hidden], threads, args...);
   }
