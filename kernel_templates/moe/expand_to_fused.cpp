@@ -23,7 +23,7 @@ class ExpandToFused : public PositionsOperation {
 
   TensorField pos_to_expert =
       input("pos_to_expert", "Negative for the rows to zero, i32 (num_expanded_tokens)");
-  Size lane_words = tunable("lane_words", "The most 16-byte words that a lane moves", {2, 4, 8});
+  Size lane_words = tunable("lane_words", "16-byte words that a lane should move", {2, 4, 8});
 
   Size block_threads = tunable("block_threads", "Threads in a block", {64, 128, 256});
 

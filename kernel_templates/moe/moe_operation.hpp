@@ -36,10 +36,11 @@ inline LaunchConfig launch_of_warps(std::int64_t warps, std::int64_t block_threa
   return dependent_launch(ceil_div(warps, block_threads / kWarp), block_threads);
 }
 
-/// How many of a row's `words` each lane takes, up to `most`, so that the row's pieces come out even.
-inline std::int64_t words_per_lane(std::int64_t words, std::int64_t most) {
+/// How many of a row's `words` each lane takes: near `wanted`, and such that the row's pieces come out even.
+inline std::int64_t words_per_lane(std::int64_t words, std::int64_t wanted) {
   const std::int64_t passes = ceil_div(words, kWarp);
-  return ceil_div(passes, ceil_div(passes, most));
+  if (passes % wanted != 0 && passes % (wanted + 1) == 0) return wanted + 1;
+  return ceil_div(passes, ceil_div(passes, wanted));
 }
 
 /// The largest power of two, up to `most`, that divides `size`.

@@ -22,8 +22,8 @@ class ReduceFused final : public PositionsOperation {
   Field<bool> has_topk_weights = presence("has_topk_weights", topk_weights).usual(true);
   Field<bool> has_x_sf = presence("has_x_sf", x_sf);
   Field<bool> has_sf = presence("has_sf", sf);
-  Size lane_words = tunable("lane_words", "The most 16-byte words of a row that a lane sums", {1, 2, 4});
-  Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2, 4});
+  Size lane_words = tunable("lane_words", "16-byte words of a row that a lane should sum", {2, 4});
+  Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2});
 
   void infer(Call& call) const override {
     PositionsOperation::infer(call);
@@ -44,14 +44,17 @@ class ReduceFused final : public PositionsOperation {
   void prepare(Plan& plan) const override {
     require(!plan[has_sf] || plan.values().has(fp8_format), "sf needs fp8_format e4m3");
     Geometry geometry{.run = widest_run(plan[hidden], std::min(16 / size_of(plan[dtype]), 8))};
-    for (const int variant : {kAligned, kUnaligned}) {
-      const std::int64_t run = variant == kAligned ? geometry.run : 1;
-      const std::int64_t unroll = words_per_lane(plan[hidden] / run, plan.values().get_or(lane_words, 4));
+    const auto add = [&](Variant variant, std::int64_t run, std::int64_t unroll, std::int64_t batch) {
       geometry.pieces[variant] = ceil_div(plan[hidden] / run, unroll * kWarp);
       plan.add(variant, "moe/reduce_fused.cu", "reduce_fused", plan[dtype], out_dtype(plan.values()),
-               plan[hidden], plan[num_topk], run, unroll,
-               std::min(plan[num_topk], plan.values().get_or(rows_in_flight, 2)), kThreads);
-    }
+               plan[hidden], plan[num_topk], run, unroll, std::min(plan[num_topk], batch), kThreads);
+    };
+    add(kAligned, geometry.run,
+        words_per_lane(plan[hidden] / geometry.run, plan.values().get_or(lane_words, 4)),
+        plan.values().get_or(rows_in_flight, 1));
+    // Few tokens cannot fill the GPU, so each warp takes less of a row and reads all its slots at once.
+    add(kFewTokens, geometry.run, 1, 9);
+    add(kUnaligned, 1, 4, 2);
     plan.keep(geometry);
   }
 
@@ -60,7 +63,10 @@ class ReduceFused final : public PositionsOperation {
     const auto holds_runs = [&](const TensorView& view) {
       return alignment_of(view) >= geometry.run * size_of(view.dtype);
     };
-    const int variant = holds_runs(call[x]) && holds_runs(call[out]) ? kAligned : kUnaligned;
+    const bool is_few = call[num_tokens] * geometry.pieces[kFewTokens] <= 32 * launches.sm_count();
+    const int variant = !holds_runs(call[x]) || !holds_runs(call[out]) ? kUnaligned
+                        : is_few                                       ? kFewTokens
+                                                                       : kAligned;
     launches.add(variant, launch_of_warps(call[num_tokens] * geometry.pieces[variant], kThreads),
                  ReduceArguments{
                      .x = call[x].data,
@@ -107,20 +113,20 @@ class ReduceFused final : public PositionsOperation {
 
   std::vector<std::string> examples() const override {
     return {
-        "num_tokens=33 num_topk=6 hidden=2568 num_expanded_tokens=150",
-        "num_tokens=200 num_topk=9 hidden=512 dtype=f32 fp8_format=e4m3 has_sf=true has_x_sf=true "
+        "num_tokens=400 num_topk=6 hidden=2568 num_expanded_tokens=600",
+        "num_tokens=1100 num_topk=9 hidden=512 dtype=f32 fp8_format=e4m3 has_sf=true has_x_sf=true "
         "num_expanded_tokens=130 has_status=true",
         "num_tokens=3 num_topk=40 hidden=77 dtype=f16 has_topk_weights=false",
     };
   }
 
  private:
-  enum Variant { kAligned, kUnaligned };
+  enum Variant { kAligned, kFewTokens, kUnaligned };
   static constexpr std::int64_t kThreads = 128;
 
   struct Geometry {
     std::int64_t run;
-    std::array<std::int64_t, 2> pieces;
+    std::array<std::int64_t, 3> pieces;
   };
 
   DType out_dtype(const Values& values) const { return values.get_or(fp8_format, values[dtype]); }

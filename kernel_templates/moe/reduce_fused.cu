@@ -3,10 +3,14 @@
 // A warp owns one piece of a token's row: kUnroll runs of kRun columns a lane. It skips the empty slots and
 // keeps kBatch of the others in flight. Memory traffic bounds the speed.
 #include "device/convert.cuh"
+#include "device/prefetch.cuh"
 #include "moe/ids.cuh"
 
 using namespace cukiln;
 using namespace cukiln::moe;
+
+/// About twice the warps that a large GPU runs at once.
+constexpr u32 kWarpsAhead = 8192;
 
 template <class In, class Out, int kHidden, int kTopk, int kRun, int kUnroll, int kBatch, int kThreads>
 __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments arguments) {
@@ -19,6 +23,13 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
   wait_for_earlier_kernels();
   let_next_kernel_start();
   if (token >= arguments.tokens) return;
+
+  // A warp waits for its positions and then for its rows. This spares a later one the first trip to memory.
+  const i64 later = token + ceil_div(kWarpsAhead, kPieces);
+  if (column == 0 && later < arguments.tokens) {
+    prefetch_to_l2(&at_slot(arguments.token_topk_to_pos, later, 0));
+    if (arguments.topk_weights.data != nullptr) prefetch_to_l2(&at_slot(arguments.topk_weights, later, 0));
+  }
 
   const float out_factor = arguments.sf != nullptr ? *arguments.sf : 1.0f;
   Vector<float, kRun> sums[kUnroll] = {};

@@ -33,7 +33,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
           .defaults_to(true);
   Size one_launch_tokens = tunable("one_launch_tokens", "The most tokens for one launch", {0, 8, 16});
   Size two_launch_tokens =
-      tunable("two_launch_tokens", "The most tokens for two launches", {0, 512, 1024, 2048});
+      tunable("two_launch_tokens", "The most tokens for two launches", {0, 256, 512, 1024});
 
   void infer(Call& call) const override {
     RouterOperation::infer(call);
@@ -87,7 +87,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     const RouterArguments router = router_arguments(call);
     const MapArguments maps = map_arguments(call, tokens * slots(call.values), local_experts(call.values));
     const bool is_one_launch = tokens <= tuned.get_or(one_launch_tokens, 16);
-    if (!is_one_launch && tokens > tuned.get_or(two_launch_tokens, 1024)) {
+    if (!is_one_launch && tokens > tuned.get_or(two_launch_tokens, 512)) {
       bind_in_three(call, launches, router, maps);
       return;
     }
@@ -134,7 +134,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
     return {
         "num_tokens=5 hidden=1152",
         "num_tokens=40 hidden=1152 layout=masked num_expanded_tokens=1024 zero_padding=false",
-        "num_tokens=1100" + small,
+        "num_tokens=600" + small,
         "num_tokens=11 num_expanded_tokens=50" + small,
     };
   }

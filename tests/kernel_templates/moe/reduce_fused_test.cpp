@@ -20,10 +20,14 @@ TEST(ReduceFused, RefusesAnOutputScaleWithoutE4m3) {
 using ReduceFusedGpu = GpuTest;
 
 TEST_F(ReduceFusedGpu, IsExactAtEveryWidth) {
-  for (const int hidden : {1, 24, 576, 1001, 7168}) {
+  for (const int hidden : {1, 24, 576, 1001, 2560, 7168}) {
     for (const char* types : {"dtype=bf16", "dtype=e4m3 has_x_sf=true"}) {
-      EXPECT_TRUE(matches_reference(HostCase(kReduce, concat("num_tokens=19 hidden=", hidden, " ", types))))
-          << hidden << types;
+      // On one SM, 40 tokens are many.
+      for (const int budget : {1, 0}) {
+        ops::set_sm_budget(runtime(), budget);
+        EXPECT_TRUE(matches_reference(HostCase(kReduce, concat("num_tokens=40 hidden=", hidden, " ", types))))
+            << hidden << " " << types;
+      }
     }
   }
 }

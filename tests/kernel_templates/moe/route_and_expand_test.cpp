@@ -46,7 +46,8 @@ TEST(RouteAndExpand, AllocatesItsResults) {
 
 /// The results of the four separate operations on the GPU, in the place of the fused one's.
 HostCase separate_results(const HostCase& inputs, const std::string& tokens, const std::string& buffer) {
-  const HostCase results(inputs);
+  HostCase results(inputs.call().operation(), inputs.call().values);
+  pass_on(inputs, results, {"x", "logits", "bias", "mask"});
   const HostCase gate("moe.top2_sum_gate", tokens + " num_groups=8 num_topk_groups=4 has_mask=true");
   pass_on(inputs, gate, {"logits", "bias", "mask"});
   pass_on(results_of(gate), results, {"topk_idx", "topk_weights"});
@@ -74,7 +75,7 @@ using RouteAndExpandGpu = GpuTest;
 
 TEST_F(RouteAndExpandGpu, EqualsTheSeparateOperationsBitForBit) {
   for (const char* buffer : {"alignment=1", "alignment=16", "layout=masked num_expanded_tokens=4096"}) {
-    for (const int count : {1, 16, 17, 256, 1024, 1025}) {
+    for (const int count : {1, 16, 17, 256, 513, 1500}) {
       const std::string tokens = concat("num_tokens=", count);
       const HostCase inputs(
           kRouteAndExpand,

@@ -35,7 +35,7 @@ TEST_F(Top2SumGateGpu, GivesRowsOfNanDistinctIdsAndDisturbsNoOther) {
   for (const char* scoring : kGateScorings) {
     const HostCase clean(
         kGate, concat("num_tokens=64 num_groups=8 num_topk_groups=4 has_status=true scoring_func=", scoring));
-    const HostCase spoiled(clean);
+    const HostCase spoiled(clean.call().operation(), clean.call().values);
     for (int token = 1; token < 64; token += 2) {
       for (int expert = 0; expert < 256; ++expert) {
         spoiled["logits"].set(kAwkwardScores[(token < 16 ? token / 2 : expert * token / 3) % 8], token,
