@@ -14,9 +14,24 @@ struct Activations {
 
 namespace detail {
 
-__device__ __noinline__ inline float2 sigmoid_and_silu_of_any(float gate) {
-  const float denominator = __fadd_rn(1, expf(-gate));
-  return {__frcp_rn(denominator), __fdiv_rn(gate, denominator)};
+/// A call and a loop, so that this rare path adds little to a compile.
+template <int kCount>
+__device__ __noinline__ Activations<kCount> activations_of_any(Vector<float, kCount> gates) {
+  Activations<kCount> result{};
+#pragma unroll 1
+  for (int turn = 0; turn < kCount; ++turn) {
+    const float gate = gates[0];
+    const float denominator = __fadd_rn(1, expf(-gate));
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      gates[i - 1] = gates[i];
+      result.sigmoid[i - 1] = result.sigmoid[i];
+      result.silu[i - 1] = result.silu[i];
+    }
+    result.sigmoid[kCount - 1] = __frcp_rn(denominator);
+    result.silu[kCount - 1] = __fdiv_rn(gate, denominator);
+  }
+  return result;
 }
 
 }  // namespace detail
@@ -30,7 +45,8 @@ CUKILN_DEVICE Activations<kCount> activations_of(const Vector<float, kCount>& ga
   float largest = 0;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    const float denominator = __fadd_rn(1, expf(-gates[i]));
+    // The exponential ends in a product with a power of two, so fusing this sum with it changes nothing.
+    const float denominator = 1 + expf(-gates[i]);
     float estimate;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(denominator));
     const float sigmoid = __fmaf_rn(estimate, __fmaf_rn(-denominator, estimate, 1), estimate);
@@ -40,11 +56,17 @@ CUKILN_DEVICE Activations<kCount> activations_of(const Vector<float, kCount>& ga
     largest = fmaxf(largest, fabsf(gates[i]));
   }
   if (largest > kModerate) [[unlikely]] {
+    // Longer pieces would cost every caller registers.
+    constexpr int kPiece = smaller(kCount, 4);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float2 exact = detail::sigmoid_and_silu_of_any(gates[i]);
-      result.sigmoid[i] = exact.x;
-      result.silu[i] = exact.y;
+    for (int first = 0; first < kCount; first += kPiece) {
+      const auto exact = detail::activations_of_any(
+          bit_cast<Vector<Vector<float, kPiece>, kCount / kPiece>>(gates)[first / kPiece]);
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) {
+        result.sigmoid[first + i] = exact.sigmoid[i];
+        result.silu[first + i] = exact.silu[i];
+      }
     }
   }
   return result;

@@ -20,11 +20,10 @@ class PerChannelCast final : public PerChannelOperation {
 
   void prepare(Plan& plan) const override {
     const std::int64_t run = 16 / size_of(plan[dtype]);
-    list_variants(plan,
-                  {kTransposes ? Patch{.run = run, .rows = 8, .across = 16, .down = 16}
-                               : Patch{.run = run, .rows = 4, .across = 16, .down = 32},
-                   {.run = 4, .rows = 4, .across = 8, .down = 32}},
-                  [&](bool is_aligned) { return input_type(plan[dtype], plan[hidden], is_aligned); });
+    list_variants(
+        plan,
+        {{.run = run, .rows = 8, .across = 16, .down = 16}, {.run = 4, .rows = 4, .across = 8, .down = 32}},
+        [&](bool is_aligned) { return input_type(plan[dtype], plan[hidden], is_aligned); });
   }
 
   void bind(const Call& call, Launches& launches) const override {

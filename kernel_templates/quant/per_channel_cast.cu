@@ -1,8 +1,8 @@
 // Quantises each column with one scale for every kBlockRows rows, and may write the result transposed.
 // The source may be plain, dequantised, gathered or a SwiGLU.
 //
-// A thread block holds a tile of 128 rows in registers, in its stored form. Column maxima meet in shared
-// memory, where one thread divides for each; a transposed result passes through the same memory.
+// A thread block holds a tile of up to 128 rows in registers, in its stored form. Column maxima meet in
+// shared memory, where one thread divides for each; a transposed result passes through the same memory.
 // Memory bounds the speed.
 #include "device/transposing_tile.cuh"
 #include "quant/swiglu.cuh"
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(Patch::kThreads)
   constexpr int kPartials = kBlockRows / kRows;
   const Patch patch(rows);
   const auto fetched = patch.fetch(source);
-  decltype(evaluate(fetched[0])) runs[kRows];
+  decltype(evaluate(fetched[0])) runs[kRows] = {};
   using Maxima = decltype(runs[0].decoded());
   __shared__ union {
     Maxima partials[Patch::kDown][Patch::kAcross];
@@ -36,11 +36,14 @@ __global__ void __launch_bounds__(Patch::kThreads)
   } shared;
   alignas(16) __shared__ float multipliers[kBlocks][kTileColumns];
 
-  Maxima maxima;
+  Maxima maxima{};
+  // Only a costly source gains by leaving out the rows past the last.
+  if (kSameType<decltype(evaluate(fetched[0])), decltype(source.fetch(patch.spot(0)))> || patch.row < rows) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    runs[i] = evaluate(fetched[i]);
-    maxima = i == 0 ? runs[i].decoded() : larger_magnitudes(maxima, runs[i].decoded());
+    for (int i = 0; i < kRows; ++i) {
+      runs[i] = evaluate(fetched[i]);
+      maxima = i == 0 ? runs[i].decoded() : larger_magnitudes(maxima, runs[i].decoded());
+    }
   }
   store(shared.partials[patch.down][patch.across].items, maxima);
   __syncthreads();
@@ -49,7 +52,7 @@ __global__ void __launch_bounds__(Patch::kThreads)
     const int block = index / kTileColumns;
     const int column = index % kTileColumns;
     float largest = 0;
-#pragma unroll
+#pragma unroll 8
     for (int i = 0; i < kPartials; ++i) {
       largest = fmaxf(largest, fabsf(shared.partials[block * kPartials + i][column / kRun][column % kRun]));
     }

@@ -28,7 +28,8 @@ class PerTensorCast final : public CastOperation {
   void prepare(Plan& plan) const override {
     if (plan[precomputed_sf]) return prepare_with_scales(plan, e4m3, kEverything);
     const std::int64_t columns = plan[hidden];
-    const Patches patches{{.run = 8, .rows = 4, .across = 8, .threads = 512}};
+    const Patches patches{{.run = 8, .rows = 4, .across = 8, .threads = 512},
+                          {.run = 16, .rows = 1, .across = 4, .threads = 256}};
     patches.list(plan, [&](Patches::Variant variant) {
       const std::string patch = variant.patch.type(columns);
       plan.add(kFindMaxima + variant.id, "quant/per_tensor_cast.cu", "find_maxima",
@@ -37,10 +38,6 @@ class PerTensorCast final : public CastOperation {
                input_type(plan[dtype], columns, variant.is_aligned()), output_type(DType::e4m3, columns),
                patch, plan[round_sf]);
     });
-    if (plan.sm() < 90) return;
-    plan.add(kInCluster, "quant/per_tensor_cast.cu", "per_tensor_cast_in_cluster",
-             input_type(plan[dtype], columns, true), output_type(DType::e4m3, columns),
-             kClusterPatch.type(columns), plan[round_sf], kClusterBlocks);
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -48,15 +45,9 @@ class PerTensorCast final : public CastOperation {
     const int rows = row_count(call[num_tokens]);
     const auto variant = Patches::choose(launches, rows, alignment_of(call[x]) >= 16);
     auto* maxima = launches.workspace<float>(kPerTensorCastWorkspaceBytes);
-    const auto shares = static_cast<std::uint32_t>(kClusterPatch.launch(rows, call[hidden]).grid.x);
-    if (launches.plan().sm() >= 90 && variant.is_aligned() && rows != 0 && shares <= 8 * kClusterBlocks) {
-      return launches.add(
-          kInCluster, {.grid = kClusterBlocks, .block = kClusterPatch.threads, .cluster = kClusterBlocks},
-          MatrixArgument(call[x]), MatrixArgument(call[out]), call[out_sf].data, rows, shares);
-    }
     const LaunchConfig all = variant.patch.launch(rows, call[hidden]);
     const std::int64_t blocks = all.grid.x;
-    const std::int64_t finders = std::min<std::int64_t>(blocks, kPerTensorCastWorkspaceBytes / sizeof(float));
+    const std::int64_t finders = std::min(blocks, variant.patch.threads);
 
     launches.add(kFindMaxima + variant.id, {.grid = finders, .block = all.block}, MatrixArgument(call[x]),
                  maxima, rows, static_cast<std::uint32_t>(blocks));
@@ -81,10 +72,7 @@ class PerTensorCast final : public CastOperation {
   }
 
  private:
-  static constexpr int kInCluster = 4;
   static constexpr int kFindMaxima = 8;
-  static constexpr int kClusterBlocks = 8;
-  static constexpr Patch kClusterPatch{.run = 16, .rows = 1, .across = 4, .threads = 512};
   static constexpr BlockSize kEverything = {kMaxRows, kMaxColumns};
 };
 

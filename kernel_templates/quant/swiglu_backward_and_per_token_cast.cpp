@@ -70,8 +70,10 @@ class SwigluBackward final : public WithSwiglu<CastOperation> {
             "; expected a multiple of num_per_channels (", plan[num_per_channels], ")");
     const std::string quantiser = device_type("RowQuantiser", output_type(DType::e4m3, 2 * columns),
                                               plan[num_per_channels], plan[round_sf], false, true);
-    const Patches patches{Patch::of_row(columns, 8, std::clamp<std::int64_t>(columns / 1024, 1, 4)),
-                          Patch::of_row(columns, 8, 1)};
+    // A block of two warps wastes least on a row that larger ones do not divide.
+    const std::int64_t passes =
+        columns % 1024 == 0 ? std::min<std::int64_t>(columns / 1024, 4) : ceil_div(columns, 512);
+    const Patches patches{Patch::of_row(columns, 8, passes), Patch::of_row(columns, 8, 1)};
     patches.list(plan, [&](Patches::Variant variant) {
       const std::string elements = input_type(DType::e4m3, 2 * columns, variant.is_aligned());
       plan.add(variant.id, "quant/swiglu_backward_and_per_token_cast.cu",

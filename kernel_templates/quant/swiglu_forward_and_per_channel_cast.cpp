@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "quant/per_channel_operation.hpp"
 #include "quant/swiglu.hpp"
 
@@ -20,12 +22,15 @@ class SwigluPerChannel final : public WithSwiglu<PerChannelOperation> {
 
   void prepare(Plan& plan) const override {
     const std::int64_t run = 16 / size_of(plan[dtype]);
-    list_variants(
-        plan,
-        {{.run = run, .rows = 4, .across = 8, .down = 32}, {.run = 4, .rows = 2, .across = 8, .down = 64}},
-        [&](bool is_aligned) {
-          return SwigluArgument::type(plan[dtype], plan[hidden], is_aligned, plan[clamped]);
-        });
+    // Short tiles spread the arithmetic evenly, but a transposed one should still write 64 bytes together.
+    const std::int64_t tile_rows =
+        std::max<std::int64_t>(plan[num_per_tokens], plan[without_transpose] ? 32 : 64);
+    list_variants(plan,
+                  {{.run = run, .rows = 4, .across = 8, .down = tile_rows / 4},
+                   {.run = 4, .rows = 2, .across = 8, .down = 64}},
+                  [&](bool is_aligned) {
+                    return SwigluArgument::type(plan[dtype], plan[hidden], is_aligned, plan[clamped]);
+                  });
   }
 
   void bind(const Call& call, Launches& launches) const override {

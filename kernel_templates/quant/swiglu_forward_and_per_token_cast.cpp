@@ -164,11 +164,12 @@ class SwigluPerToken final : public WithSwiglu<CastOperation> {
     const std::int64_t group = plan[num_per_channels];
     if (!is_lane_group(group)) return {Patch::of_row(plan[hidden], 8, 2), Patch::of_row(plan[hidden], 8, 1)};
     const std::int64_t threads = plan.values().get_or(block_threads, 128);
-    const auto patch = [&](std::int64_t run) {
+    const auto patch = [&](std::int64_t run, std::int64_t rows) {
       return Patch{
-          .run = run, .rows = 1, .across = std::max<std::int64_t>(group / run, 4), .threads = threads};
+          .run = run, .rows = rows, .across = std::max<std::int64_t>(group / run, 4), .threads = threads};
     };
-    return {patch(32 / size_of(plan[dtype])), patch(8)};
+    // Counting ends with a barrier and an atomic addition, which a second row shares.
+    return {patch(32 / size_of(plan[dtype]), plan[counts] ? 2 : 1), patch(8, 1)};
   }
 
   bool is_skipped(const Call& call, std::int64_t row) const {

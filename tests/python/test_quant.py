@@ -1,11 +1,11 @@
 import pytest
 import torch
-from support import assert_captures, assert_compiles, assert_same
 from torch._subclasses import FakeTensorMode
 
 import cukiln
 from cukiln import quant
 from cukiln import torch as reference
+from support import assert_captures, assert_compiles, assert_same
 
 gpu = pytest.mark.gpu
 LAYOUTS = {

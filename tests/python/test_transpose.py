@@ -1,9 +1,9 @@
 import pytest
 import torch
-from support import assert_compiles, assert_same
 from torch._subclasses import FakeTensorMode
 
 from cukiln.transpose import batched_transpose, transpose
+from support import assert_compiles, assert_same
 
 
 def test_shapes_and_refusals_need_no_gpu():

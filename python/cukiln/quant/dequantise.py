@@ -31,7 +31,7 @@ def cast_back(
         raise ArgumentError(f"{_cast_back.name}: fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
     if x_special_fmt != ("e5m6" if str(data.dtype).endswith("uint8") else None):
         raise ArgumentError(
-            f"{_cast_back.name}: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8 data, else None"
+            f"{_cast_back.name}: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8, else None"
         )
     values: Tensor = _cast_back(
         x=data, x_sf=x_sf, x_block_size=x_block_size, out_dtype=_OUT_DTYPES[fmt], out=out, stream=stream

@@ -17,7 +17,7 @@ def _look_up(indices: Tensor, table: Tensor) -> Tensor:
 
 
 def _product_plus_one(a: Tensor, b: Tensor) -> Tensor:
-    """a * b + 1 with one rounding: the f64 sum is made odd where it is inexact, so that no false tie arises."""
+    """a * b + 1 with one rounding: an inexact f64 sum is made odd, so that no false tie arises."""
     product = a.double() * b.double()
     total = product + 1
     one = total - product
