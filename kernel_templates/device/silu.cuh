@@ -57,7 +57,7 @@ CUKILN_DEVICE Activations<kCount> activations_of(const Vector<float, kCount>& ga
   }
   if (largest > kModerate) [[unlikely]] {
     // Longer pieces would cost every caller registers.
-    constexpr int kPiece = smaller(kCount, 4);
+    constexpr int kPiece = kCount <= 4 ? kCount : 1;
 #pragma unroll
     for (int first = 0; first < kCount; first += kPiece) {
       const auto exact = detail::activations_of_any(
