@@ -63,11 +63,12 @@ class Decode final : public Description {
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warps =
-        call[num_sequences] * call[value_heads] * call[head_size] / launches.plan().kept<std::int64_t>();
+    const std::int64_t bands = call[head_size] / launches.plan().kept<std::int64_t>();
+    const std::int64_t block_warps = call[value_first] ? 1 : bands;
+    const std::int64_t warps = call[num_sequences] * call[value_heads] * bands;
     require(warps < std::int64_t{1} << 31, call[num_sequences], " sequences are too many for one launch");
-    launches.add(0, {.grid = warps, .block = 32, .pdl = true}, problem_of(call), integers_of(call[accepted]),
-                 call[has_pool], call.values.has(index_columns));
+    launches.add(0, {.grid = warps / block_warps, .block = block_warps * 32, .pdl = true}, problem_of(call),
+                 integers_of(call[accepted]), call[has_pool], call.values.has(index_columns));
   }
 
   void derive(Values& values) const override {

@@ -1,8 +1,8 @@
 // The KDA recurrence, a token at a time in f32, for sequences of one or a few tokens.
 //
-// A block is one warp. It holds a band of value rows of one head's state, with all their key channels, and
-// works out each token's q, k and decay for itself, so warps never meet. The state is read once and written
-// once for each slot, and that bounds the speed.
+// A warp holds a band of value rows of one head's state, with all their key channels, and works out each
+// token's q, k and decay for itself, so warps never meet. A block is the fewest warps whose bands are
+// contiguous in memory. The state is read once and written once for each slot, and that bounds the speed.
 #include "device/convert.cuh"
 #include "device/reduce.cuh"
 #include "kda/problem.cuh"
@@ -121,13 +121,14 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
 
 template <int kHead, Gate kGate, class T, class G, class Beta, bool kBetaPerChannel, class State,
           bool kValueFirst, int kWarpRows>
-__global__ void __launch_bounds__(kWarpSize)
+__global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize)
     kda_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
                bool is_in_place, bool writes_every_token) {
   using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
   constexpr int kOwn = Rows::kOwnChannels;
   constexpr int kBands = kHead / kWarpRows;
-  const u32 band_index = blockIdx.x;
+  const u32 band_index =
+      blockIdx.x * (kValueFirst ? 1 : kBands) + (kValueFirst ? 0 : __shfl_sync(kFullWarp, warp_index(), 0));
   const int sequence = band_index / kBands / problem.value_heads;
   const int head = band_index / kBands % problem.value_heads;
   const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
