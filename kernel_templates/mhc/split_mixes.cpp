@@ -52,10 +52,9 @@ class MixOperation : public TokenOperation {
   /// A tensor for each of the mixes.
   template <class Declare>
   static std::vector<TensorField> mix_tensors(Declare declare, std::array<const char*, 4> names) {
-    if (kHead) return {declare(names[0], "Of the read weights, (num_tokens, mhc_mult)")};
-    return {declare(names[1], "Of the read weights, (num_tokens, mhc_mult)"),
-            declare(names[2], "Of the write weights"),
-            declare(names[3], "Of the mixing matrix before Sinkhorn, (num_tokens, mhc_mult, mhc_mult)")};
+    if (kHead) return {declare(names[0], "By read weight, (num_tokens, mhc_mult)")};
+    return {declare(names[1], "By read weight, (num_tokens, mhc_mult)"), declare(names[2], "By write weight"),
+            declare(names[3], "By logit of the mixing matrix, (num_tokens, mhc_mult, mhc_mult)")};
   }
 
   void state_common(Layouts& layouts, const std::vector<TensorField>& mixes) const {
@@ -123,7 +122,7 @@ class MixForward final : public MixOperation<kPlace> {
   }
 
  private:
-  static constexpr std::int64_t kThreads = 256;
+  static constexpr std::int64_t kThreads = kHead ? 128 : 256;
 };
 
 template <Place kPlace>

@@ -12,14 +12,20 @@ template <int kStreams, int kChannels, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     split_mixes_fwd(const float* x, i64 x_stride, MixParameters<kStreams> parameters,
                     Mixes<kStreams, float> out, i64 tokens) {
-  const i64 token = u64(global_thread_index()) / kChannels;
-  const int channel = u64(global_thread_index()) % kChannels;
+  const u64 index = u64{blockIdx.x} * kThreads + threadIdx.x;
+  const i64 token = index / kChannels;
+  const int channel = index % kChannels;
   if (token >= tokens) return;
-  const float affine = parameters.affine(channel, x[token * x_stride + channel]);
-  const int group = parameters.group_of(channel);
-  out.at(token, channel) = group == parameters.kPre    ? parameters.pre(affine)
-                           : group == parameters.kPost ? parameters.post(affine)
-                                                       : affine;
+  const int group = kChannels == kStreams ? parameters.kPre : parameters.group_of(channel);
+  const float affine =
+      parameters.affine(x[token * x_stride + channel], parameters.scale[group], parameters.base[channel]);
+  if constexpr (kChannels == kStreams) {
+    out.pre[index] = parameters.pre(affine);
+  } else {
+    out.at(token, channel) = group == parameters.kPre    ? parameters.pre(affine)
+                             : group == parameters.kPost ? parameters.post(affine)
+                                                         : affine;
+  }
 }
 
 /// `partials` is (2, kChannels, blocks): the terms of the base's gradient, then of the scale's.

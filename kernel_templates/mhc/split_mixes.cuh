@@ -17,7 +17,7 @@ struct MixParameters {
   static CUKILN_DEVICE int group_of(int channel) { return min(channel / kStreams, int{kComb}); }
 
   static CUKILN_DEVICE float sigmoid(float affine) {
-    return quick_reciprocal(__fadd_rn(1.0f, expf(-affine)));
+    return quick_reciprocal(__fadd_rn(1.0f, __expf(-affine)));
   }
   static CUKILN_DEVICE float affine(float logit, float factor, float offset) {
     return __fmaf_rn(logit, factor, offset);
