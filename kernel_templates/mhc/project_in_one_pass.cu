@@ -13,6 +13,7 @@
 
 using namespace cukiln;
 
+constexpr int kGroupThreads = kGroupWarps * kWarpSize;
 constexpr int kFinishers = 3;
 
 /// More loads on their way than memory needs would only lengthen its queues, in which the exchange waits too.
@@ -90,10 +91,12 @@ struct OnePass {
       shared.loaded.init(1);
       fence_async_proxy();
     } else if (warp == 2) {
-      shared.freed.init(1), shared.gathered.init(kFinishers);
-      shared.mixed.init(kGroupWarps), shared.published.init(kGroupWarps), shared.polled.init(kGroupWarps);
+      shared.freed.init(kWarpSize), shared.gathered.init(kFinishers * kWarpSize);
+      shared.mixed.init(kGroupThreads), shared.published.init(kGroupThreads),
+          shared.polled.init(kGroupThreads);
     } else if (threadIdx.x == 3 * kWarpSize) {
-      shared.weights_taken.init(kSliceWarps), shared.summed.init(kSliceWarps), shared.ready.init(2);
+      shared.weights_taken.init(kSliceThreads), shared.summed.init(kSliceThreads),
+          shared.ready.init(1 + kWarpSize);
     } else if (warp >= kGroupWarps) {
       ring.clear(warp / kGroupWarps - 1, 3, walk);
     }
@@ -108,7 +111,7 @@ struct OnePass {
       return rows[(channel * kStreams + stream) * kWarpSize + projection.run()];
     });
     fence_async_proxy();
-    shared.weights_taken.arrive_as_warp();
+    shared.weights_taken.arrive();
     const bool publishes = __all_sync(kFullWarp, warp_index() < kGroupWarps);
 #pragma unroll 1
     for (int turn = 0; walk.has_tile(turn); ++turn) {
@@ -118,7 +121,7 @@ struct OnePass {
       const auto sums = projection.project(shared.stages[u32(turn) % kStages]);
       if (turn > 0) shared.published.wait(turn - 1);
       projection.write(sums, shared.warp_sums);
-      shared.summed.arrive_as_warp();
+      shared.summed.arrive();
       if (!publishes) continue;
       shared.summed.wait(turn);
       if (turn >= kStages) shared.gathered.wait(turn - kStages);
@@ -127,7 +130,7 @@ struct OnePass {
                 quad = min(quad_of_lane(), Projection::kQuads - 1);
       store_live(ring.at(turn, Walk::slice(), threadIdx.x),
                  projection.slice_sum(shared.warp_sums, row, quad, ring.parity(turn)));
-      shared.published[turn].arrive_as_warp();
+      shared.published[turn].arrive();
     }
   }
 
@@ -200,7 +203,7 @@ struct OnePass {
         shared.stages[stage][row][stream][lane_index()] = runs[stream];
       store_runs<kHidden>(previous.residual_out, token, first_column() + lane_index() * kStreamRun, runs);
     });
-    shared.mixed[turn].arrive_as_warp();
+    shared.mixed[turn].arrive();
   }
 
   /// Even lanes have a row's sum of squares and odd ones its channels. Each run of eight lanes takes a
@@ -247,14 +250,14 @@ struct OnePass {
         do ring.request_leading(chain, turn, group_warp());
         while (!chain.is_complete(ring.parity(turn)));
       }
-      shared.polled[turn].arrive_as_warp();
+      shared.polled[turn].arrive();
       const Quad total = ring.leading_total(chain);
       if (walk.has_tile(turn + 1)) ring.request_leading(chain, turn + 1, group_warp());
       if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
       if (!walk.has_tile(turn + kStages)) continue;
       shared.published.wait(turn);
       if constexpr (kLead != 0) fence_async_proxy();
-      shared.freed[own_quarter(turn)].arrive_as_warp();
+      shared.freed[own_quarter(turn)].arrive();
     }
   }
 
@@ -271,7 +274,7 @@ struct OnePass {
       }
       finisher.parameters.scale = shared.scale, finisher.parameters.base = shared.base;
     }
-    if (group_warp() == 1) shared.ready.arrive_as_warp();
+    if (group_warp() == 1) shared.ready.arrive();
     __syncwarp();
     shared.ready.wait(0);
 
@@ -292,7 +295,7 @@ struct OnePass {
         if (token < walk.tokens) finisher.finish(totals[row], token, lane_index() % kTokenLanes);
         __syncwarp();
       }
-      shared.gathered[turn].arrive_as_warp();
+      shared.gathered[turn].arrive();
     }
   }
 };
