@@ -1,5 +1,7 @@
 #include "array_reader.hpp"
 
+#include "cupy.hpp"
+
 namespace cukiln::python {
 namespace {
 
@@ -16,9 +18,24 @@ bool ArrayReader::is_array(nb::handle value) const {
 }
 
 TensorView ArrayReader::read(nb::handle array, const char* name) {
-  if (torch_ == nullptr || !torch_->is_tensor(array)) return read_by_protocol(array, name);
+  if (torch_ == nullptr || !torch_->is_tensor(array)) {
+    const std::optional<TensorView> view = read_from_cupy(array);
+    return view ? *view : read_by_protocol(array, name);
+  }
   const TensorView view = torch_->view(array, name);
   if (!stream_) stream_ = torch_->current_stream(view.device);
+  return view;
+}
+
+// On any stream but CuPy's own, only the protocol orders the call after the array's producer.
+std::optional<TensorView> ArrayReader::read_from_cupy(nb::handle array) {
+  const CuPy* const cupy = CuPy::if_imported();
+  if (cupy == nullptr || !cupy->is_array(array) || (stream_ && !is_cupy_stream_)) return std::nullopt;
+  const std::optional<TensorView> view = cupy->view(array);
+  if (view && !stream_) {
+    stream_ = cupy->current_stream(view->device);
+    is_cupy_stream_ = true;
+  }
   return view;
 }
 

@@ -23,10 +23,12 @@ class ArrayReader {
   Stream stream() { return stream_ ? *stream_ : stream_.emplace(read_stream(nb::none())); }
 
  private:
+  std::optional<TensorView> read_from_cupy(nb::handle array);
   TensorView read_by_protocol(nb::handle array, const char* name);
 
   const PyTorch* torch_ = PyTorch::if_imported();
   std::optional<Stream> stream_;
+  bool is_cupy_stream_ = false;
   std::vector<nb::object> lent_;
 };
 

@@ -138,9 +138,12 @@ def test_cupy_arrays_on_cupys_stream():
     x = values().float()
     torch.cuda.synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        results = cast(cupy.from_dlpack(x) + 0)
+        array = cupy.from_dlpack(x) + 0
+        results = cast(array), cast(array[1:, 128:384]), cast(array, stream=torch.cuda.current_stream())
+        with pytest.raises(cukiln.ArgumentError, match="x has a complex dtype"):
+            cast(array.astype(cupy.complex64))
         stream.synchronize()
-    assert_same(results, reference(x))
+    assert_same(results, (reference(x), reference(x[1:, 128:384]), reference(x)))
 
 
 @pytest.mark.parametrize(
