@@ -1,4 +1,7 @@
+import json
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -127,3 +130,25 @@ def test_one_graph_serves_changing_lengths():
 @pytest.mark.gpu
 def test_one_compiled_function_serves_changing_batches():
     assert_compiles(paged_decode, problem([50, 900, 3]), problem([200, 1, 70, 33, 500]))
+
+
+def bench(flags):
+    command = [sys.executable, "-m", "cukiln", "bench", "-R", "BatchDecodeWithPagedKVCacheWrapper"]
+    command += ["--batch_size", "3", "--s_kv", "300", "--head_dim_qk", "128", *flags.split()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def test_bench_takes_flashinfers_name_and_flags():
+    flags = "--s_qo 2 --spec_dec_mask full --q_dtype float16 --kv_dtype fp8_e4m3 --random_actual_seq_len"
+    flags += " --backends cukiln fa2 fa2_tc cudnn --compile_only --arch sm_80 --json"
+    assert json.loads(bench(flags).stdout)["kernels"] > 0
+    refused = bench(flags + " --head_dim_vo 64")
+    assert refused.returncode == 2
+    assert "head_dim_vo" in refused.stderr
+
+
+@pytest.mark.gpu
+def test_bench_checks_pytorchs_kernels_and_ours_against_the_naive_one():
+    done = bench("--has_block_tables true false --backends cukiln cudnn flash_attention --refcheck -n 3 -d 1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(" passed ") == 6, done.stdout + done.stderr
