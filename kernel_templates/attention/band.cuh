@@ -8,6 +8,7 @@
 #include "device/approximate.cuh"
 #include "device/convert.cuh"
 #include "device/mma.cuh"
+#include "device/reduce.cuh"
 
 namespace cukiln::attention {
 

@@ -46,7 +46,7 @@ class Loader {
 
   /// Tokens past the end, or on a page that does not exist, become zeros and are marked absent.
   CUKILN_DEVICE void copy_tile(const DecodeProblem& problem, int stage) const {
-    auto& shared = dynamic_shared<SharedStages<S>>();
+    auto& shared = dynamic_shared<SharedState<S>>();
     const u32 present = __ballot_sync(kFullWarp, page_ < u32(problem.table.num_pages));
     if (lane_index() == 0) shared.present[warp_index()][stage] = present;
     if (present == 0) return;
@@ -62,12 +62,7 @@ class Loader {
         const u32 page = __shfl_sync(kFullWarp, page_, token);
         const u32 row = u32(round_ + S::tile_of_warp(problem) + token) % S::kPageSize;
         const char* const source = column + page * cache.page_stride + row * cache.token_stride;
-        if constexpr (S::kEvictFirst == 2) {
-          asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(
-                           destination + S::tile_offset(token, piece)),
-                       "l"(source), "r"(present >> token & 1 ? 16 : 0)
-                       : "memory");
-        } else if constexpr (S::kEvictFirst == 1) {
+        if constexpr (S::kEvictFirst) {
           copy_async_16_once(destination + S::tile_offset(token, piece), source, present >> token & 1);
         } else {
           copy_async_16(destination + S::tile_offset(token, piece), source, present >> token & 1);

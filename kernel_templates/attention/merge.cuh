@@ -69,7 +69,7 @@ CUKILN_DEVICE void merge_warps(const DecodeProblem& problem, const Walk<S>& walk
   constexpr int kRows = smaller(S::kBandRows, kBlockRows);
   static_assert(kBlockRows * S::kPartialFloats * sizeof(float) <= S::kStageBytes);
   const auto partials_of = [&](int warp) {
-    return reinterpret_cast<float*>(dynamic_shared<SharedStages<S>>().tiles[warp][stage]);
+    return reinterpret_cast<float*>(dynamic_shared<SharedState<S>>().tiles[warp][stage]);
   };
   const int band_warps = S::kWarps >> problem.team_log2;
   const auto meet = [&] { band_warps == 1 ? __syncwarp() : __syncthreads(); };

@@ -12,14 +12,11 @@
 
 namespace cukiln::attention {
 
-/// The lengths are read one after another, and the page numbers right after, so all are sent for at once.
+/// The page numbers are needed right after the lengths, so both trips to memory are made at once.
 CUKILN_DEVICE void prefetch_page_table(const DecodeProblem& problem) {
   constexpr int kSectorEntries = 8;
   const PageTable& table = problem.table;
-  if (const int request = threadIdx.x * kSectorEntries; request < problem.batch_size) {
-    prefetch_to_l1(table.lengths + request);
-    if (table.indptr != nullptr) prefetch_to_l1(table.indptr + request);
-  }
+
   const i64 last_row = table.indptr != nullptr ? 0 : (problem.batch_size - 1) * table.row_stride;
   const int entry = (threadIdx.x * gridDim.x + blockIdx.x) * kSectorEntries;
   if (table.width != 0 && entry < last_row + table.width) prefetch_to_l2(table.pages + entry);
@@ -31,7 +28,7 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
   const Walk<S> first_piece(problem);
   Loader<S> loader(problem, first_piece);
 
-  auto& shared = dynamic_shared<SharedStages<S>>();
+  auto& shared = dynamic_shared<SharedState<S>>();
   bool has_partials = false;
   int stage = S::kStages - 1, stages_filled = 0;
   for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
@@ -40,6 +37,8 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
     Band<S> band(problem, walk);
     int round = walk.start;
     do {
+      // Warps that read whole tokens between them keep in step, so that memory sees long runs.
+      if (problem.team_log2 >= problem.step_log2) __syncthreads();
 #pragma unroll 1
       for (; stages_filled < S::kStages; ++stages_filled) {
         loader.load_next(problem, stage);
@@ -74,7 +73,7 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
 
 template <class Query, class Cache, class Out, int kHeadSize, int kCacheHeads, int kGroup, int kDrafts,
           int kPageSize, bool kSoftCap, int kRowBlocks, int kTileTokens, int kWarps, int kStages,
-          int kEvictFirst>
+          bool kEvictFirst>
 __global__ void __launch_bounds__(kWarps* cukiln::kWarpSize, 1)
     paged_decode(const __grid_constant__ cukiln::attention::DecodeProblem problem) {
   using namespace cukiln::attention;

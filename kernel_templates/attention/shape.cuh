@@ -19,7 +19,7 @@ struct Choose<false, IfTrue, IfFalse> {
 /// kRowBlocks * 8. A warp serves one band, and a block a team of bands.
 template <class QueryType, class CacheType, class OutType, int kHeadSize_, int kCacheHeads, int kGroup_,
           int kDrafts_, int kPageSize_, bool kSoftCap_, int kRowBlocks_, int kTileTokens_, int kWarps_,
-          int kStages_, int kEvictFirst_>
+          int kStages_, bool kEvictFirst_>
 struct Shape {
   using Query = QueryType;
   using Out = OutType;
@@ -30,8 +30,7 @@ struct Shape {
   static constexpr int kHeadSize = kHeadSize_, kGroup = kGroup_, kDrafts = kDrafts_, kPageSize = kPageSize_;
   static constexpr int kRowBlocks = kRowBlocks_, kTileTokens = kTileTokens_, kWarps = kWarps_;
   static constexpr int kStages = kStages_;
-  static constexpr bool kSoftCap = kSoftCap_;
-  static constexpr int kEvictFirst = kEvictFirst_;
+  static constexpr bool kSoftCap = kSoftCap_, kEvictFirst = kEvictFirst_;
 
   static constexpr int kThreads = kWarps * kWarpSize;
   static constexpr int kQueryHeads = kCacheHeads * kGroup;
@@ -88,10 +87,13 @@ struct QueryRow {
 };
 
 template <class S>
-struct SharedStages {
+struct SharedState {
   u8 tiles[S::kWarps][S::kStages][S::kStageBytes];
   /// A bit for each token of the tile that was read.
   u32 present[S::kWarps][S::kStages];
+  /// For finding where the block starts.
+  i64 warp_units[S::kWarps];
+  int first_request, units_skipped;
 };
 
 }  // namespace cukiln::attention

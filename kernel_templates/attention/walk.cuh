@@ -1,4 +1,4 @@
-// Divides the work among the blocks. Every warp derives the same division from the lengths, so there is no
+// Divides the work among the blocks. Every block derives the same division from the lengths, so there is no
 // planning step.
 //
 // A request is counted in units: rounds, or pieces of a fixed length. All units are lined up by team, then by
@@ -6,12 +6,9 @@
 #pragma once
 
 #include "attention/shape.cuh"
-#include "device/reduce.cuh"
+#include "device/shared_memory.cuh"
 
 namespace cukiln::attention {
-
-/// Out of line, since code that runs once costs more to fetch than to run.
-inline __device__ __noinline__ u64 quotient(u64 dividend, u64 divisor) { return dividend / divisor; }
 
 /// Whatever the tables hold, this names only entries that exist.
 template <class S>
@@ -45,22 +42,23 @@ struct Request {
 template <class S>
 class Walk {
  public:
+  /// All threads of the block call it.
   CUKILN_DEVICE explicit Walk(const DecodeProblem& problem)
       : unit_tokens_(problem.piece_tokens != 0 ? problem.piece_tokens : S::round_tokens(problem)) {
     const int teams = S::kBands >> problem.team_log2;
-    i64 team_units = count_units(problem);
+    Census census = count_units(problem);
     // Only requests that share entries of the page table can outnumber the slots. They are left whole.
-    if (problem.piece_tokens != 0 && team_units * teams > problem.partial_slots) {
+    if (problem.piece_tokens != 0 && census.all * teams > problem.partial_slots) {
       unit_tokens_ = kMaxLength;
-      team_units = problem.batch_size;
+      census = {census.first_request, census.stop_request, census.first_request, census.stop_request,
+                problem.batch_size};
     }
-    const i64 all_units = team_units * teams;
-    block_units_ = quotient(all_units + gridDim.x - 1, gridDim.x);
+    block_units_ = ceil_div(u64(census.all * teams), gridDim.x);
     unit_ = blockIdx.x * block_units_;
-    end_ = min(unit_ + block_units_, all_units);
+    end_ = min(unit_ + block_units_, census.all * teams);
     if (done()) return;
-    team = quotient(unit_, team_units);
-    find_request(problem, unit_ - team * team_units);
+    team = u64(unit_) / census.all;
+    find_request(problem, census, unit_ - team * census.all);
     enter(problem);
   }
 
@@ -94,8 +92,8 @@ class Walk {
   CUKILN_DEVICE Pieces pieces(const DecodeProblem& problem) const {
     const i64 first_unit = unit_ - skipped_;
     if (problem.piece_tokens != 0) return {units_, skipped_, first_unit, true};
-    const int first_block = quotient(first_unit, block_units_);
-    const int last_block = quotient(first_unit + units_ - 1, block_units_);
+    const int first_block = u64(first_unit) / block_units_;
+    const int last_block = u64(first_unit + units_ - 1) / block_units_;
     return {last_block - first_block + 1, int(blockIdx.x) - first_block, 2 * first_block, false};
   }
 
@@ -107,34 +105,55 @@ class Walk {
   int start = 0, stop = 0;
 
  private:
-  CUKILN_DEVICE i64 count_units(const DecodeProblem& problem) const {
-    i64 sum = 0;
+  /// One thread's run of requests, their units, and the units of all requests.
+  struct Census {
+    int first_request, stop_request;
+    i64 first_unit, stop_unit, all;
+  };
+
+  CUKILN_DEVICE Census count_units(const DecodeProblem& problem) const {
+    const int run = ceil_div(u32(problem.batch_size), S::kThreads);
+    const int first = min(int(threadIdx.x) * run, problem.batch_size),
+              stop = min(first + run, problem.batch_size);
+    i64 mine = 0;
 #pragma unroll 1
-    for (int i = lane_index(); i < problem.batch_size; i += kWarpSize) {
-      sum += Request<S>(problem, i).units(unit_tokens_);
+    for (int i = first; i < stop; ++i) mine += Request<S>(problem, i).units(unit_tokens_);
+    i64 through = mine;
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const i64 below = __shfl_up_sync(kFullWarp, through, distance);
+      if (lane_index() >= distance) through += below;
     }
-    return reduce_lanes(sum, Sum{});
+    auto& warp_units = dynamic_shared<SharedState<S>>().warp_units;
+    if (lane_index() == kWarpSize - 1) warp_units[warp_index()] = through;
+    __syncthreads();
+    i64 all = 0;
+#pragma unroll
+    for (int warp = 0; warp < S::kWarps; ++warp) {
+      if (warp == warp_index()) through += all;
+      all += warp_units[warp];
+    }
+    return {first, stop, through - mine, through, all};
   }
 
-  CUKILN_DEVICE void find_request(const DecodeProblem& problem, i64 unit) {
+  /// The thread whose run holds the unit tells the others.
+  CUKILN_DEVICE void find_request(const DecodeProblem& problem, const Census& census, i64 unit) {
+    auto& shared = dynamic_shared<SharedState<S>>();
+    if (unit >= census.first_unit && unit < census.stop_unit) {
+      int found = census.first_request;
+      unit -= census.first_unit;
 #pragma unroll 1
-    for (int first = 0; first < problem.batch_size; first += kWarpSize) {
-      const int mine = first + lane_index();
-      const int units = mine < problem.batch_size ? Request<S>(problem, mine).units(unit_tokens_) : 0;
-      i64 through = units;
-#pragma unroll
-      for (int distance = 1; distance < kWarpSize; distance *= 2) {
-        const i64 below = __shfl_up_sync(kFullWarp, through, distance);
-        if (lane_index() >= distance) through += below;
+      for (; found + 1 < census.stop_request; ++found) {
+        const int units = Request<S>(problem, found).units(unit_tokens_);
+        if (unit < units) break;
+        unit -= units;
       }
-      const int before = __popc(__ballot_sync(kFullWarp, through <= unit));
-      if (before < kWarpSize) {
-        index = first + before;
-        skipped_ = __shfl_sync(kFullWarp, int(unit - (through - units)), before);
-        return;
-      }
-      unit -= __shfl_sync(kFullWarp, through, kWarpSize - 1);
+      shared.first_request = found;
+      shared.units_skipped = unit;
     }
+    __syncthreads();
+    index = shared.first_request;
+    skipped_ = shared.units_skipped;
   }
 
   CUKILN_DEVICE void enter(const DecodeProblem& problem) {

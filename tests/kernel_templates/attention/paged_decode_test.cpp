@@ -85,17 +85,24 @@ TEST_F(PagedDecodeGpu, MergesARequestThatEveryBlockHoldsPartOf) {
       matches_reference(HostCase(kPagedDecode, "batch_size=1 s_kv=33700 num_qo_heads=2 num_kv_heads=1")));
 }
 
+TEST_F(PagedDecodeGpu, DividesMoreRequestsThanABlockHasThreads) {
+  for (const char* pieces : {"", "piece_tokens=20"}) {
+    const std::string batch = "batch_size=777 s_kv=50 random_actual_seq_len=true ";
+    EXPECT_TRUE(matches_reference(HostCase(kPagedDecode, kTwoCacheHeads + batch + pieces))) << pieces;
+  }
+}
+
 TEST_F(PagedDecodeGpu, NanInUnusedRowsReachesNoResult) {
   for (const char* dtype : {"bf16", "e4m3"}) {
     const HostCase inputs(kPagedDecode,
                           kBlockTables + "batch_size=1 s_kv=43 window_left=20 kv_dtype=" + dtype);
-    const HostCase expected = inputs.expected();
     for (int token = 0; token < 48; ++token) {
       if (token >= 22 && token < 43) continue;
       const auto page = inputs["block_tables"].raw<std::int32_t>(0, token / 16);
       for (const char* cache : {"k_cache", "v_cache"}) inputs[cache].set(NAN, page, token % 16, 1, 77);
     }
-    EXPECT_TRUE(passes(results_of(inputs).compare_with(expected))) << dtype;
+    EXPECT_TRUE(matches_reference(inputs)) << dtype;
+    EXPECT_TRUE(std::isfinite(results_of(inputs)["out"].get(0, 7, 77))) << dtype;
   }
 }
 
