@@ -92,7 +92,6 @@ class PagedDecode final : public detail::Operation {
   Size stages = tunable("stages", "Tiles that a warp holds in shared memory", {2, 3, 4, 6});
   Size block_heads = tunable("block_heads", "Cache heads that a block reads side by side", {1, 2, 4, 8});
   Size evict_first = tunable("evict_first", "Whether the cache's lines are the first to leave L2", {0, 1});
-  Size lockstep = tunable("lockstep", "x", {0, 1});
 
   void infer(detail::Call& call) const override;
   void layout(detail::Layouts& layouts) const override;

@@ -35,7 +35,9 @@ Geometry choose_geometry(const PagedDecode& op, const Plan& plan) {
   const std::int64_t stage_bytes = 2 * geometry.tile_tokens * token_bytes + 4;
   const std::int64_t most_stages = plan.max_shared_bytes() / stage_bytes;
   geometry.warps = values.get_or(op.warps, most_stages >= 16 ? 8 : most_stages >= 8 ? 4 : 2);
-  geometry.stages = values.get_or(op.stages, 2);
+  // More copies in flight only lengthen memory's queues, unless a tile takes long to compute.
+  const bool deep = geometry.row_blocks > 1 && most_stages >= 3 * geometry.warps;
+  geometry.stages = values.get_or(op.stages, deep ? 3 : 2);
   geometry.shared_bytes = geometry.warps * geometry.stages * stage_bytes + 8 * (geometry.warps + 1);
   require(geometry.shared_bytes <= plan.max_shared_bytes(), op.name(), ": ", geometry.warps, " warps of ",
           geometry.stages, " stages need ", geometry.shared_bytes, " bytes of shared memory; the GPU has ",
@@ -198,7 +200,7 @@ DecodeProblem PagedDecode::problem_of(const Call& call) const {
       .partial_slots = 0,
       .batch_size = static_cast<int>(call[batch_size]),
       .team_log2 = 0,
-      .step_log2 = 0,
+
       .window_left = static_cast<int>(std::min<std::int64_t>(window, kMaxLength)),
       .piece_tokens = call.values.has(piece_tokens) && call[piece_tokens] == 0
                           ? kMaxLength
@@ -218,7 +220,7 @@ void PagedDecode::bind(const Call& call, Launches& launches) const {
   const auto [team_bands, blocks] = choose_division(*this, call, launches);
   const std::int64_t band_bytes = geometry.band_rows * (call[head_dim] + kRowExtras) * 4;
   DecodeProblem problem = problem_of(call);
-  problem.step_log2 = !launches.plan().values().has(lockstep) ? 3 : launches.plan()[lockstep] != 0 ? 0 : 9;
+
   problem.team_log2 = std::countr_zero(static_cast<unsigned>(team_bands));
   if (!call.values.has(piece_tokens)) {
     problem.partial_slots = std::int64_t{2} * launches.sm_count();

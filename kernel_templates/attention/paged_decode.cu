@@ -31,14 +31,13 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
   auto& shared = dynamic_shared<SharedState<S>>();
   bool has_partials = false;
   int stage = S::kStages - 1, stages_filled = 0;
-  for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
+  Walk<S> walk = first_piece;
+  for (; !walk.done(); walk.next(problem)) {
     has_partials |= !walk.is_whole_request();
 
     Band<S> band(problem, walk);
     int round = walk.start;
     do {
-      // Warps that read whole tokens between them keep in step, so that memory sees long runs.
-      if (problem.team_log2 >= problem.step_log2) __syncthreads();
 #pragma unroll 1
       for (; stages_filled < S::kStages; ++stages_filled) {
         loader.load_next(problem, stage);
@@ -55,6 +54,7 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
       round += S::round_tokens(problem);
     } while (round < walk.stop);
     merge_warps(problem, walk, band, stage);
+    if (walk.is_last()) break;
   }
 
   if (!has_partials) {
@@ -64,8 +64,15 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
   __syncthreads();
   if (threadIdx.x == 0) sync_grid();
   __syncthreads();
-  for (Walk<S> walk = first_piece; !walk.done(); walk.next(problem)) {
-    if (!walk.is_whole_request()) merge_pieces(problem, walk);
+  for (Walk<S> piece = first_piece;;) {
+    if (!piece.is_whole_request()) merge_pieces(problem, piece);
+    if (piece.is_last()) return;
+    if (problem.piece_tokens != 0) {
+      piece.next(problem);
+    } else {
+      // Cuts for balance touch only a block's first piece and its last.
+      piece = walk;
+    }
   }
 }
 

@@ -46,7 +46,6 @@ struct DecodeProblem {
   int batch_size;
   /// A block serves 2^team_log2 bands at once.
   int team_log2;
-  int step_log2;
   /// kMaxLength without a window.
   int window_left;
   /// The length of a piece, or 0 to cut wherever that balances the blocks.

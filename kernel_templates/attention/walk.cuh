@@ -64,6 +64,7 @@ class Walk {
 
   CUKILN_DEVICE bool done() const { return unit_ >= end_; }
 
+  CUKILN_DEVICE bool is_last() const { return unit_ + taken_ >= end_; }
   CUKILN_DEVICE bool is_whole_request() const { return taken_ == units_; }
 
   CUKILN_DEVICE void next(const DecodeProblem& problem) {
