@@ -1,6 +1,6 @@
 """The Hopper kernels of cuDNN's frontend and of cuLA, as bare as they can be called.
 
-Whatever a kernel cannot do itself is done beforehand and not timed: for cuDNN, widening g and beta to float32;
+Whatever a kernel cannot do itself is done beforehand and not timed: for cuDNN, g and beta as float32;
 for cuLA, all normalisation, activation and the gate's running sums.
 """
 

@@ -1,6 +1,5 @@
 import pytest
 import torch
-from support import assert_captures, assert_compiles, assert_same
 from torch._subclasses import FakeTensorMode
 
 import cukiln
@@ -8,8 +7,9 @@ from cukiln import kda
 from cukiln.kda._fla import CukilnBackend
 from cukiln.kda._fla_calls import ChunkCall, RecurrentCall
 from cukiln.torch.kda import kda_recurrence
+from support import assert_captures, assert_compiles, assert_same
 
-FUSED = dict(use_qk_l2norm_in_kernel=True, use_gate_in_kernel=True, use_beta_sigmoid_in_kernel=True)
+FUSED = {"use_qk_l2norm_in_kernel": True, "use_gate_in_kernel": True, "use_beta_sigmoid_in_kernel": True}
 
 
 def inputs(tokens=100, heads=2, value_heads=None, size=128, batch=1, sequences=None, device="cuda", seed=0):
@@ -19,16 +19,16 @@ def inputs(tokens=100, heads=2, value_heads=None, size=128, batch=1, sequences=N
     def normal(*shape, dtype=torch.bfloat16):
         return torch.randn(shape, dtype=dtype, device=device)
 
-    return dict(
-        q=normal(batch, tokens, heads, size),
-        k=normal(batch, tokens, heads, size),
-        v=normal(batch, tokens, value_heads, size),
-        g=normal(batch, tokens, value_heads, size),
-        beta=normal(batch, tokens, value_heads),
-        A_log=normal(value_heads, dtype=torch.float32) / 4,
-        dt_bias=2 * normal(value_heads, size, dtype=torch.float32) - 3,
-        initial_state=normal(sequences or batch, value_heads, size, size, dtype=torch.float32),
-    )
+    return {
+        "q": normal(batch, tokens, heads, size),
+        "k": normal(batch, tokens, heads, size),
+        "v": normal(batch, tokens, value_heads, size),
+        "g": normal(batch, tokens, value_heads, size),
+        "beta": normal(batch, tokens, value_heads),
+        "A_log": normal(value_heads, dtype=torch.float32) / 4,
+        "dt_bias": 2 * normal(value_heads, size, dtype=torch.float32) - 3,
+        "initial_state": normal(sequences or batch, value_heads, size, size, dtype=torch.float32),
+    }
 
 
 def prefill(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens=None, lower_bound=-5.0, **options):
