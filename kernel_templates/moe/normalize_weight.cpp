@@ -28,17 +28,23 @@ class NormalizeWeight final : public Operation {
 
   void prepare(Plan& plan) const override {
     constexpr const char* kPath = "moe/normalize_weight.cu";
+    if (is_short(plan[num_topk]))
+      plan.add(kShortRows, kPath, "normalize_short_rows", plan[num_topk], kShortThreads);
     if (plan[num_topk] <= kWarp) {
-      plan.add(0, kPath, "normalize_weight", plan[num_topk], unroll(plan[num_topk]), kThreads);
+      plan.add(kAnyRows, kPath, "normalize_weight", plan[num_topk], kUnroll, kThreads);
     } else {
-      plan.add(0, kPath, "normalize_long_rows", plan[num_topk], kThreads);
+      plan.add(kAnyRows, kPath, "normalize_long_rows", plan[num_topk], kThreads);
     }
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    const std::int64_t warp_rows =
-        call[num_topk] <= kWarp ? kWarp / call[num_topk] * unroll(call[num_topk]) : kWarp;
-    launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
+    const std::int64_t warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
+    const bool by_threads = is_short(call[num_topk]) && std::min(alignment_of(call[topk_weights]),
+                                                                 alignment_of(call[normalized_weights])) >=
+                                                            widest_run(4 * call[num_topk], 16);
+    launches.add(by_threads ? kShortRows : kAnyRows,
+                 by_threads ? dependent_launch(ceil_div(call[num_tokens], kShortThreads), kShortThreads)
+                            : launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<const float>(call[topk_weights]), call[denominator].data,
                  call[normalized_weights].data, call[num_tokens]);
   }
@@ -60,13 +66,17 @@ class NormalizeWeight final : public Operation {
   }
 
   std::vector<std::string> examples() const override {
-    return {"num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32", "num_tokens=300 num_topk=33"};
+    return {"num_tokens=200 num_topk=6", "num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32",
+            "num_tokens=300 num_topk=33"};
   }
 
  private:
+  enum Variant { kAnyRows, kShortRows };
   static constexpr std::int64_t kThreads = 256;
+  static constexpr std::int64_t kShortThreads = 128;
+  static constexpr std::int64_t kUnroll = 2;
 
-  static std::int64_t unroll(std::int64_t slots) { return slots <= 2 ? 1 : 2; }
+  static bool is_short(std::int64_t slots) { return slots <= 8 && slots % 2 == 0; }
 };
 
 const Registration kNormalizeWeight = registration<NormalizeWeight>();

@@ -2,6 +2,7 @@
 //
 // A lane holds one weight, a warp as many whole rows as fit, kUnroll times over, so loads and stores are
 // contiguous and a lane divides once. The launch and one trip to memory bound the speed.
+#include "device/vector.cuh"
 #include "moe/ids.cuh"
 
 using namespace cukiln;
@@ -35,6 +36,24 @@ __global__ void __launch_bounds__(kThreads)
     normalized[(first + i * kRows) * kTopk + slot] = __fdiv_rn(given[i], sums[i]);
     if (slot == 0) denominator[first + i * kRows] = sums[i];
   }
+}
+
+/// For rows that a thread can move in a few wide accesses.
+template <int kTopk, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    normalize_short_rows(SlotTable<const float> weights, float* denominator, float* normalized, i64 tokens) {
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  const i64 token = global_thread_index();
+  if (token >= tokens) return;
+  auto row = load<kTopk>(&at_slot(weights, token, 0));
+  float sum = 1e-20f;
+#pragma unroll
+  for (int k = 0; k < kTopk; ++k) sum = __fadd_rn(sum, row[k]);
+  denominator[token] = sum;
+#pragma unroll
+  for (int k = 0; k < kTopk; ++k) row[k] = __fdiv_rn(row[k], sum);
+  store(normalized + token * kTopk, row);
 }
 
 /// For rows longer than a warp: a thread takes a whole one.

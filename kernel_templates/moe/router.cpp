@@ -65,12 +65,12 @@ std::string RouterOperation::router_type(const Values& values) const {
           "fix_routing_mask needs unmapped_topk_idx");
 
   const bool is_limited = values[num_topk_groups] != values[num_groups];
-  return concat("cukiln::moe::Router<", device_type_of(values[logits_dtype]), ", ", experts, ", ",
-                values[num_topk], ", ", is_limited ? values[num_groups] : 1, ", ",
-                is_limited ? values[num_topk_groups] : 1, ", ", shared,
-                ", cukiln::moe::Scoring::", scoring_func.info().text(to_bits(values[scoring_func])), ", ",
-                values[num_replicas], ", ", values[num_tp_ranks] == 1 ? 1 : rank_experts(values), ", ",
-                values[num_tp_ranks], ">");
+  return concat(
+      "cukiln::moe::Router<", device_type_of(values[logits_dtype]), ", ", experts, ", ", values[num_topk],
+      ", ", is_limited ? values[num_groups] : 1, ", ", is_limited ? values[num_topk_groups] : 1, ", ", shared,
+      ", cukiln::moe::Scoring::", scoring_func.info().text(to_bits(values[scoring_func])), ", ",
+      values[num_replicas], ", ", values[num_tp_ranks] == 1 ? 1 : rank_experts(values), ", ",
+      values[num_tp_ranks], values[has_mask] || values[has_unmapped_topk_idx] ? ", true>" : ", false>");
 }
 
 std::int64_t RouterOperation::local_experts(const Values& values) const {

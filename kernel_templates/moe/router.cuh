@@ -10,9 +10,10 @@ namespace cukiln::moe {
 
 enum class Scoring { sigmoid, sqrtsoftplus, softmax };
 
-/// Without a group limit `kGroups` is 1, and without a replica map `kReplicas` is 0.
+/// Without a group limit `kGroups` is 1, and without a replica map `kReplicas` is 0. `kHasTokenOptions` says
+/// that a mask or `unmapped_topk_idx` is given.
 template <class Logit, int kExperts, int kTopk, int kGroups, int kKeptGroups, int kShared, Scoring kScoring,
-          int kReplicas, int kRankExperts, int kTpRanks>
+          int kReplicas, int kRankExperts, int kTpRanks, bool kHasTokenOptions>
 struct Router {
   static constexpr int kSlots = kTopk + kShared;
 
@@ -35,15 +36,16 @@ struct Router {
         Row::read(static_cast<const Logit*>(arguments.logits) + token * arguments.logits_stride);
     const auto bias = Row::read(arguments.bias);
     i64* const unmapped = arguments.unmapped_topk_idx + token * arguments.unmapped_stride + lane;
-    const u8 routed = arguments.mask != nullptr ? arguments.mask[token] : 1;
-    const u8 fixed = arguments.fix_routing_mask != nullptr ? arguments.fix_routing_mask[token] : 0;
-    const i64 fixed_expert = arguments.fix_routing_mask != nullptr && lane < kTopk ? *unmapped : 0;
+    const bool may_be_fixed = kHasTokenOptions && arguments.fix_routing_mask != nullptr;
+    const u8 routed = kHasTokenOptions && arguments.mask != nullptr ? arguments.mask[token] : 1;
+    const u8 fixed = may_be_fixed ? arguments.fix_routing_mask[token] : 0;
+    const i64 fixed_expert = may_be_fixed && lane < kTopk ? *unmapped : 0;
 
     const Values logits = widen(given);
     const Scores scores = score(logits);
     int expert = choose(kScoring == Scoring::softmax ? logits : scores.values, bias);
     int faults = 0;
-    if (arguments.fix_routing_mask != nullptr && fixed) {
+    if (may_be_fixed && fixed) {
       expert = fixed_expert >= 0 && fixed_expert < kExperts ? fixed_expert : -1;
       if (expert < 0) faults = kStatusBadIndex;
     }
@@ -57,7 +59,7 @@ struct Router {
       arguments.topk_idx[token * kSlots + lane] = id;
       arguments.topk_weights[token * kSlots + lane] = !routed ? 0.0f : lane < kTopk ? weight : 1.0f;
     }
-    if (arguments.unmapped_topk_idx != nullptr && lane < kTopk && !(routed && fixed)) {
+    if (kHasTokenOptions && arguments.unmapped_topk_idx != nullptr && lane < kTopk && !(routed && fixed)) {
       *unmapped = routed ? expert : -1;
     }
     if (arguments.status != nullptr && routed) {
