@@ -30,6 +30,11 @@ struct Mbarrier {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
+  /// Holds the phase open until the copies that this thread has started are done. It is not an arrival.
+  CUKILN_DEVICE void expect_async_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
   /// Arrives on this barrier's twin in a block of the cluster (sm_90 and later).
   CUKILN_DEVICE void arrive_in_block(int rank) {
     asm volatile(

@@ -39,15 +39,29 @@ namespace cukiln {
 #define CUKILN_NAMES_N176 CUKILN_NAMES_N160 ", %83, %84, %85, %86, %87, %88, %89, %90"
 #define CUKILN_NAMES_N192 CUKILN_NAMES_N176 ", %91, %92, %93, %94, %95, %96, %97, %98"
 
-/// sum (64 x 2 kCount) = a (64x32) * transpose(b), plus the old sum if `accumulate` is not 0.
+/// Hides from the compiler how a value came about.
+CUKILN_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)); }
+
+/// The low word of `swizzled_operand`, to which one adds bytes / 16. Without the constant high word, the
+/// compiler steps through an operand with one addition.
+CUKILN_DEVICE u32 short_operand(u32 address) {
+  auto word = static_cast<u32>(swizzled_operand(address));
+  pin(word);
+  return word;
+}
+
+/// sum (64 x 2 kCount) = a (64x32) * transpose(b), plus the old sum if `accumulate` is not 0. The operands
+/// are short.
 template <int kCount>
-CUKILN_DEVICE void wgmma_e4m3(Vector<float, kCount>& sum, u64 a, u64 b, int accumulate) {
+CUKILN_DEVICE void wgmma_e4m3(Vector<float, kCount>& sum, u32 a, u32 b, int accumulate) {
   // The inputs pose as outputs, so that their numbers do not depend on the width.
-#define CUKILN_WGMMA_IF(n)                                                                  \
-  if constexpr (2 * kCount == n)                                                            \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n \
-               "k32.f32.e4m3.e4m3 {" CUKILN_NAMES_N##n "}, %0, %1, p, 1, 1; }"              \
-               : "+l"(a), "+l"(b), "+r"(accumulate), CUKILN_SUM_N##n(sum))
+#define CUKILN_WGMMA_IF(n)                                                                                 \
+  if constexpr (2 * kCount == n)                                                                           \
+  asm volatile(                                                                                            \
+      "{ .reg .pred p; .reg .b64 a, b; setp.ne.b32 p, %2, 0; "                                             \
+      "mov.b64 a, {%0, 0x40000040}; mov.b64 b, {%1, 0x40000040}; "                                         \
+      "wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" CUKILN_NAMES_N##n "}, a, b, p, 1, 1; }" \
+      : "+r"(a), "+r"(b), "+r"(accumulate), CUKILN_SUM_N##n(sum))
   static_assert(kCount <= 96 && kCount % (kCount <= 32 ? 4 : 8) == 0,
                 "the sum has a multiple of 8 columns up to 64, or of 16 up to 192");
   CUKILN_WGMMA_IF(8);

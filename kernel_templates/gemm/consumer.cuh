@@ -1,5 +1,5 @@
-// A warp's part in multiplying a tile. Between the end of one product and the start of the next it only
-// scales the first; the rings and descriptors move on while the tensor cores work.
+// A warp's part in multiplying a tile. Between the end of one product and the start of the next it does
+// little but scale the first; the ring and the descriptors move on while the tensor cores work.
 #pragma once
 
 #include "device/wgmma_e4m3.cuh"
@@ -12,55 +12,69 @@ class Consumer {
  public:
   CUKILN_DEVICE Consumer(Shared<S>& shared, int warp)
       : shared_(shared),
-        first_a_(swizzled_operand(shared_address(shared.stages[0].a) + warp / 4 * kSlabRows * kScaleBlock)),
-        first_b_(swizzled_operand(shared_address(shared.stages[0].b))),
+        first_a_(short_operand(shared_address(shared.stages[0].a) + warp / 4 * kSlabRows * kScaleBlock)),
+        first_b_(short_operand(shared_address(shared.stages[0].b))),
         a_(first_a_),
         b_(first_b_),
         row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4) {}
 
   CUKILN_DEVICE Tile next_tile() {
-    shared_.chunk_ring.wait_full(chunk_);
-    return shared_.chunks[chunk_.slot].tile;
+    shared_.wait_full(stage_);
+    const Tile tile = shared_.chunks[chunk_.slot].tile;
+    // This tells the compiler that all lanes agree, so that the tile takes none of their registers.
+    const auto uniform = [](int value) { return __shfl_sync(kFullWarp, value, 0); };
+    return {uniform(tile.group), uniform(tile.row), uniform(tile.rows), uniform(tile.column)};
   }
 
-  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs], bool has_second_slab) {
-    shared_.stage_ring.wait_full(stage_);
-#pragma unroll 1
-    for (int block = 0;;) {
+  /// Adds to the warpgroup's first `kSlabs` slabs. `on_start(slab)` runs under each slab's first product,
+  /// before its sums are touched.
+  template <int kSlabs, class OnStart>
+  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs], OnStart on_start) {
+    // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
+    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kChunkBlocks / S::kDepth : 1;
+    bool is_full = true;
+#pragma unroll kUnrolled
+    for (int block = 0; block < S::kBlocks;) {
+      // Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
+      if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
+        go_to_stage(u32(block) / S::kDepth % Shared<S>::kStages);
+      if (!is_full) shared_.wait_full(stage_);
       Factors factors[S::kDepth];
-      if constexpr (S::kSlabs == 2) {
-        if (has_second_slab) {
-          start_products(S::kSlabStep, block, factors);
-          add_products(sums[1], factors, [] {});
-        }
+      const bool is_first = block % (kUnrolled * S::kDepth) == 0 && block == 0;
+      if constexpr (kSlabs == 2) {
+        start_products(0, block, factors);
+        if (is_first) on_start(0);
+        add_products(sums[0], factors, [] {});
       }
-      start_products(0, block, factors);
-      Mbarrier& empty = shared_.stage_ring.empty[stage_.slot];
+      start_products((kSlabs - 1) * S::kSlabStep, block, factors);
+      if (is_first) on_start(kSlabs - 1);
+      Mbarrier& empty = shared_.empty[stage_.slot];
       move_on(block);
-      const bool next_is_full = shared_.stage_ring.full[stage_.slot].has_ended(stage_.lap);
-      add_products(sums[0], factors, [&] { release(empty); });
-      if (block == S::kBlocks) return;
-      if (!next_is_full) shared_.stage_ring.wait_full(stage_);
+      is_full = shared_.full[stage_.slot].has_ended(stage_.lap);
+      add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
     }
   }
 
-  /// Keeps step with the rings through a tile that has no rows for this warpgroup.
+  /// Keeps step with the ring through a tile that has no rows for this warpgroup.
   CUKILN_DEVICE void pass_over_tile() {
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
-      shared_.stage_ring.wait_full(stage_);
+      shared_.wait_full(stage_);
       __syncwarp();
-      release(shared_.stage_ring.empty[stage_.slot]);
+      release(shared_.empty[stage_.slot]);
     }
   }
 
  private:
+  static constexpr u32 kStageStep = sizeof(typename Shared<S>::Stage) / 16;
+
   /// What multiplies a lane's two rows in each run of columns.
   using Factors = Vector<float, 2 * S::kRuns>;
 
-  /// Starts a slab's product with each block of the stage, and works out their factors meanwhile.
+  /// Starts a slab's product with each block of the stage, and works out their factors.
   CUKILN_DEVICE void start_products(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
     constexpr int kStepBytes = 32;
+    read_factors(slab_row, block, factors);
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) pin(products_[i]);
     wgmma_fence();
@@ -68,11 +82,14 @@ class Consumer {
     for (int i = 0; i < S::kDepth; ++i) {
 #pragma unroll
       for (int bytes = 0; bytes < kScaleBlock; bytes += kStepBytes) {
-        wgmma_e4m3(products_[i], advance_operand(a_, (i * S::kRows + slab_row) * kScaleBlock + bytes),
-                   advance_operand(b_, i * S::kColumns * kScaleBlock + bytes), bytes != 0);
+        wgmma_e4m3(products_[i], a_ + ((i * S::kRows + slab_row) * kScaleBlock + bytes) / 16,
+                   b_ + (i * S::kColumns * kScaleBlock + bytes) / 16, bytes != 0);
       }
       wgmma_commit();
     }
+  }
+
+  CUKILN_DEVICE void read_factors(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
     const auto& chunk = shared_.chunks[chunk_.slot];
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) {
@@ -100,17 +117,19 @@ class Consumer {
     if constexpr (kLater > 0) add_products<kAt + 1>(sums, factors, on_read);
   }
 
+  CUKILN_DEVICE void go_to_stage(int slot) {
+    stage_.slot = slot;
+    a_ = first_a_ + slot * kStageStep;
+    b_ = first_b_ + slot * kStageStep;
+  }
+
   /// To the next stage, and to its scales.
   CUKILN_DEVICE void move_on(int& block) {
     stage_.advance();
-    a_ = advance_operand(first_a_, stage_.slot * sizeof shared_.stages[0]);
-    b_ = advance_operand(first_b_, stage_.slot * sizeof shared_.stages[0]);
+    go_to_stage(stage_.slot);
     block += S::kDepth;
-    if (block % kChunkBlocks == 0 || block == S::kBlocks) {
-      shared_.chunk_ring.empty[chunk_.slot].arrive_as_warp();
+    if (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks))
       chunk_.advance();
-      if (block != S::kBlocks) shared_.chunk_ring.wait_full(chunk_);
-    }
   }
 
   CUKILN_DEVICE static void release(Mbarrier& empty) {
@@ -119,15 +138,15 @@ class Consumer {
   }
 
   Shared<S>& shared_;
-  const u64 first_a_;
-  const u64 first_b_;
+  const u32 first_a_;
+  const u32 first_b_;
   /// The current stage's operands.
-  u64 a_;
-  u64 b_;
+  u32 a_;
+  u32 b_;
   /// The lane's first row in the tile.
   const int row_;
-  typename Shared<S>::StageRing::Cursor stage_;
-  typename Shared<S>::ChunkRing::Cursor chunk_;
+  typename Shared<S>::StageCursor stage_;
+  typename Shared<S>::ChunkCursor chunk_;
   Sums<S> products_[S::kDepth];
 };
 

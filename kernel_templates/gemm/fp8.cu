@@ -2,10 +2,11 @@
 // forms.
 //
 // One persistent block runs on each SM. A warp streams the operands by TMA through a ring of stages, and
-// another streams the scales through a second ring. One to three warpgroups each own slabs of 64 rows of the
-// tile. For each block along k they form the slab's product on the tensor cores, and add it, scaled, to sums
-// in f32; while one warpgroup scales, another multiplies. The blocks are always added in order, so a row's
-// result depends on neither the tiling nor the other rows.
+// another streams the scales beside them. One or two warpgroups each own slabs of 64 rows of the tile. For
+// each block along k they form the slab's product on the tensor cores, and add it, scaled, to sums in f32;
+// while one warpgroup scales, the other multiplies. The blocks are always added in order, so a row's result
+// depends on neither the tiling nor the other rows. A tile's results leave during the first products of the
+// next.
 //
 // Large tiles are bound by the tensor cores. With few rows the bound is reading b: the tile then loads only
 // 16 or 32 rows of a, is narrow enough to give every SM a share of b, and keeps several blocks' products in
@@ -19,21 +20,43 @@ namespace cukiln::gemm {
 template <class Out, class S, Form kForm>
 CUKILN_DEVICE void multiply_tiles(Shared<S>& shared, int warp, const TensorMap& out_map,
                                   const Problem& problem) {
+  constexpr bool kOverlaps = S::kConsumers == 2 && S::kStaged == S::kSlabs * S::kPanelsAcross;
+  const int strip_row = warp * kStripRows;
   Consumer<S> consumer(shared, warp);
+  Sums<S> sums[S::kSlabs] = {};
+  // The tile whose sums are yet to be stored, if it has rows.
+  Tile held{};
+  // With a zero that the compiler cannot see, the sums stay in their registers; with a constant they spill.
+  const auto clear = [zero = problem.rows >> 31](Sums<S>& slab) {
+#pragma unroll
+    for (float& sum : slab.items) sum = __int_as_float(__float_as_int(sum) & zero);
+  };
 #pragma unroll 1
   while (true) {
     const Tile tile = consumer.next_tile();
-    if (__any_sync(kFullWarp, tile.group == kNoGroup)) break;
-    const int rows_below = __shfl_sync(kFullWarp, tile.rows, 0) - warp / 4 * kSlabRows;
-    if (rows_below <= 0) {
+    const int rows_below = tile.rows - warp / 4 * kSlabRows;
+    const bool has_all_slabs = rows_below > (S::kSlabs - 1) * S::kSlabStep;
+    if (held.rows != 0 && !(kOverlaps && has_all_slabs && held.rows == S::kRows)) {
+      if (strip_row < held.rows)
+        store_results<Out, S, kForm>(shared.staging[warp], sums, held, strip_row, out_map, problem);
+#pragma unroll
+      for (auto& slab : sums) clear(slab);
+      held.rows = 0;
+    }
+    if (has_all_slabs) {
+      consumer.template multiply<S::kSlabs>(sums, [&](int slab) {
+        if (!kOverlaps || held.rows == 0) return;
+        store_whole_strip<Out, S, kForm>(shared.staging[warp], sums[slab], slab, held, strip_row, out_map);
+        clear(sums[slab]);
+      });
+    } else if (S::kSlabs == 2 && rows_below > 0) {
+      consumer.template multiply<1>(sums, [](int) {});
+    } else {
+      if (tile.group == kNoGroup) break;
       consumer.pass_over_tile();
       continue;
     }
-    Sums<S> sums[S::kSlabs] = {};
-    consumer.multiply(sums, rows_below > S::kSlabStep);
-    if (warp * kStripRows < tile.rows) {
-      store_results<Out, S, kForm>(shared.staging[warp], sums, tile, warp * kStripRows, out_map, problem);
-    }
+    held = tile;
   }
   wait_tma_store_reads();
 }
@@ -43,8 +66,9 @@ CUKILN_DEVICE void run_roles(const TensorMap& a_map, const TensorMap& b_map, con
                              const Problem& problem) {
   constexpr int kOperandWarp = S::kConsumerWarps;
   constexpr int kScaleWarp = kOperandWarp + 1;
-  constexpr int kConsumerRegisters = S::kConsumers == 2 ? 232 : 160;
-  constexpr int kProducerRegisters = S::kConsumers == 2 ? 40 : 32;
+  constexpr int kProducerWarps = 2;
+  constexpr int kConsumerRegisters = 232;
+  constexpr int kProducerRegisters = 40;
   static_assert(sizeof(Shared<S>) <= kSharedBytes);
   auto& shared = dynamic_shared<Shared<S>>();
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
@@ -54,11 +78,11 @@ CUKILN_DEVICE void run_roles(const TensorMap& a_map, const TensorMap& b_map, con
     prefetch_tensor_map(a_map);
     prefetch_tensor_map(out_map);
   }
-  if (warp == 0) {
-    shared.stage_ring.init(1, S::kConsumerWarps * S::kCluster);
+  if (threadIdx.x < Shared<S>::kStages) {
+    shared.full[threadIdx.x].init(kProducerWarps);
+    shared.empty[threadIdx.x].init(S::kConsumerWarps * S::kCluster);
     fence_async_proxy();
   }
-  if (warp == 1) shared.chunk_ring.init(kChunkFillers, S::kConsumerWarps);
   S::kCluster > 1 ? share_barriers_with_cluster() : __syncthreads();
   wait_for_earlier_kernels();
   let_next_kernel_start();

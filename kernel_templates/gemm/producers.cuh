@@ -42,7 +42,7 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, cons
   using A = Operand<S, S::kRows, S::kBlocksPerA, larger(S::kBlocksPerA, S::kSlabs)>;
   using B = Operand<S, S::kColumns, S::kBlocksPerB, S::kBlocksPerB>;
   const Eviction b_eviction = problem.evict_b ? Eviction::first : Eviction::normal;
-  typename Shared<S>::StageRing::Cursor at;
+  typename Shared<S>::StageCursor at;
   TileWalk<S, kForm> walk(problem);
 #pragma unroll 1
   while (true) {
@@ -51,10 +51,10 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, cons
     const int a_pieces = A::pieces_for(tile.rows);
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; block += S::kDepth, at.advance()) {
-      shared.stage_ring.wait_empty(at);
+      shared.wait_empty(at);
       if (elect_one_lane()) {
         auto& stage = shared.stages[at.slot];
-        Mbarrier& full = shared.stage_ring.full[at.slot];
+        Mbarrier& full = shared.full[at.slot];
         full.arrive_expecting(a_pieces * A::kPieceBytes + sizeof stage.b);
         B::load(stage.b, b_map, full, b_eviction, S::kBlocksPerB, tile.group, tile.column, block);
         A::load(stage.a, a_map, full, Eviction::normal, a_pieces, matrix_of<kForm>(tile), tile.row, block);
@@ -62,60 +62,78 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, cons
       __syncwarp();
     }
   }
+  // The stage that tells of the end has no operands.
+  shared.wait_empty(at);
+  shared.full[at.slot].arrive_as_warp();
   // The other block arrives on this one's barriers, which must outlive that.
   if constexpr (S::kCluster > 1) {
 #pragma unroll 1
-    for (int i = 0; i < Shared<S>::kStages; ++i, at.advance()) shared.stage_ring.wait_empty(at);
+    for (int i = 0; i < Shared<S>::kStages; ++i, at.advance()) shared.wait_empty(at);
   }
 }
 
-/// The arrivals that fill a chunk: every lane's copies, and the tile's position.
-constexpr int kChunkFillers = kWarpSize + 1;
-
-/// A warp's copy covers 8 rows by 4 blocks, so it reads whole or half sectors in either order of the scales.
+/// Eight lanes copy the scales of each block. Any strides work: a warp's copy covers 8 rows by 4 blocks,
+/// which are whole or half sectors in either order. Column-major scales on 16 bytes take a quarter of the
+/// copies.
 template <class S, Form kForm>
-CUKILN_DEVICE void load_scales(Shared<S>& shared, const Problem& problem) {
-  constexpr int kCopyRows = kWarpSize / kChunkBlocks;
-  const int lane_row = lane_index() % kCopyRows;
-  const int lane_block = lane_index() / kCopyRows;
+CUKILN_DEVICE void copy_scales(typename Shared<S>::Chunk& chunk, const Tile& tile, int first_block,
+                               const Problem& problem) {
+  constexpr int kLanes = kWarpSize / kChunkBlocks;
+  const int lane = lane_index() % kLanes;
+  const int in_chunk = lane_index() / kLanes;
+  const int block = first_block + in_chunk;
+  if (block >= S::kBlocks || tile.rows == 0) return;
   const Scales& a = problem.a_scale;
   const Scales& b = problem.b_scale;
-  typename Shared<S>::ChunkRing::Cursor at;
+  const float* from =
+      a.data + matrix_of<kForm>(tile) * a.group_stride + tile.row * a.row_stride + block * a.block_stride;
+  if (S::kRows >= kSlabRows && tile.rows == S::kRows && a.row_stride == 1 &&
+      reinterpret_cast<u64>(from) % 16 == 0) {
+#pragma unroll
+    for (int row = 0; row < S::kRows; row += 4 * kLanes) {
+      copy_async_16(shared_address(&chunk.a[in_chunk][row + 4 * lane]), from + row + 4 * lane);
+    }
+  } else {
+    from += lane * a.row_stride;
+#pragma unroll 4
+    for (int row = lane; row < tile.rows; row += kLanes, from += kLanes * a.row_stride) {
+      copy_async_4(shared_address(&chunk.a[in_chunk][row]), from);
+    }
+  }
+#pragma unroll 1
+  for (int run = lane; run < S::kRuns; run += kLanes) {
+    const u32 column = min(tile.column + run * S::kRunColumns, S::kN - 1);
+    copy_async_4(
+        shared_address(&chunk.b[in_chunk][run]),
+        b.data + tile.group * b.group_stride + column / kScaleBlock * b.row_stride + block * b.block_stride);
+  }
+}
+
+/// Arrives on every stage. A chunk's copies start as soon as the chunk before has its first stage, so that
+/// scattered scales have several stages' time to come in.
+template <class S, Form kForm>
+CUKILN_DEVICE void load_scales(Shared<S>& shared, const Problem& problem) {
+  typename Shared<S>::StageCursor at;
+  typename Shared<S>::ChunkCursor chunk_at;
   TileWalk<S, kForm> walk(problem);
   Tile tile;
+  int later_stages = 0;
 #pragma unroll 1
-  do {
-    tile = walk.next();
-    const int blocks = tile.group == kNoGroup ? 1 : S::kBlocks;
+  for (int block = 0;; chunk_at.advance()) {
+    if (block == 0) tile = walk.next();
+    copy_scales<S, kForm>(shared.chunks[chunk_at.slot], tile, block, problem);
+    if (lane_index() == 0) shared.chunks[chunk_at.slot].tile = tile;
+      // The rest of the stages of the chunk before, and then this one's first.
 #pragma unroll 1
-    for (int first = 0; first < blocks; first += kChunkBlocks, at.advance()) {
-      shared.chunk_ring.wait_empty(at);
-      auto& chunk = shared.chunks[at.slot];
-      Mbarrier& full = shared.chunk_ring.full[at.slot];
-      const int block = first + lane_block;
-      if (block < S::kBlocks && tile.rows > 0) {
-        const float* from = a.data + matrix_of<kForm>(tile) * a.group_stride +
-                            (tile.row + lane_row) * a.row_stride + block * a.block_stride;
-#pragma unroll 2
-        for (int row = lane_row; row < tile.rows; row += kCopyRows, from += kCopyRows * a.row_stride) {
-          copy_async_4(shared_address(&chunk.a[lane_block][row]), from);
-        }
-#pragma unroll 1
-        for (int run = lane_row; run < S::kRuns; run += kCopyRows) {
-          const u32 column = min(tile.column + run * S::kRunColumns, S::kN - 1);
-          copy_async_4(shared_address(&chunk.b[lane_block][run]), b.data + tile.group * b.group_stride +
-                                                                      column / kScaleBlock * b.row_stride +
-                                                                      block * b.block_stride);
-        }
-      }
-      full.arrive_after_async_copies();
-      if (lane_index() == 0) {
-        chunk.tile = tile;
-        full.arrive();
-      }
-      __syncwarp();
+    for (; later_stages >= 0; --later_stages, at.advance()) {
+      shared.wait_empty(at);
+      if (later_stages == 0) shared.full[at.slot].expect_async_copies();
+      shared.full[at.slot].arrive_as_warp();
     }
-  } while (tile.group != kNoGroup);
+    if (tile.group == kNoGroup) break;
+    later_stages = min(kChunkBlocks, S::kBlocks - block) / S::kDepth - 1;
+    block = block + kChunkBlocks < S::kBlocks ? block + kChunkBlocks : 0;
+  }
   commit_async_copies();
   wait_async_copies();
 }

@@ -66,7 +66,7 @@ void ProductOperation::add_tilings(Plan& plan, Form form, std::int64_t groups) c
     const Tiling& tiling = tilings[id];
     plan.add(id, "gemm/fp8.cu", "gemm_fp8", plan[out_dtype], static_cast<int>(form), plan[n], plan[k],
              tiling.rows, tiling.columns, static_cast<int>(tiling.pairing), tiling.depth,
-             tiling.staged_panels);
+             tiling.staged_panels());
   }
   plan.keep(std::move(tilings));
 }
@@ -77,8 +77,8 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
   const auto& tilings = launches.plan().kept<std::vector<Tiling>>();
   const std::int64_t groups = product.b.shape[0];
   const std::int64_t rows = std::max(product.usual_rows, std::int64_t{1});
-  const int id =
-      fastest(tilings, {call[n], call[k], groups, rows, product.form != Form::batched}, launches.sm_count());
+  const Work work{call[n], call[k], groups, rows, product.form != Form::batched};
+  const int id = fastest(tilings, work, launches.sm_count());
   const Tiling& tiling = tilings[id];
   const std::int64_t clusters =
       std::clamp<std::int64_t>(launches.sm_count() / tiling.cluster(), 1, most_turns(product, tiling));
@@ -92,7 +92,8 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
       .rows = static_cast<int>(call[m]),
       .groups = static_cast<int>(groups),
       .group_alignment = static_cast<int>(product.group_alignment),
-      .evict_b = launches.plan().values().get_or(evict_b, rows <= 256 ? 1 : 0) != 0,
+      .evict_b = launches.plan().values().get_or(
+                     evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0,
   };
   launches.add(id,
                {.grid = clusters * tiling.cluster(),

@@ -52,9 +52,8 @@ class ProductOperation : public detail::Operation {
                                        .one_of({DType::bf16, DType::f16})
                                        .defaults_to(DType::bf16);
   detail::Field<bool> enable_pdl = flag("enable_pdl", "Start while the kernel before still runs").per_call();
-  detail::Field<std::int64_t> tile_m = tunable("tile_m", "Rows of a tile", {16, 32, 64, 128, 192, 256});
-  detail::Field<std::int64_t> tile_n = tunable(
-      "tile_n", "Columns of a tile", {8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192});
+  detail::Field<std::int64_t> tile_m = tunable("tile_m", "Rows of a tile", kTileRows);
+  detail::Field<std::int64_t> tile_n = tunable("tile_n", "Columns of a tile", kTileColumns);
   detail::Field<std::int64_t> pairing =
       tunable("pairing", "Pairs of SMs load nothing (0), a (1) or b (2) together", {0, 1, 2});
   detail::Field<std::int64_t> depth = tunable("depth", "Blocks of 128 along k in a stage", {1, 2, 4});

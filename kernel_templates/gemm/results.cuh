@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/convert.cuh"
-#include "device/mma.cuh"
+#include "device/wgmma_e4m3.cuh"
 #include "gemm/tile_walk.cuh"
 
 namespace cukiln::gemm {
@@ -20,9 +20,12 @@ CUKILN_DEVICE void stage_panel(u8* panel, const Sums<S>& sums, int first_column)
     return pack_pair<Out>(sums[at], sums[at + 1]);
   };
   constexpr int kPieces = S::kPanelColumns / 8;
+  u32 first = shared_address(panel) + offset_in_panel<S>(lane % kStripRows, lane / kStripRows);
+  // Otherwise the compiler keeps every piece's address in a register of its own through the whole kernel.
+  pin(first);
 #pragma unroll
   for (int piece = 0; piece + 1 < kPieces; piece += 2) {
-    store_blocks(shared_address(panel) + offset_in_panel<S>(lane % kStripRows, piece + lane / kStripRows),
+    store_blocks(S::kSwizzledPanels ? first ^ piece * 16 : first + piece * 16,
                  {pair(piece, 0), pair(piece, 1), pair(piece, 2), pair(piece, 3)});
   }
   if constexpr (kPieces % 2 != 0) {
@@ -56,7 +59,7 @@ template <class Out, class S, Form kForm>
 CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], const Sums<S> (&sums)[S::kSlabs],
                                  const Tile& tile, int first_row, const TensorMap& out_map,
                                  const Problem& problem) {
-  constexpr int kAcross = S::kColumns / S::kPanelColumns;
+  constexpr int kAcross = S::kPanelsAcross;
   static_assert(S::kSlabs * kAcross % S::kStaged == 0);
 #pragma unroll
   for (int first = 0; first < S::kSlabs * kAcross; first += S::kStaged) {
@@ -84,6 +87,28 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     }
     commit_tma_stores();
   }
+}
+
+/// The same for one strip of a tile that has all its rows, where a warp can stage all its strips.
+template <class Out, class S, Form kForm>
+CUKILN_DEVICE void store_whole_strip(u8 (&staging)[S::kStaged][S::kPanelBytes], const Sums<S>& sums, int slab,
+                                     const Tile& tile, int first_row, const TensorMap& out_map) {
+  constexpr int kAcross = S::kPanelsAcross;
+  if (slab == 0) wait_tma_store_reads();
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < kAcross; ++i)
+    stage_panel<Out, S>(staging[slab * kAcross + i], sums, i * S::kPanelColumns);
+  fence_async_proxy();
+  __syncwarp();
+  if (elect_one_lane()) {
+#pragma unroll
+    for (int i = 0; i < kAcross; ++i) {
+      tma_store(out_map, shared_address(staging[slab * kAcross + i]), tile.column + i * S::kPanelColumns,
+                tile.row + first_row + slab * S::kSlabStep, matrix_of<kForm>(tile));
+    }
+  }
+  commit_tma_stores();
 }
 
 }  // namespace cukiln::gemm

@@ -41,6 +41,7 @@ struct Shape {
   static constexpr bool kSwizzledPanels = kColumns % 64 == 0;
   static constexpr int kPanelColumns = kSwizzledPanels ? 64 : kColumns;
   static constexpr int kPanelBytes = kStripRows * kPanelColumns * 2;
+  static constexpr int kPanelsAcross = kColumns / kPanelColumns;
   static constexpr int kStaged = kStagedPanels;
 };
 
@@ -61,31 +62,15 @@ constexpr int kNoGroup = -1;
 /// Scales travel in chunks of this many blocks along k.
 constexpr int kChunkBlocks = 4;
 
-/// The barriers of a ring of slots that producers fill and consumers empty.
+/// A place in a ring of slots, and whether it has been around an odd number of times.
 template <int kSlots>
-struct Ring {
-  Mbarrier full[kSlots];
-  Mbarrier empty[kSlots];
+struct RingCursor {
+  int slot = 0;
+  int lap = 0;
 
-  /// By a whole warp.
-  CUKILN_DEVICE void init(int fillers, int emptiers) {
-    static_assert(kSlots <= kWarpSize);
-    if (lane_index() >= kSlots) return;
-    full[lane_index()].init(fillers);
-    empty[lane_index()].init(emptiers);
+  CUKILN_DEVICE void advance() {
+    if (++slot == kSlots) slot = 0, lap ^= 1;
   }
-
-  struct Cursor {
-    int slot = 0;
-    int lap = 0;
-
-    CUKILN_DEVICE void advance() {
-      if (++slot == kSlots) slot = 0, lap ^= 1;
-    }
-  };
-
-  CUKILN_DEVICE void wait_full(Cursor at) { full[at.slot].wait(at.lap); }
-  CUKILN_DEVICE void wait_empty(Cursor at) { empty[at.slot].wait(at.lap ^ 1); }
 };
 
 template <class S>
@@ -103,11 +88,19 @@ struct Shared {
   };
 
   static constexpr int kStagingBytes = S::kConsumerWarps * S::kStaged * S::kPanelBytes;
-  static constexpr int kBarrierBytes = 1024;
+  static constexpr int kBarrierBytes = 256;
 
-  /// The scales run as far ahead as the operands do.
+  /// A chunk arrives with the first stage that uses it, and has no barriers of its own. So there are as many
+  /// as the stages in the ring can use at once, wherever in a tile the oldest stage is, and one on its way.
   __device__ static constexpr int chunks_for(int stages) {
-    return ceil_div(stages * S::kDepth, kChunkBlocks) + 1;
+    int most = 1;
+    for (int back = 1; back <= smaller(S::kBlocks / S::kDepth, 2 * kChunkBlocks); ++back) {
+      int chunks = 1;
+      for (int i = 1; i < stages; ++i)
+        chunks += (S::kBlocks + (i - back) * S::kDepth) % S::kBlocks % kChunkBlocks == 0;
+      most = larger(most, chunks);
+    }
+    return most + 1;
   }
   __device__ static constexpr int stages_that_fit() {
     int stages = 16;
@@ -118,16 +111,19 @@ struct Shared {
   }
   static constexpr int kStages = stages_that_fit();
   static constexpr int kChunks = chunks_for(kStages);
-  using StageRing = Ring<kStages>;
-  using ChunkRing = Ring<kChunks>;
+  using StageCursor = RingCursor<kStages>;
+  using ChunkCursor = RingCursor<kChunks>;
 
   // A WGMMA reads 64 rows of a tile that has fewer. What follows the tile only reaches rows that are never
   // stored.
   Stage stages[kStages];
   u8 staging[S::kConsumerWarps][S::kStaged][S::kPanelBytes];
   Chunk chunks[kChunks];
-  StageRing stage_ring;
-  ChunkRing chunk_ring;
+  Mbarrier full[kStages];
+  Mbarrier empty[kStages];
+
+  CUKILN_DEVICE void wait_full(StageCursor at) { full[at.slot].wait(at.lap); }
+  CUKILN_DEVICE void wait_empty(StageCursor at) { empty[at.slot].wait(at.lap ^ 1); }
 
   static_assert(kStages >= 2 && S::kBlocks % S::kDepth == 0 && kChunkBlocks % S::kDepth == 0);
   static_assert((kStages - 1) * sizeof(Stage) + (S::kDepth - 1) * sizeof(Stage::a[0]) +

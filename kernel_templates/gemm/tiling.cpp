@@ -1,6 +1,7 @@
 #include "gemm/tiling.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cukiln/detail/layouts.hpp>
 
 namespace cukiln::gemm {
@@ -10,46 +11,75 @@ using detail::ceil_div;
 
 constexpr int kUsualSmCount = 132;
 
-/// Sums and products must fit the registers of a warpgroup.
-bool fits_registers(const Tiling& tiling) {
-  const int limit = tiling.consumers() == 3 ? 128 : 192;
-  return (tiling.slabs() + tiling.depth) * tiling.columns / 2 <= limit;
+// The model, fitted to sweeps on an H100. Times are microseconds for one block along k, unless named
+// otherwise.
+constexpr double kSlabColumnUs = 0.00125;
+constexpr double kStageUs = 0.07;
+constexpr double kRunUs = 0.003;
+constexpr double kLoadedRowUs = 0.00135;
+/// For a short tile that does not hold all the rows, so that b is read more often than it need be.
+constexpr double kSplitSlabFactor = 1.5;
+constexpr double kTileResultUs = 2.5e-5;
+/// A pair draws less power, which raises the clock, but it starts later and its blocks wait for each other.
+constexpr double kPairedShare = 0.98;
+constexpr double kPairedStartUs = 2;
+constexpr double kPairedTileUs = 0.15;
+
+/// Of the tilings that fit the registers and shared memory, those that are ever the fastest.
+bool is_useful(const Tiling& tiling) {
+  const bool fits = (tiling.slabs() + tiling.depth) * tiling.columns <= 384 &&
+                    tiling.depth * (tiling.rows + tiling.columns) <= 448;
+  if (!fits) return false;
+  if (tiling.rows == 256) return tiling.columns == 128;
+  if (tiling.rows == 128) return tiling.columns >= (tiling.pairing == Pairing::none ? 32 : 128);
+  return tiling.pairing == Pairing::none && tiling.columns <= (tiling.rows == 64 ? 128 : 64);
 }
 
-/// Half of a shared operand must be whole groups of 8 rows.
-bool can_be_halved(const Tiling& tiling) {
-  return tiling.pairing == Pairing::none ||
-         (tiling.rows >= kSlabRows &&
-          (tiling.pairing == Pairing::same_a || tiling.depth > 1 || tiling.columns % 16 == 0));
+/// Tiles down one group. The sizes of ragged groups are spread around the mean.
+double tiles_down(const Tiling& tiling, const Work& work) {
+  const auto of = [&](std::int64_t rows) {
+    return static_cast<double>(detail::round_up(ceil_div(rows, tiling.rows), tiling.blocks_per_b()));
+  };
+  if (!work.ragged) return of(work.rows);
+  const std::int64_t spread = std::min<std::int64_t>(work.rows / 4, tiling.rows / 2);
+  return (of(work.rows - spread) + of(work.rows + spread)) / 2;
 }
 
-double cycles(const Tiling& tiling, const Work& work, int sm_count) {
-  const std::int64_t turn_rows = std::int64_t{tiling.rows} * tiling.blocks_per_b();
-  const std::int64_t turns = work.groups * ceil_div(work.ragged ? work.rows * 5 / 4 : work.rows, turn_rows) *
-                             ceil_div(work.n, tiling.columns * tiling.blocks_per_a());
-  const auto waves = static_cast<double>(ceil_div(turns, std::max(sm_count / tiling.cluster(), 1)));
+double tiles_of(const Tiling& tiling, const Work& work) {
+  const std::int64_t across = detail::round_up(ceil_div(work.n, tiling.columns), tiling.blocks_per_a());
+  return static_cast<double>(work.groups * across) * tiles_down(tiling, work);
+}
+
+double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
+  const double turns = tiles_of(tiling, work) / std::max(sm_count, tiling.cluster());
+  const double waves = work.ragged ? std::max(turns + 0.5, 1.0) : std::ceil(turns);
   const int slabs = ceil_div(tiling.rows, kSlabRows);
-  const double tensor = slabs * (2.0 * tiling.columns + 20);
-  const double chain = tiling.slabs() * (2.5 * tiling.columns + 150.0 / tiling.depth);
-  const double loads =
-      3.2 * (1.0 * tiling.rows / tiling.blocks_per_a() + 1.0 * tiling.columns / tiling.blocks_per_b());
-  const auto blocks = static_cast<double>(ceil_div(work.k, kScaleBlock));
-  return waves * (blocks * std::max({tensor, chain, loads}) + 500) + 500 * tiling.cluster();
+  // Each run of columns has its own scale, which delays a warpgroup that another waits for.
+  const int runs =
+      tiling.consumers() == 1 ? 0 : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
+  const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth + runs * kRunUs;
+  const bool splits_slab = tiling.rows < kSlabRows && work.rows > tiling.rows;
+  const double loading = (tiling.rows + tiling.columns) * kLoadedRowUs * (splits_slab ? kSplitSlabFactor : 1);
+  const double tile = static_cast<double>(ceil_div(work.k, kScaleBlock)) * std::max(multiplying, loading) +
+                      tiling.rows * tiling.columns * kTileResultUs;
+  if (tiling.pairing == Pairing::none) return waves * tile;
+  if (sm_count < tiling.cluster()) return HUGE_VAL;
+  return waves * (tile * kPairedShare + kPairedTileUs) + kPairedStartUs;
 }
 
 }  // namespace
 
 std::vector<Tiling> all_tilings(std::int64_t k) {
+  // The preferred one of equals comes first: the deeper, and the pair that shares the larger operand.
   std::vector<Tiling> tilings;
-  for (const int rows : {16, 32, 64, 128, 192, 256}) {
-    for (const int columns : {8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192}) {
-      for (const Pairing pairing : {Pairing::none, Pairing::same_a, Pairing::same_b}) {
-        for (const int depth : {1, 2, 4}) {
-          Tiling tiling{rows, columns, pairing, depth, 0};
-          tiling.staged_panels = tiling.slabs() * columns / tiling.panel_columns();
-          const bool depth_fits = depth == 1 || (k % (std::int64_t{depth} * kScaleBlock) == 0 &&
-                                                 rows <= 128 && depth * (rows + columns) <= 448);
-          if (depth_fits && fits_registers(tiling) && can_be_halved(tiling)) tilings.push_back(tiling);
+  for (const std::int64_t rows : kTileRows) {
+    for (const std::int64_t columns : kTileColumns) {
+      for (const Pairing pairing : {Pairing::none, rows > columns ? Pairing::same_a : Pairing::same_b,
+                                    rows > columns ? Pairing::same_b : Pairing::same_a}) {
+        for (const int depth : {4, 2, 1}) {
+          const Tiling tiling{static_cast<int>(rows), static_cast<int>(columns), pairing, depth};
+          const bool divides_k = depth == 1 || k % (std::int64_t{depth} * kScaleBlock) == 0;
+          if (divides_k && is_useful(tiling)) tilings.push_back(tiling);
         }
       }
     }
@@ -69,15 +99,24 @@ std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work) {
 
 int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count) {
   int best = 0;
-  double least = cycles(tilings[0], work, sm_count);
+  double least = expected_us(tilings[0], work, sm_count);
   for (int index = 1; index < std::ssize(tilings); ++index) {
-    const double expected = cycles(tilings[index], work, sm_count);
+    const double expected = expected_us(tilings[index], work, sm_count);
     if (expected < least) {
       least = expected;
       best = index;
     }
   }
   return best;
+}
+
+bool should_evict_b(const Tiling& tiling, const Work& work, int sm_count) {
+  // Beyond this size the lines that L2 keeps no longer matter, and the hint costs 2%.
+  constexpr double kMostBytes = 512e6;
+  const bool is_read_once =
+      work.rows <= tiling.rows || (work.rows <= 256 && tiles_of(tiling, work) <= sm_count);
+  return is_read_once && tiling.rows <= 128 &&
+         static_cast<double>(work.groups) * static_cast<double>(work.n * work.k) <= kMostBytes;
 }
 
 }  // namespace cukiln::gemm

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <initializer_list>
 #include <vector>
 
 #include "gemm/problem.cuh"
 
 namespace cukiln::gemm {
+
+inline constexpr std::initializer_list<std::int64_t> kTileRows = {16, 32, 64, 128, 256};
+inline constexpr std::initializer_list<std::int64_t> kTileColumns = {8,  16, 24,  32,  40,  48,  56,  64,
+                                                                     80, 96, 112, 128, 144, 160, 176, 192};
 
 /// The host's side of `Shape` in gemm/shared.cuh.
 struct Tiling {
@@ -15,7 +19,6 @@ struct Tiling {
   int columns;
   Pairing pairing;
   int depth;
-  int staged_panels;
 
   int blocks_per_a() const { return pairing == Pairing::same_a ? 2 : 1; }
   int blocks_per_b() const { return pairing == Pairing::same_b ? 2 : 1; }
@@ -25,6 +28,7 @@ struct Tiling {
   int threads() const { return (consumers() + 1) * 128; }
   bool swizzled_panels() const { return columns % 64 == 0; }
   int panel_columns() const { return swizzled_panels() ? 64 : columns; }
+  int staged_panels() const { return slabs() * columns / panel_columns(); }
 
   bool operator==(const Tiling&) const = default;
 };
@@ -48,5 +52,8 @@ std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work);
 
 /// The index of the tiling that a model of the GPU expects to be fastest. Allocates nothing.
 int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count);
+
+/// Whether b only passes through L2, so that it had better displace itself than other data.
+bool should_evict_b(const Tiling& tiling, const Work& work, int sm_count);
 
 }  // namespace cukiln::gemm

@@ -12,7 +12,7 @@ namespace cukiln::test {
 inline constexpr const char* kGemmTilings[] = {
     "tile_m=16 tile_n=8",
     "tile_m=32 tile_n=56",
-    "tile_m=64 tile_n=112 pairing=2",
+    "tile_m=64 tile_n=112",
     "tile_m=128 tile_n=176 pairing=2",
     "tile_m=128 tile_n=192 pairing=1",
     "tile_m=256 tile_n=128 pairing=1",
