@@ -39,14 +39,18 @@ namespace cukiln {
 #define CUKILN_NAMES_N176 CUKILN_NAMES_N160 ", %83, %84, %85, %86, %87, %88, %89, %90"
 #define CUKILN_NAMES_N192 CUKILN_NAMES_N176 ", %91, %92, %93, %94, %95, %96, %97, %98"
 
-/// Hides from the compiler how a value came about.
-CUKILN_DEVICE void pin(u32& value) { asm volatile("" : "+r"(value)); }
+/// Like `lane_index`, but nothing that follows from it can be moved to an earlier place.
+CUKILN_DEVICE u32 lane_index_read_here() {
+  u32 lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
 
 /// The low word of `swizzled_operand`, to which one adds bytes / 16. Without the constant high word, the
 /// compiler steps through an operand with one addition.
 CUKILN_DEVICE u32 short_operand(u32 address) {
   auto word = static_cast<u32>(swizzled_operand(address));
-  pin(word);
+  asm("" : "+r"(word));
   return word;
 }
 

@@ -20,37 +20,29 @@ class Consumer {
 
   CUKILN_DEVICE Tile next_tile() {
     shared_.wait_full(stage_);
-    const Tile tile = shared_.chunks[chunk_.slot].tile;
-    // This tells the compiler that all lanes agree, so that the tile takes none of their registers.
-    const auto uniform = [](int value) { return __shfl_sync(kFullWarp, value, 0); };
-    return {uniform(tile.group), uniform(tile.row), uniform(tile.rows), uniform(tile.column)};
+    return shared_.chunks[chunk_.slot].tile;
   }
 
-  /// Adds to the warpgroup's first `kSlabs` slabs. `on_start(slab)` runs under each slab's first product,
-  /// before its sums are touched.
-  template <int kSlabs, class OnStart>
-  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs], OnStart on_start) {
+  /// Adds to the warpgroup's first `kSlabs` slabs.
+  template <int kSlabs>
+  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs]) {
     // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
-    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kChunkBlocks / S::kDepth : 1;
-    bool is_full = true;
+    constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, kChunkBlocks);
+    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kEvenBlocks / S::kDepth : 1;
 #pragma unroll kUnrolled
     for (int block = 0; block < S::kBlocks;) {
       // Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
       if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
         go_to_stage(u32(block) / S::kDepth % Shared<S>::kStages);
-      if (!is_full) shared_.wait_full(stage_);
+      shared_.wait_full(stage_);
       Factors factors[S::kDepth];
-      const bool is_first = block % (kUnrolled * S::kDepth) == 0 && block == 0;
       if constexpr (kSlabs == 2) {
         start_products(0, block, factors);
-        if (is_first) on_start(0);
         add_products(sums[0], factors, [] {});
       }
       start_products((kSlabs - 1) * S::kSlabStep, block, factors);
-      if (is_first) on_start(kSlabs - 1);
       Mbarrier& empty = shared_.empty[stage_.slot];
       move_on(block);
-      is_full = shared_.full[stage_.slot].has_ended(stage_.lap);
       add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
     }
   }

@@ -5,8 +5,7 @@
 // another streams the scales beside them. One or two warpgroups each own slabs of 64 rows of the tile. For
 // each block along k they form the slab's product on the tensor cores, and add it, scaled, to sums in f32;
 // while one warpgroup scales, the other multiplies. The blocks are always added in order, so a row's result
-// depends on neither the tiling nor the other rows. A tile's results leave during the first products of the
-// next.
+// depends on neither the tiling nor the other rows.
 //
 // Large tiles are bound by the tensor cores. With few rows the bound is reading b: the tile then loads only
 // 16 or 32 rows of a, is narrow enough to give every SM a share of b, and keeps several blocks' products in
@@ -20,43 +19,26 @@ namespace cukiln::gemm {
 template <class Out, class S, Form kForm>
 CUKILN_DEVICE void multiply_tiles(Shared<S>& shared, int warp, const TensorMap& out_map,
                                   const Problem& problem) {
-  constexpr bool kOverlaps = S::kConsumers == 2 && S::kStaged == S::kSlabs * S::kPanelsAcross;
   const int strip_row = warp * kStripRows;
   Consumer<S> consumer(shared, warp);
-  Sums<S> sums[S::kSlabs] = {};
-  // The tile whose sums are yet to be stored, if it has rows.
-  Tile held{};
-  // With a zero that the compiler cannot see, the sums stay in their registers; with a constant they spill.
-  const auto clear = [zero = problem.rows >> 31](Sums<S>& slab) {
-#pragma unroll
-    for (float& sum : slab.items) sum = __int_as_float(__float_as_int(sum) & zero);
-  };
 #pragma unroll 1
   while (true) {
     const Tile tile = consumer.next_tile();
-    const int rows_below = tile.rows - warp / 4 * kSlabRows;
-    const bool has_all_slabs = rows_below > (S::kSlabs - 1) * S::kSlabStep;
-    if (held.rows != 0 && !(kOverlaps && has_all_slabs && held.rows == S::kRows)) {
-      if (strip_row < held.rows)
-        store_results<Out, S, kForm>(shared.staging[warp], sums, held, strip_row, out_map, problem);
-#pragma unroll
-      for (auto& slab : sums) clear(slab);
-      held.rows = 0;
-    }
-    if (has_all_slabs) {
-      consumer.template multiply<S::kSlabs>(sums, [&](int slab) {
-        if (!kOverlaps || held.rows == 0) return;
-        store_whole_strip<Out, S, kForm>(shared.staging[warp], sums[slab], slab, held, strip_row, out_map);
-        clear(sums[slab]);
-      });
-    } else if (S::kSlabs == 2 && rows_below > 0) {
-      consumer.template multiply<1>(sums, [](int) {});
-    } else {
-      if (tile.group == kNoGroup) break;
+    if (__any_sync(kFullWarp, tile.group == kNoGroup)) break;
+    const int rows_below = __shfl_sync(kFullWarp, tile.rows, 0) - warp / 4 * kSlabRows;
+    if (rows_below <= 0) {
       consumer.pass_over_tile();
       continue;
     }
-    held = tile;
+    Sums<S> sums[S::kSlabs] = {};
+    if (S::kSlabs == 2 && rows_below > S::kSlabStep) {
+      consumer.template multiply<S::kSlabs>(sums);
+    } else {
+      consumer.template multiply<1>(sums);
+    }
+    if (strip_row < tile.rows) {
+      store_results<Out, S, kForm>(shared.staging[warp], sums, tile, strip_row, out_map, problem);
+    }
   }
   wait_tma_store_reads();
 }

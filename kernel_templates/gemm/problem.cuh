@@ -41,6 +41,8 @@ struct Problem {
   int rows;
   int groups;
   int group_alignment;
+  /// Tiles go down a band of 2^band_shift clusters' rows before they go across, so that L2 holds the band.
+  int band_shift;
   /// Whether each tile of b is read about once, and so is not worth a place in L2.
   bool evict_b;
 };

@@ -95,7 +95,7 @@ CUKILN_DEVICE void copy_scales(typename Shared<S>::Chunk& chunk, const Tile& til
     }
   } else {
     from += lane * a.row_stride;
-#pragma unroll 4
+#pragma unroll 2
     for (int row = lane; row < tile.rows; row += kLanes, from += kLanes * a.row_stride) {
       copy_async_4(shared_address(&chunk.a[in_chunk][row]), from);
     }

@@ -1,6 +1,7 @@
 #include "gemm/product.hpp"
 
 #include <algorithm>
+#include <bit>
 
 namespace cukiln::gemm {
 
@@ -82,6 +83,7 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
   const Tiling& tiling = tilings[id];
   const std::int64_t clusters =
       std::clamp<std::int64_t>(launches.sm_count() / tiling.cluster(), 1, most_turns(product, tiling));
+  const std::int64_t band = launches.plan().values().get_or(band_rows, 2048);
   const Problem problem{
       .a_scale = scales_of(product.a_scale),
       .b_scale = scales_of(product.b_scale),
@@ -92,6 +94,8 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
       .rows = static_cast<int>(call[m]),
       .groups = static_cast<int>(groups),
       .group_alignment = static_cast<int>(product.group_alignment),
+      .band_shift =
+          std::countr_zero(static_cast<unsigned>(band / (std::int64_t{tiling.rows} * tiling.blocks_per_b()))),
       .evict_b = launches.plan().values().get_or(
                      evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0,
   };

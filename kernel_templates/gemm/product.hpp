@@ -57,6 +57,8 @@ class ProductOperation : public detail::Operation {
   detail::Field<std::int64_t> pairing =
       tunable("pairing", "Pairs of SMs load nothing (0), a (1) or b (2) together", {0, 1, 2});
   detail::Field<std::int64_t> depth = tunable("depth", "Blocks of 128 along k in a stage", {1, 2, 4});
+  detail::Field<std::int64_t> band_rows =
+      tunable("band_rows", "Rows that tiles go down before they go across", {1024, 2048, 4096});
   detail::Field<std::int64_t> evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
 
   void bind(const detail::Call& call, detail::Launches& launches) const final;

@@ -13,16 +13,13 @@ CUKILN_DEVICE u32 offset_in_panel(int row, int piece) {
 }
 
 template <class Out, class S>
-CUKILN_DEVICE void stage_panel(u8* panel, const Sums<S>& sums, int first_column) {
-  const int lane = lane_index();
+CUKILN_DEVICE void stage_panel(u8* panel, const Sums<S>& sums, int first_column, u32 lane) {
   const auto pair = [&](int piece, int index) {
     const int at = first_column / 2 + 4 * piece + 2 * index;
     return pack_pair<Out>(sums[at], sums[at + 1]);
   };
   constexpr int kPieces = S::kPanelColumns / 8;
-  u32 first = shared_address(panel) + offset_in_panel<S>(lane % kStripRows, lane / kStripRows);
-  // Otherwise the compiler keeps every piece's address in a register of its own through the whole kernel.
-  pin(first);
+  const u32 first = shared_address(panel) + offset_in_panel<S>(lane % kStripRows, lane / kStripRows);
 #pragma unroll
   for (int piece = 0; piece + 1 < kPieces; piece += 2) {
     store_blocks(S::kSwizzledPanels ? first ^ piece * 16 : first + piece * 16,
@@ -61,13 +58,17 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
                                  const Problem& problem) {
   constexpr int kAcross = S::kPanelsAcross;
   static_assert(S::kSlabs * kAcross % S::kStaged == 0);
+  // Otherwise the compiler works out the lane's addresses ahead of the main loop, which has no registers for
+  // them.
+  const u32 lane = lane_index_read_here();
 #pragma unroll
   for (int first = 0; first < S::kSlabs * kAcross; first += S::kStaged) {
     wait_tma_store_reads();
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < S::kStaged; ++i) {
-      stage_panel<Out, S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns);
+      stage_panel<Out, S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns,
+                          lane);
     }
     fence_async_proxy();
     __syncwarp();
@@ -87,28 +88,6 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     }
     commit_tma_stores();
   }
-}
-
-/// The same for one strip of a tile that has all its rows, where a warp can stage all its strips.
-template <class Out, class S, Form kForm>
-CUKILN_DEVICE void store_whole_strip(u8 (&staging)[S::kStaged][S::kPanelBytes], const Sums<S>& sums, int slab,
-                                     const Tile& tile, int first_row, const TensorMap& out_map) {
-  constexpr int kAcross = S::kPanelsAcross;
-  if (slab == 0) wait_tma_store_reads();
-  __syncwarp();
-#pragma unroll
-  for (int i = 0; i < kAcross; ++i)
-    stage_panel<Out, S>(staging[slab * kAcross + i], sums, i * S::kPanelColumns);
-  fence_async_proxy();
-  __syncwarp();
-  if (elect_one_lane()) {
-#pragma unroll
-    for (int i = 0; i < kAcross; ++i) {
-      tma_store(out_map, shared_address(staging[slab * kAcross + i]), tile.column + i * S::kPanelColumns,
-                tile.row + first_row + slab * S::kSlabStep, matrix_of<kForm>(tile));
-    }
-  }
-  commit_tma_stores();
 }
 
 }  // namespace cukiln::gemm

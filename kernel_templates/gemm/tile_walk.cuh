@@ -40,9 +40,6 @@ class TileWalk {
   static constexpr int kTurnRows = S::kRows * S::kBlocksPerB;
   static constexpr int kTurnColumns = S::kColumns * S::kBlocksPerA;
   static constexpr u32 kTurnsAcross = ceil_div(S::kN, kTurnColumns);
-  /// Turns go down a band of rows before they go across, so that the GPU works on a square and L2 holds its
-  /// edges.
-  static constexpr u32 kBandTurns = 2048 / kTurnRows;
   static constexpr int kRowGroupStep = 128;
 
   struct Segment {
@@ -58,14 +55,15 @@ class TileWalk {
   CUKILN_DEVICE static u32 turns_down(u32 rows) { return ceil_div(rows, kTurnRows); }
   CUKILN_DEVICE static u32 turns_of(int rows) { return turns_down(rows) * kTurnsAcross; }
 
-  CUKILN_DEVICE static Tile tile_of(Segment segment, u32 turn) {
+  CUKILN_DEVICE Tile tile_of(Segment segment, u32 turn) const {
     const u32 down = turns_down(segment.rows);
     // The last band takes in a thin remainder, which would read all of b for little work.
-    const u32 last_band = max((down + kBandTurns / 2) / kBandTurns, 1) - 1;
-    const u32 band = min(turn / (kBandTurns * kTurnsAcross), last_band);
-    const u32 band_top = band * kBandTurns;
+    const int shift = problem_.band_shift;
+    const u32 last_band = max((down + (1 << shift >> 1)) >> shift, 1) - 1;
+    const u32 band = min(turn / kTurnsAcross >> shift, last_band);
+    const u32 band_top = band << shift;
     const u32 in_band = turn - band_top * kTurnsAcross;
-    const u32 height = band == last_band ? down - band_top : kBandTurns;
+    const u32 height = band == last_band ? down - band_top : 1 << shift;
     const int row = (band_top + in_band % height) * kTurnRows + blockIdx.x % S::kBlocksPerB * S::kRows;
     const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kColumns;
     return {segment.group, segment.row + row, max(0, min(S::kRows, segment.rows - row)), column};

@@ -20,6 +20,8 @@ constexpr double kLoadedRowUs = 0.00135;
 /// For a short tile that does not hold all the rows, so that b is read more often than it need be.
 constexpr double kSplitSlabFactor = 1.5;
 constexpr double kTileResultUs = 2.5e-5;
+/// A fourth stage pays where every tile reads b from memory. Elsewhere the slower stores cost more.
+constexpr double kFourthStageShare = 0.97;
 /// A pair draws less power, which raises the clock, but it starts later and its blocks wait for each other.
 constexpr double kPairedShare = 0.98;
 constexpr double kPairedStartUs = 2;
@@ -60,8 +62,9 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth + runs * kRunUs;
   const bool splits_slab = tiling.rows < kSlabRows && work.rows > tiling.rows;
   const double loading = (tiling.rows + tiling.columns) * kLoadedRowUs * (splits_slab ? kSplitSlabFactor : 1);
-  const double tile = static_cast<double>(ceil_div(work.k, kScaleBlock)) * std::max(multiplying, loading) +
-                      tiling.rows * tiling.columns * kTileResultUs;
+  double tile = static_cast<double>(ceil_div(work.k, kScaleBlock)) * std::max(multiplying, loading) +
+                tiling.rows * tiling.columns * kTileResultUs;
+  if (tiling.stages_one_panel) tile *= work.rows <= tiling.rows ? kFourthStageShare : 1 / kFourthStageShare;
   if (tiling.pairing == Pairing::none) return waves * tile;
   if (sm_count < tiling.cluster()) return HUGE_VAL;
   return waves * (tile * kPairedShare + kPairedTileUs) + kPairedStartUs;
@@ -79,7 +82,9 @@ std::vector<Tiling> all_tilings(std::int64_t k) {
         for (const int depth : {4, 2, 1}) {
           const Tiling tiling{static_cast<int>(rows), static_cast<int>(columns), pairing, depth};
           const bool divides_k = depth == 1 || k % (std::int64_t{depth} * kScaleBlock) == 0;
-          if (divides_k && is_useful(tiling)) tilings.push_back(tiling);
+          if (!divides_k || !is_useful(tiling)) continue;
+          tilings.push_back(tiling);
+          if (tiling.slabs() == 2) tilings.emplace_back(tiling).stages_one_panel = true;
         }
       }
     }

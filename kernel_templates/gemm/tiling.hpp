@@ -19,6 +19,8 @@ struct Tiling {
   int columns;
   Pairing pairing;
   int depth;
+  /// Stages results one panel at a time, which leaves room for one more stage of operands.
+  bool stages_one_panel = false;
 
   int blocks_per_a() const { return pairing == Pairing::same_a ? 2 : 1; }
   int blocks_per_b() const { return pairing == Pairing::same_b ? 2 : 1; }
@@ -28,7 +30,7 @@ struct Tiling {
   int threads() const { return (consumers() + 1) * 128; }
   bool swizzled_panels() const { return columns % 64 == 0; }
   int panel_columns() const { return swizzled_panels() ? 64 : columns; }
-  int staged_panels() const { return slabs() * columns / panel_columns(); }
+  int staged_panels() const { return stages_one_panel ? 1 : slabs() * columns / panel_columns(); }
 
   bool operator==(const Tiling&) const = default;
 };

@@ -102,7 +102,7 @@ TEST_F(GemmGpu, ReadsWhatTheCastWritesInEitherOrder) {
                           a.view(), scales.view());
     gemm::fp8(runtime(), nullptr, a.view(), device_view(device, "b"), scales.view(),
               device_view(device, "b_scale"), {.enable_pdl = true}, device_view(device, "out"));
-    const HostCase cast(inputs);
+    const HostCase cast(kGemm, "m=131 n=840 k=1536");
     host::copy(a.download().view(), cast.view("a"));
     host::copy(scales.download().view(), cast.view("a_scale"));
     EXPECT_TRUE(passes(testing::compare(device.results().view("out"), cast.expected().view("out"),
