@@ -50,16 +50,6 @@ struct Mbarrier {
                  : "memory");
   }
 
-  /// Whether `wait` would return at once. If so, it need not be called.
-  CUKILN_DEVICE bool has_ended(int phase) {
-    u32 ended;
-    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                 : "=r"(ended)
-                 : "r"(shared_address(this)), "r"(phase & 1)
-                 : "memory");
-    return ended != 0;
-  }
-
   /// Waits for the end of a phase, known by its lowest bit: it must be the current phase or the one before.
   CUKILN_DEVICE void wait(int phase) {
     u32 ended;
