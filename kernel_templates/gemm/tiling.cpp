@@ -94,7 +94,7 @@ std::vector<Tiling> all_tilings(std::int64_t k) {
 
 std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work) {
   std::vector<Tiling> list;
-  for (const int rows : {12, 24, 64, 128, 256, 512, 1024, 4096}) {
+  for (const int rows : {12, 24, 64, 128, 192, 256, 512, 1024, 4096}) {
     work.rows = rows;
     const Tiling& best = allowed[fastest(allowed, work, kUsualSmCount)];
     if (std::ranges::find(list, best) == list.end()) list.push_back(best);
