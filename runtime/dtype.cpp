@@ -45,7 +45,8 @@ DType parse_dtype(std::string_view name) {
     }
     known.append(known.empty() ? "" : ", ").append(names.name);
   }
-  throw Error(ErrorCode::invalid_argument, "unknown dtype '" + std::string(name) + "'; expected one of " + known);
+  throw Error(ErrorCode::invalid_argument,
+              "unknown dtype '" + std::string(name) + "'; expected one of " + known);
 }
 
 }  // namespace cukiln

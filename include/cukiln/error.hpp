@@ -30,10 +30,24 @@ enum class ErrorCode : int {
 };
 
 constexpr const char* name_of(ErrorCode code) {
-  constexpr const char* names[] = {"invalid_argument", "compile_failed", "unknown_kernel", "unsupported_target",
-                                   "nvrtc_missing", "no_gpu", "driver_too_old", "driver_failed",
-                                   "signature_mismatch", "timeout", "worker_failed", "frozen", "io",
-                                   "limit_exceeded", "invalid_file", "cancelled", "out_of_memory", "internal"};
+  constexpr const char* names[] = {"invalid_argument",
+                                   "compile_failed",
+                                   "unknown_kernel",
+                                   "unsupported_target",
+                                   "nvrtc_missing",
+                                   "no_gpu",
+                                   "driver_too_old",
+                                   "driver_failed",
+                                   "signature_mismatch",
+                                   "timeout",
+                                   "worker_failed",
+                                   "frozen",
+                                   "io",
+                                   "limit_exceeded",
+                                   "invalid_file",
+                                   "cancelled",
+                                   "out_of_memory",
+                                   "internal"};
   return names[static_cast<int>(code) - 1];
 }
 

@@ -28,7 +28,8 @@ struct LaunchConfig {
   Stream stream = nullptr;
   /// Blocks per cluster (sm_90 and later).
   Dim3 cluster;
-  /// Programmatic dependent launch: the kernel may start before the one ahead of it ends. Ignored before sm_90.
+  /// Programmatic dependent launch: the kernel may start before the one ahead of it ends. Ignored before
+  /// sm_90.
   bool pdl = false;
   bool cooperative = false;
 };
@@ -47,7 +48,7 @@ class CUKILN_API Kernel {
   explicit Kernel(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   explicit operator bool() const { return state_ != nullptr; }
 
-  /// One driver call. Throws signature_mismatch if the arguments' count or sizes are not the kernel's.
+  /// Allocates nothing. Throws signature_mismatch if the arguments' count or sizes are not the kernel's.
   template <class... Args>
   void launch(const LaunchConfig& config, const Args&... args) const {
     static_assert((std::is_trivially_copyable_v<Args> && ...), "kernel arguments are copied as bytes");
@@ -68,7 +69,8 @@ class CUKILN_API Kernel {
   /// A variable at namespace scope, such as "table" or "model::table", in the stream's context.
   DeviceVariable variable(std::string_view name, Stream stream = nullptr) const;
   /// Copies `bytes` from the host to the start of a variable, in stream order.
-  void set_variable(std::string_view name, const void* data, std::size_t bytes, Stream stream = nullptr) const;
+  void set_variable(std::string_view name, const void* data, std::size_t bytes,
+                    Stream stream = nullptr) const;
 
   /// The CUkernel, for driver calls of your own.
   void* native_handle() const;

@@ -36,7 +36,8 @@ CUKILN_DEVICE Vector<T, kCount> load_read_only(const T* source, int valid = kCou
   using Word = detail::WordOf<Vector<T, kCount>, kAlignment>;
   Vector<Word, sizeof(T) * kCount / sizeof(Word)> words;
 #pragma unroll
-  for (int i = 0; i < sizeof words / sizeof(Word); ++i) words[i] = __ldg(reinterpret_cast<const Word*>(source) + i);
+  for (int i = 0; i < sizeof words / sizeof(Word); ++i)
+    words[i] = __ldg(reinterpret_cast<const Word*>(source) + i);
   return bit_cast<Vector<T, kCount>>(words);
 }
 

@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(kAcross* kDown)
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const T* run = source + min(tile_row + row + i, rows - 1) * row_stride;
-      runs[i] =
-          kAligned ? load_read_only<kRun>(run) : load_first<kRun, sizeof(T)>(run, columns - tile_column - column);
+      runs[i] = kAligned ? load_read_only<kRun>(run)
+                         : load_first<kRun, sizeof(T)>(run, columns - tile_column - column);
     }
 #pragma unroll
     for (int j = 0; j < kRun; ++j) {

@@ -5,11 +5,12 @@
 
 #include <type_traits>
 
-#define CUKILN_NVRTC_FUNCTIONS(X)                                                                    \
-  X(Version)                                                                                         \
-  X(GetErrorString) X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram)  \
-      X(AddNameExpression) X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) \
-          X(GetCUBINSize) X(GetCUBIN) X(GetPTXSize) X(GetPTX)
+// clang-format off
+#define CUKILN_NVRTC_FUNCTIONS(X) \
+  X(Version) X(GetErrorString) X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram) \
+  X(AddNameExpression) X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) \
+  X(GetCUBINSize) X(GetCUBIN) X(GetPTXSize) X(GetPTX)
+// clang-format on
 
 namespace cukiln::compiler {
 
