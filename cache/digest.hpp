@@ -24,6 +24,7 @@ struct Digest {
   std::string hex() const;
   std::string_view raw() const { return {reinterpret_cast<const char*>(bytes.data()), size}; }
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it sees a comparison with 0 that the compiler writes
   friend auto operator<=>(const Digest&, const Digest&) = default;
 };
 

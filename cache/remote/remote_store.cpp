@@ -16,7 +16,7 @@ constexpr int beats_per_lease = 5;
 
 }  // namespace
 
-RemoteStore::RemoteStore(std::string_view url, std::string secret, Tally& tally)
+RemoteStore::RemoteStore(std::string_view url, const std::string& secret, Tally& tally)
     : client_(RemoteAddress::parse(url)), signer_(secret), tally_(tally) {
   if (secret.empty()) {
     throw Error(ErrorCode::invalid_argument,

@@ -17,7 +17,7 @@ namespace cukiln::cache {
 class RemoteStore {
  public:
   /// Throws invalid_argument for a malformed address or an empty secret; touches nothing.
-  RemoteStore(std::string_view url, std::string secret, Tally& tally);
+  RemoteStore(std::string_view url, const std::string& secret, Tally& tally);
 
   /// One request's dealings with the server. Faults go to the tally and are never thrown.
   class Request {

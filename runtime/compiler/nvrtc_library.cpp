@@ -15,6 +15,7 @@
 namespace cukiln::compiler {
 
 struct NvrtcLibrary::Functions {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define CUKILN_DECLARE(name) decltype(&nvrtc##name) name = nullptr;
   CUKILN_NVRTC_FUNCTIONS(CUKILN_DECLARE)
 #undef CUKILN_DECLARE

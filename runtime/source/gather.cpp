@@ -123,7 +123,7 @@ cache::Digest digest_of(const Template::Data& data) {
 }  // namespace
 
 Template::Data gather(std::string name, Location location, std::string text,
-                      std::vector<const SourceFiles*> memory, const TemplateOptions& options) {
+                      const std::vector<const SourceFiles*>& memory, const TemplateOptions& options) {
   Template::Data data{.name = std::move(name), .flags = sort_flags(options)};
   for (const std::string& dir : data.flags.include_dirs) {
     std::string folder = absolute_path(dir);

@@ -63,7 +63,7 @@ namespace source {
 
 /// Reads all that `text` can reach. `memory` holds the headers that win over the disk.
 Template::Data gather(std::string name, Location location, std::string text,
-                      std::vector<const SourceFiles*> memory, const TemplateOptions& options);
+                      const std::vector<const SourceFiles*>& memory, const TemplateOptions& options);
 
 }  // namespace source
 }  // namespace cukiln

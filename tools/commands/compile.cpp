@@ -40,7 +40,7 @@ std::string disassemble(const std::string& disassembler, const std::string& cubi
       llvm::sys::ExecuteAndWait(disassembler, {disassembler, "--print-code", "--print-line-info", input}, {},
                                 {llvm::StringRef(), output.str(), output.str()});
   const auto text = llvm::MemoryBuffer::getFile(output);
-  const std::string listing = text ? (*text)->getBuffer().str() : "";
+  std::string listing = text ? (*text)->getBuffer().str() : "";
   if (status != 0) throw Error(ErrorCode::io, disassembler + " could not read the cubin", listing);
   return listing;
 }
