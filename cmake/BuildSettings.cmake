@@ -31,7 +31,9 @@ if(CUKILN_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()
 if(CUKILN_SANITIZE)
-  add_compile_options(-fsanitize=${CUKILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # The vptr check needs the type information of classes that the libraries hide.
+  add_compile_options(-fsanitize=${CUKILN_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${CUKILN_SANITIZE})
 endif()
 
