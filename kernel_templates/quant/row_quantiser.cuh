@@ -54,7 +54,8 @@ struct RowQuantiser {
       amax = fmaxf(amax, held[slot].amax());
     }
 
-    __shared__ float partials[kThreads / kWarpSize];
+    // Padded, since the compiler reads 16 bytes at a time and would overlap what others are writing.
+    alignas(16) __shared__ float partials[round_up(kThreads / kWarpSize, 4)];
     const BlockScale block =
         block_scale<Format, kRoundScale>(reduce_block<kThreads>(amax, Max{}, partials), amax_floor);
     if (threadIdx.x == 0) scales.store(row, 0, 1, block.scale);

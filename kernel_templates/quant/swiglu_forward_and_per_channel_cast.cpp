@@ -21,8 +21,7 @@ class SwigluPerChannel final : public WithSwiglu<PerChannelOperation> {
   }
 
   void prepare(Plan& plan) const override {
-    // A narrow matrix has too few wide tiles for the loads of some to overlap the arithmetic of others.
-    const std::int64_t run = plan[hidden] < 1024 ? 4 : 16 / size_of(plan[dtype]);
+    const std::int64_t run = 16 / size_of(plan[dtype]);
     // Short tiles spread the arithmetic evenly, but a transposed one should still write 64 bytes together.
     const std::int64_t tile_rows =
         std::max<std::int64_t>(plan[num_per_tokens], plan[without_transpose] ? 32 : 64);
@@ -55,7 +54,7 @@ class SwigluPerChannel final : public WithSwiglu<PerChannelOperation> {
 
   std::vector<std::string> examples() const override {
     return {
-        "num_tokens=272 hidden=1088",
+        "num_tokens=272 hidden=576",
         "num_tokens=161 hidden=201 dtype=f16 num_per_tokens=32 round_sf=true without_transpose=true "
         "swiglu_clamp_value=0.5",
     };
