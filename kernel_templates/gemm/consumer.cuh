@@ -52,7 +52,6 @@ class Consumer {
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
       shared_.wait_full(stage_);
-      __syncwarp();
       release(shared_.empty[stage_.slot]);
     }
   }
@@ -125,6 +124,8 @@ class Consumer {
   }
 
   CUKILN_DEVICE static void release(Mbarrier& empty) {
+    // The arrival stands for every lane's reads of the scales.
+    __syncwarp();
     if (lane_index() >= S::kCluster) return;
     S::kCluster > 1 ? empty.arrive_in_block(lane_index()) : empty.arrive();
   }

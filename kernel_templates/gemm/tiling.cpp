@@ -22,8 +22,10 @@ constexpr double kSplitSlabFactor = 1.5;
 constexpr double kTileResultUs = 2.5e-5;
 /// A fourth stage pays where every tile reads b from memory. Elsewhere the slower stores cost more.
 constexpr double kFourthStageShare = 0.97;
+/// What a group's last, half-empty tile of two slabs costs beyond itself, in tiles.
+constexpr double kHalfEmptyTiles = 0.6;
 /// A pair draws less power, which raises the clock, but it starts later and its blocks wait for each other.
-constexpr double kPairedShare = 0.98;
+constexpr double kPairedShare = 0.965;
 constexpr double kPairedStartUs = 2;
 constexpr double kPairedTileUs = 0.15;
 
@@ -44,7 +46,8 @@ double tiles_down(const Tiling& tiling, const Work& work) {
   };
   if (!work.ragged) return of(work.rows);
   const std::int64_t spread = std::min<std::int64_t>(work.rows / 4, tiling.rows / 2);
-  return (of(work.rows - spread) + of(work.rows + spread)) / 2;
+  const double disturbance = tiling.slabs() == 2 && work.rows > tiling.rows ? kHalfEmptyTiles : 0;
+  return (of(work.rows - spread) + of(work.rows + spread)) / 2 + disturbance;
 }
 
 double tiles_of(const Tiling& tiling, const Work& work) {

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 import torch
-from support import assert_captures, assert_compiles
 from torch._subclasses import FakeTensorMode
 
 import cukiln
 from cukiln import gemm
 from cukiln.torch import gemm as reference
+from support import assert_captures, assert_compiles
 
 E4M3 = torch.float8_e4m3fn
 hopper = pytest.mark.skipif(
