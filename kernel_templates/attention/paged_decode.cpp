@@ -35,9 +35,8 @@ Geometry choose_geometry(const PagedDecode& op, const Plan& plan) {
   const std::int64_t stage_bytes = 2 * geometry.tile_tokens * token_bytes + 4;
   const std::int64_t most_stages = plan.max_shared_bytes() / stage_bytes;
   geometry.warps = values.get_or(op.warps, most_stages >= 16 ? 8 : most_stages >= 8 ? 4 : 2);
-  // More copies in flight only lengthen memory's queues, unless a tile takes long to compute.
-  const bool deep = geometry.row_blocks > 1 && most_stages >= 3 * geometry.warps;
-  geometry.stages = values.get_or(op.stages, deep ? 3 : 2);
+  // More copies in flight only lengthen memory's queues.
+  geometry.stages = values.get_or(op.stages, 2);
   geometry.shared_bytes = geometry.warps * geometry.stages * stage_bytes + 8 * (geometry.warps + 1);
   require(geometry.shared_bytes <= plan.max_shared_bytes(), op.name(), ": ", geometry.warps, " warps of ",
           geometry.stages, " stages need ", geometry.shared_bytes, " bytes of shared memory; the GPU has ",
