@@ -2,6 +2,7 @@
 # libraries in the folders that they have in any installation.
 cmake_minimum_required(VERSION 3.26)
 project(cukiln_python LANGUAGES CXX)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)

@@ -10,22 +10,27 @@ namespace cukiln::kda {
 /// A lane works on channel `lane / 4` of every eight, so it keeps those channels' biases.
 template <class C>
 struct ChunkGate {
+  /// With range checks on these gates, a chunk's whole loop and its biases do not fit the registers.
+  static constexpr bool kSavesRegisters = C::kUnbounded && C::kGate != Gate::softplus;
+
   int head = -1;
   float slope;
   float factor;
   float intercepts[2 * C::kSteps];
+  const float* own_biases;
 
   CUKILN_DEVICE void select_head(const Problem& problem, int new_head) {
     if (C::kGate == Gate::activated || new_head == head) return;
     head = new_head;
     const float* biases = problem.dt_bias + head * C::kHead + lane_index() / 4;
+    own_biases = problem.dt_bias != nullptr ? biases : nullptr;
 #pragma unroll
     for (int i = 0; i < 2 * C::kSteps; ++i) intercepts[i] = problem.dt_bias != nullptr ? biases[8 * i] : 0;
     const float a = problem.a_log != nullptr ? __expf(problem.a_log[head]) : 1;
     slope = C::kGate == Gate::softplus ? kLog2E : -a * kLog2E;
     factor = C::kGate == Gate::softplus ? -a : 1 / (fminf(problem.lower_bound, -1e-30F) * kLog2E);
 #pragma unroll
-    for (float& intercept : intercepts) intercept *= slope;
+    for (float& kept : intercepts) kept *= slope;
   }
 
   /// Blocks of channel by token, in `Order::tokens_first`.
@@ -58,15 +63,23 @@ struct ChunkGate {
     }
   }
 
+  CUKILN_DEVICE float intercept(int eighth) const {
+    if constexpr (kSavesRegisters) {
+      return own_biases != nullptr ? own_biases[8 * eighth] * slope : 0;
+    } else {
+      return intercepts[eighth];
+    }
+  }
+
   CUKILN_DEVICE float activate(float g, int eighth) const {
     if constexpr (C::kGate == Gate::activated) {
       return g * kLog2E;
     } else if constexpr (C::kGate == Gate::lower_bound) {
       return approximate_reciprocal(
-          fmaf(approximate_exp2(fmaf(g, slope, intercepts[eighth])), factor, factor));
+          fmaf(approximate_exp2(fmaf(g, slope, intercept(eighth))), factor, factor));
     } else {
       // log2(1 + small) / small as a polynomial keeps its relative precision, 6e-5, for the weakest gates.
-      const float x = fmaf(g, slope, intercepts[eighth]);
+      const float x = fmaf(g, slope, intercept(eighth));
       const float small = approximate_exp2(-fabsf(x));
       const float ratio =
           (((0.0596515F * small - 0.2271195F) * small + 0.4418990F) * small - 0.7169875F) * small +

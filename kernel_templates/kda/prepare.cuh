@@ -77,7 +77,8 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
   Blocks next_log_decays = gate.log_decays(stage, 0);
   Blocks next_k = load_blocks(address_of(0, 0));
   Blocks next_q = C::kSummary ? Blocks{} : load_blocks(address_of(1, 0));
-#pragma unroll
+  constexpr int kStepsAtOnce = ChunkGate<C>::kSavesRegisters ? 2 : C::kSteps;
+#pragma unroll kStepsAtOnce
   for (int step = 0; step < C::kSteps; ++step) {
     const Blocks log_decays = next_log_decays;
     const Blocks k = next_k;

@@ -1,4 +1,4 @@
-"""The timer shares CUPTI with PyTorch's profiler. The case has its own process, since CUPTI's state is global."""
+"""The timer shares CUPTI with PyTorch's profiler, in a process of its own since CUPTI's state is global."""
 
 import subprocess
 import sys
