@@ -6,6 +6,23 @@ from typing import Any
 from cukiln import _native
 
 
+def _has_torch() -> bool:
+    return "torch" in sys.modules
+
+
+# What torch.compiler.assume_constant_result does, without importing PyTorch. Dynamo must not trace
+# sys.modules, which its own imports change under it.
+vars(_has_torch)["_dynamo_marked_constant"] = True
+
+
+def _is_traced() -> bool:
+    if not _has_torch():
+        return False
+    import torch
+
+    return torch.compiler.is_dynamo_compiling()
+
+
 class Operation:
     """A shipped operation, called with the tensors and options that `cukiln ops NAME` lists, by keyword.
 
@@ -22,8 +39,7 @@ class Operation:
         self._run = self._described.run
 
     def __call__(self, /, **arguments: Any) -> tuple[Any, ...]:
-        torch = sys.modules.get("torch")
-        if torch is None or not torch.compiler.is_dynamo_compiling():
+        if not _is_traced():
             outputs = self._run(arguments)
             if outputs is not None:
                 return outputs

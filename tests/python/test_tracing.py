@@ -1,5 +1,7 @@
 """Every operation can be traced with its token count left open. Needs no GPU."""
 
+import sys
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -135,3 +137,18 @@ def test_wrong_types_are_refused_in_an_eager_call(change, message):
     with pytest.raises(AssertionError, match=message) as raised:
         cukiln.quant.per_token_cast(**arguments | change)
     assert isinstance(raised.value, ValueError) and isinstance(raised.value, RuntimeError)
+
+
+def test_an_import_between_calls_compiles_nothing_again(monkeypatch):
+    graphs = []
+    compiled = torch.compile(
+        cukiln.transpose.batched_transpose,
+        fullgraph=True,
+        backend=lambda graph, _: graphs.append(graph) or graph.forward,
+    )
+    with FakeTensorMode():
+        x = torch.empty(2, 70, 50, device="meta")
+        assert compiled(x).shape == (2, 50, 70)
+        monkeypatch.setitem(sys.modules, "imported_later", sys)
+        compiled(x)
+    assert len(graphs) == 1

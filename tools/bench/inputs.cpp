@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-
+#include <limits>
 #include <thread>
 
 #include "cache/text.hpp"
@@ -89,6 +89,12 @@ const Backend* reference_backend(const Case& of) {
 }
 
 double footprint_bytes(const Case& of) {
+  // No memory holds this many rows, and their strides would overflow.
+  constexpr std::int64_t kHopelessCount = std::int64_t{1} << 36;
+  const detail::FieldInfo* count = of.operation->leading_count();
+  if (count != nullptr && of.values.bits(count->index) > kHopelessCount) {
+    return std::numeric_limits<double>::infinity();
+  }
   detail::Layouts layouts(of.values);
   of.operation->layout(layouts);
   double total = 0;
