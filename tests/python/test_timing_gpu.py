@@ -71,4 +71,5 @@ def test_ranks_agree_on_counts_and_are_combined(tmp_path):
     """,
         GLOO_SOCKET_IFNAME="lo",
     )
-    assert printed.split() == ["{2}", "{2}"]
+    # The two ranks' lines may interleave.
+    assert "".join(printed.split()) == "{2}{2}"
