@@ -63,7 +63,8 @@ class ReduceFused final : public PositionsOperation {
     const auto holds_runs = [&](const TensorView& view) {
       return alignment_of(view) >= geometry.run * size_of(view.dtype);
     };
-    const bool is_few = call[num_tokens] * geometry.pieces[kFewTokens] <= std::int64_t{32} * launches.sm_count();
+    const bool is_few =
+        call[num_tokens] * geometry.pieces[kFewTokens] <= std::int64_t{32} * launches.sm_count();
     const int variant = !holds_runs(call[x]) || !holds_runs(call[out]) ? kUnaligned
                         : is_few                                       ? kFewTokens
                                                                        : kAligned;
