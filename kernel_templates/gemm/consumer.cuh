@@ -52,6 +52,8 @@ class Consumer {
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
       shared_.wait_full(stage_);
+      // A lane that missed this phase would wait for the next but one.
+      __syncwarp();
       release(shared_.empty[stage_.slot]);
     }
   }
@@ -119,13 +121,13 @@ class Consumer {
     stage_.advance();
     go_to_stage(stage_.slot);
     block += S::kDepth;
-    if (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks))
+    if (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks)) {
+      shared_.chunks[chunk_.slot].read.arrive();
       chunk_.advance();
+    }
   }
 
   CUKILN_DEVICE static void release(Mbarrier& empty) {
-    // The arrival stands for every lane's reads of the scales.
-    __syncwarp();
     if (lane_index() >= S::kCluster) return;
     S::kCluster > 1 ? empty.arrive_in_block(lane_index()) : empty.arrive();
   }

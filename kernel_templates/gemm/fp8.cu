@@ -60,6 +60,7 @@ CUKILN_DEVICE void run_roles(const TensorMap& a_map, const TensorMap& b_map, con
     prefetch_tensor_map(a_map);
     prefetch_tensor_map(out_map);
   }
+  if (threadIdx.x < Shared<S>::kChunks) shared.chunks[threadIdx.x].read.init(S::kConsumerWarps * kWarpSize);
   if (threadIdx.x < Shared<S>::kStages) {
     shared.full[threadIdx.x].init(kProducerWarps);
     shared.empty[threadIdx.x].init(S::kConsumerWarps * S::kCluster);

@@ -121,8 +121,10 @@ CUKILN_DEVICE void load_scales(Shared<S>& shared, const Problem& problem) {
 #pragma unroll 1
   for (int block = 0;; chunk_at.advance()) {
     if (block == 0) tile = walk.next();
-    copy_scales<S, kForm>(shared.chunks[chunk_at.slot], tile, block, problem);
-    if (lane_index() == 0) shared.chunks[chunk_at.slot].tile = tile;
+    auto& chunk = shared.chunks[chunk_at.slot];
+    chunk.read.wait(chunk_at.lap ^ 1);
+    copy_scales<S, kForm>(chunk, tile, block, problem);
+    if (lane_index() == 0) chunk.tile = tile;
       // The rest of the stages of the chunk before, and then this one's first.
 #pragma unroll 1
     for (; later_stages >= 0; --later_stages, at.advance()) {

@@ -82,16 +82,19 @@ struct Shared {
   struct Chunk {
     /// Set in a tile's first chunk.
     Tile tile;
+    /// Every lane that reads scales arrives here for itself.
+    Mbarrier read;
     /// The padding spreads a warp's copies, of 8 rows by 4 blocks, over all banks.
-    float a[kChunkBlocks][round_up(S::kRows, 32) + 8];
+    alignas(16) float a[kChunkBlocks][round_up(S::kRows, 32) + 8];
     Vector<float, S::kRuns <= 2 ? S::kRuns : round_up(S::kRuns, 4)> b[kChunkBlocks];
   };
 
   static constexpr int kStagingBytes = S::kConsumerWarps * S::kStaged * S::kPanelBytes;
   static constexpr int kBarrierBytes = 256;
 
-  /// A chunk arrives with the first stage that uses it, and has no barriers of its own. So there are as many
-  /// as the stages in the ring can use at once, wherever in a tile the oldest stage is, and one on its way.
+  /// A chunk arrives with the first stage that uses it. There are as many as the stages in the ring can use
+  /// at once, wherever in a tile the oldest stage is, and one on its way, so that scales never hold a stage
+  /// up.
   __device__ static constexpr int chunks_for(int stages) {
     int most = 1;
     for (int back = 1; back <= smaller(S::kBlocks / S::kDepth, 2 * kChunkBlocks); ++back) {
