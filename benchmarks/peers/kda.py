@@ -171,14 +171,21 @@ def report_accuracy(tokens: int) -> None:
         "channels in U(-8, 8)": none + uniform(D, low=-8, high=8),
         "channels in N(0, 64)": none + 8 * normal(D),
     }
-    names = [f"{data}, {gate}" for data in ("normal", "uniform", "one key") for gate in gates]
+    repeating_keys = {
+        "one key": normal(1, 1, len(gates), D),
+        "nearly one key": normal(1, 1, len(gates), D) + 0.01 * normal(1, tokens, len(gates), D),
+        "nine keys": normal(1, 9, len(gates), D)[:, torch.arange(tokens) % 9],
+    }
+    kinds = ["normal", "uniform", *repeating_keys]
+    names = [f"{kind}, {gate}" for kind in kinds for gate in gates]
     arguments: Arguments = inputs(len(names), [tokens]) | {"lower_bound": -5.0}
-    arguments["g"] = torch.stack(3 * list(gates.values()), dim=1)[None].bfloat16()
+    arguments["g"] = torch.stack(len(kinds) * list(gates.values()), dim=1)[None].bfloat16()
     arguments["A_log"].zero_()
     arguments["dt_bias"].zero_()
     for name in "qkv":
         arguments[name][:, :, len(gates) : 2 * len(gates)].uniform_()
-    arguments["k"][:, :, 2 * len(gates) :] = arguments["k"][:, :1, 2 * len(gates) :].clone()
+    for index, keys in enumerate(repeating_keys.values(), start=2):
+        arguments["k"][:, :, index * len(gates) : (index + 1) * len(gates)] = keys
     arguments["beta"][:, :, 2 * len(gates) :] = 8
 
     exact = kda_recurrence(**arguments)
@@ -191,9 +198,9 @@ def report_accuracy(tokens: int) -> None:
 
     table = [errors(kda.fwd, piece_tokens=0), errors(kda.fwd, piece_tokens=512)]
     table.append(errors(importlib.import_module("flash_kda").fwd))
-    print(f"{'Relative RMS error of output, state':36}{'cukiln':>16}{'cukiln, split':>16}{'flash_kda':>16}")
+    print(f"{'Relative RMS error of output, state':38}{'cukiln':>16}{'cukiln, split':>16}{'flash_kda':>16}")
     for name, row in zip(names, torch.cat(table, 1).tolist(), strict=True):
-        print(f"{name:36}", *(f"{error:7.4f}" for error in row))
+        print(f"{name:38}", *(f"{error:7.4f}" for error in row))
     worst = (torch.maximum(table[0], table[1]) / table[2]).nan_to_num(0).max()
     print(f"At worst {worst:.2f} times FlashKDA's error")
 

@@ -16,10 +16,10 @@ CUKILN_DEVICE u64 swizzled_operand(u32 address, u32 panel_bytes = 16, u32 group_
   return kSwizzle128 | u64{group_bytes >> 4} << 32 | ((panel_bytes >> 4) << 16 | (address & 0x3FFFF) >> 4);
 }
 
-/// Describes an operand of 16-bit values with no swizzle, whose rows run along the reduced axis: 8x8 blocks
-/// of 128 bytes, the left and then the right one for each 8 rows.
-CUKILN_DEVICE u64 blocked_operand(u32 address) {
-  return u64{256 >> 4} << 32 | ((128 >> 4) << 16 | (address & 0x3FFFF) >> 4);
+/// Describes an operand of 16-bit values with no swizzle, as 8x8 blocks of 128 bytes. The two blocks along
+/// the reduced axis are neighbours, and `pair_bytes` leads to the next two.
+CUKILN_DEVICE u64 blocked_operand(u32 address, u32 pair_bytes = 256) {
+  return u64{pair_bytes >> 4} << 32 | ((128 >> 4) << 16 | (address & 0x3FFFF) >> 4);
 }
 
 /// The same operand, further on in shared memory.

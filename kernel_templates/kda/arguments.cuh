@@ -108,7 +108,9 @@ struct Schedule {
 inline constexpr int kScheduleThreads = 256;
 /// Rows of the state that one block of `kda_chain` carries.
 inline constexpr int kChainRows = 16;
-/// What a stage of `kda_chunks` holds beside its tiles.
+/// A stage of `kda_chunks` holds a chunk's bf16 tiles: q, k, v and the two parts of the writing keys.
+inline constexpr int kStageTiles = 5;
+/// What it holds beside them.
 inline constexpr int kStageNoteBytes = 2048;
 
 }  // namespace cukiln::kda

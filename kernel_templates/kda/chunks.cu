@@ -21,6 +21,7 @@ __global__ void __launch_bounds__(C::kThreads, 1)
   constexpr bool kMovesRegisters = kHopper && C::kThreads == 512;
   if (threadIdx.x < C::kStages) {
     Cursor<C>{.index = static_cast<int>(threadIdx.x)}.stage().init_barriers();
+    if (threadIdx.x == 0) dynamic_shared<Shared<C>>().next_chunk = 0;
     fence_async_proxy();
   }
   if constexpr (kHopper) {

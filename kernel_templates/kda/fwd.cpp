@@ -8,6 +8,8 @@ namespace {
 
 using namespace detail;
 
+constexpr std::int64_t kMostPrepareWarps = 6;
+
 /// The host's side of `TensorMaps` in kda/loader.cuh.
 struct TensorMapsArgument {
   TensorMap q, k, v, g;
@@ -73,12 +75,14 @@ class Fwd final : public Description {
     check(plan);
     require(plan[has_pool] || !plan[has_initial_indices], "initial_state_indices needs state_pool");
     const std::int64_t stage_bytes =
-        kChunkTokens * plan[head_size] * (6 + size_of(plan[g_dtype])) + kStageNoteBytes;
-    const std::int64_t fitting = plan.max_shared_bytes() / stage_bytes;
-    const std::int64_t prepare_warps = fitting >= 10 ? std::min<std::int64_t>(fitting / 2, 6) : 4;
-    const std::int64_t stages = prepare_warps * (fitting >= 8 ? 2 : 1);
+        kStageTiles * kChunkTokens * plan[head_size] * size_of(DType::bf16) + kStageNoteBytes;
+    // What `Shared` in kda/stage.cuh holds beside the stages.
+    const std::int64_t other_bytes = (kMostPrepareWarps * plan[head_size] + 1) * size_of(DType::f32);
+    const std::int64_t stages =
+        std::min((plan.max_shared_bytes() - other_bytes) / stage_bytes, 2 * kMostPrepareWarps);
+    const std::int64_t prepare_warps = stages >= 10 ? kMostPrepareWarps : 4;
     plan.keep(LaunchConfig{.block = round_up(plan[head_size] / 16 + prepare_warps + 2, 4) * 32,
-                           .shared_bytes = stages * stage_bytes,
+                           .shared_bytes = stages * stage_bytes + other_bytes,
                            .pdl = true});
 
     plan.add(kSchedule, "kda/schedule.cu", "kda_schedule");

@@ -7,40 +7,40 @@
 
 namespace cukiln::kda {
 
-/// A lane works on channel `lane / 4` of every eight, so it keeps those channels' biases.
+/// A lane works on channel `lane / 4` of every eight.
 template <class C>
 struct ChunkGate {
-  /// With range checks on these gates, a chunk's whole loop and its biases do not fit the registers.
-  static constexpr bool kSavesRegisters = C::kUnbounded && C::kGate != Gate::softplus;
-
+  /// The warp's own, in shared memory: each step's biases times `slope`, with a lane's two side by side.
+  float* intercepts;
   int head = -1;
   float slope;
   float factor;
-  float intercepts[2 * C::kSteps];
-  const float* own_biases;
 
   CUKILN_DEVICE void select_head(const Problem& problem, int new_head) {
     if (C::kGate == Gate::activated || new_head == head) return;
     head = new_head;
-    const float* biases = problem.dt_bias + head * C::kHead + lane_index() / 4;
-    own_biases = problem.dt_bias != nullptr ? biases : nullptr;
-#pragma unroll
-    for (int i = 0; i < 2 * C::kSteps; ++i) intercepts[i] = problem.dt_bias != nullptr ? biases[8 * i] : 0;
     const float a = problem.a_log != nullptr ? __expf(problem.a_log[head]) : 1;
     slope = C::kGate == Gate::softplus ? kLog2E : -a * kLog2E;
     factor = C::kGate == Gate::softplus ? -a : 1 / (fminf(problem.lower_bound, -1e-30F) * kLog2E);
+    const int channel = lane_index() / 16 * 16 + lane_index() % 2 * 8 + lane_index() % 16 / 2;
 #pragma unroll
-    for (float& kept : intercepts) kept *= slope;
+    for (int first = 0; first < C::kHead; first += kWarpSize) {
+      intercepts[first + lane_index()] =
+          problem.dt_bias != nullptr ? problem.dt_bias[head * C::kHead + first + channel] * slope : 0;
+    }
+    __syncwarp();
   }
 
   /// Blocks of channel by token, in `Order::tokens_first`.
   CUKILN_DEVICE Blocks log_decays(const Stage<C>& stage, int step) const {
     const Vector<float, 8> g = load_step(stage, step);
+    const Vector<float, 2> own = load<2>(intercepts + 16 * step + lane_index() / 4 * 2);
     Blocks blocks;
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
-      const int eighth = 2 * step + block / 2;
-      blocks[block] = pack_pair<f16>(activate(g[2 * block], eighth), activate(g[2 * block + 1], eighth));
+      const float intercept = own[block / 2];
+      blocks[block] =
+          pack_pair<f16>(activate(g[2 * block], intercept), activate(g[2 * block + 1], intercept));
     }
     return C::kUnbounded ? within_range(blocks) : blocks;
   }
@@ -48,7 +48,7 @@ struct ChunkGate {
  private:
   static CUKILN_DEVICE Vector<float, 8> load_step(const Stage<C>& stage, int step) {
     if constexpr (kSameType<typename C::G, bf16>) {
-      const Blocks g = load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates[0], step));
+      const Blocks g = load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates(0), step));
       return widen(bit_cast<Vector<bf16, 8>>(g));
     } else {
       Vector<float, 8> g;
@@ -56,30 +56,21 @@ struct ChunkGate {
       for (int i = 0; i < 8; ++i) {
         const int token = lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8;
         const int channel = step % 2 * 16 + i / 4 * 8 + lane_index() / 4;
-        g[i] = reinterpret_cast<const float*>(stage.gates[step / 2] +
+        g[i] = reinterpret_cast<const float*>(stage.gates(step / 2) +
                                               swizzle128(token, channel / 4))[channel % 4];
       }
       return g;
     }
   }
 
-  CUKILN_DEVICE float intercept(int eighth) const {
-    if constexpr (kSavesRegisters) {
-      return own_biases != nullptr ? own_biases[8 * eighth] * slope : 0;
-    } else {
-      return intercepts[eighth];
-    }
-  }
-
-  CUKILN_DEVICE float activate(float g, int eighth) const {
+  CUKILN_DEVICE float activate(float g, float intercept) const {
     if constexpr (C::kGate == Gate::activated) {
       return g * kLog2E;
     } else if constexpr (C::kGate == Gate::lower_bound) {
-      return approximate_reciprocal(
-          fmaf(approximate_exp2(fmaf(g, slope, intercept(eighth))), factor, factor));
+      return approximate_reciprocal(fmaf(approximate_exp2(fmaf(g, slope, intercept)), factor, factor));
     } else {
       // log2(1 + small) / small as a polynomial keeps its relative precision, 6e-5, for the weakest gates.
-      const float x = fmaf(g, slope, intercept(eighth));
+      const float x = fmaf(g, slope, intercept);
       const float small = approximate_exp2(-fabsf(x));
       const float ratio =
           (((0.0596515F * small - 0.2271195F) * small + 0.4418990F) * small - 0.7169875F) * small +

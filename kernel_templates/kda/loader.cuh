@@ -133,7 +133,7 @@ struct Loader {
       constexpr int kGateChannels = 128 / sizeof(typename C::G);
 #pragma unroll
       for (int panel = 0; panel < C::kGatePanels; ++panel) {
-        copy(stage.gates[panel], maps.g, problem.g, typename C::G{}, panel * kGateChannels, header.head);
+        copy(stage.gates(panel), maps.g, problem.g, typename C::G{}, panel * kGateChannels, header.head);
       }
 #pragma unroll
       for (int panel = 0; panel < C::kPanels; ++panel) {
@@ -149,11 +149,12 @@ struct Loader {
       if (header.tokens <= 0) return stage.loaded.arrive();
       const int tiles = 1 + !C::kSummary + header.has_values;
       stage.loaded.arrive_expecting((C::kGatePanels + tiles * C::kPanels) * kPanelBytes);
-      for_each_panel([&](u8* panel, const TensorMap& map, const Rows&, auto, int channel, int head) {
+      for_each_panel([&](const u8* panel, const TensorMap& map, const Rows&, auto, int channel, int head) {
         tma_load(shared_address(panel), map, stage.loaded, channel, head, token, batch);
       });
     } else {
-      for_each_panel([&](u8* panel, const TensorMap&, const Rows& rows, auto element, int channel, int head) {
+      for_each_panel([&](const u8* panel, const TensorMap&, const Rows& rows, auto element, int channel,
+                         int head) {
         const int piece = lane_index() % 8;
         for (int row = lane_index() / 8; row < header.tokens; row += 4) {
           const auto* source = row_of<decltype(element)>(rows, batch, token + row, head) + channel;

@@ -23,12 +23,11 @@ CUKILN_DEVICE LowerTriangle lower_triangle_of(const float (&halves)[2][4]) {
 /// What lies behind a short chunk's tokens is stale or another sequence's, and may be NaN.
 template <class C>
 CUKILN_DEVICE void clear_rows_from(Stage<C>& stage, int first_row) {
-  constexpr int kAllPanels = 3 * C::kPanels + C::kGatePanels;
   u32* const words = reinterpret_cast<u32*>(&stage);
 #pragma unroll 1
   for (int row = first_row + lane_index() / 8; row < kChunkTokens; row += 4) {
 #pragma unroll
-    for (int panel = 0; panel < kAllPanels; ++panel) {
+    for (int panel = 0; panel < Stage<C>::kAllPanels; ++panel) {
       store(words + (panel * kPanelBytes + row * 128 + lane_index() % 8 * 16) / 4, Vector<u32, 4>{});
     }
   }
@@ -60,6 +59,14 @@ CUKILN_DEVICE Blocks multiply(const Blocks& a, const Blocks& b) {
   return product;
 }
 
+/// What rounding 16 tokens by 8 channels to the two blocks `rounded` left out.
+CUKILN_DEVICE BlockPair remainder_of(Vector<float, 4> exact, const BlockPair& rounded) {
+  const Vector<float, 4> kept = widen(bit_cast<Vector<bf16, 4>>(rounded));
+#pragma unroll
+  for (int i = 0; i < 4; ++i) exact[i] -= kept[i];
+  return bit_cast<BlockPair>(narrow<bf16>(exact));
+}
+
 /// Scales q and k, writes the chunk's decays, and returns the products between its tokens.
 template <class C>
 CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& gate,
@@ -77,7 +84,9 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
   Blocks next_log_decays = gate.log_decays(stage, 0);
   Blocks next_k = load_blocks(address_of(0, 0));
   Blocks next_q = C::kSummary ? Blocks{} : load_blocks(address_of(1, 0));
-  constexpr int kStepsAtOnce = ChunkGate<C>::kSavesRegisters ? 2 : C::kSteps;
+  // More would spill. Range checks on a bounded gate, or f32 gates, leave even fewer registers.
+  constexpr bool kIsCrowded = (C::kUnbounded && C::kGate != Gate::softplus) || sizeof(typename C::G) == 4;
+  constexpr int kStepsAtOnce = kIsCrowded ? 2 : 4;
 #pragma unroll kStepsAtOnce
   for (int step = 0; step < C::kSteps; ++step) {
     const Blocks log_decays = next_log_decays;
@@ -88,7 +97,8 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
       next_k = load_blocks(address_of(0, step + 1));
       if constexpr (!C::kSummary) next_q = load_blocks(address_of(1, step + 1));
     }
-    Blocks write_factors, read_factors;
+    BlockPair writing[2], remainders[2];
+    Blocks read_factors;
     Vector<float, 4> whole_decays;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -96,25 +106,33 @@ CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& 
       mma_16x8x16<f16>(x, suffix_sums, log_decays[2 * half], log_decays[2 * half + 1]);
       whole_decays[2 * half] = approximate_exp2(x[2]);
       whole_decays[2 * half + 1] = approximate_exp2(x[3]);
-      const u32 lower_write = pack_pair<bf16>(whole_decays[2 * half], whole_decays[2 * half + 1]);
+      Vector<float, 4> exact = widen(bit_cast<Vector<bf16, 4>>(BlockPair{k[2 * half], k[2 * half + 1]}));
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        exact[i] *= approximate_exp2(x[i]);
+        exact[2 + i] *= holds_last_token ? power_of_two(C::kBias) : whole_decays[2 * half + i];
+      }
+      writing[half] = bit_cast<BlockPair>(narrow<bf16>(exact));
+      remainders[half] = remainder_of(exact, writing[half]);
       const u32 lower_read = pack_pair<bf16>(approximate_exp2(-x[2]), approximate_exp2(-x[3]));
-      write_factors[2 * half] = pack_pair<bf16>(approximate_exp2(x[0]), approximate_exp2(x[1]));
       read_factors[2 * half] = pack_pair<bf16>(approximate_exp2(-x[0]), approximate_exp2(-x[1]));
-      write_factors[2 * half + 1] = holds_last_token ? kOnes + kBiasInExponents : lower_write;
       read_factors[2 * half + 1] = holds_last_token ? kOnes - kBiasInExponents : lower_read;
     }
     if (holds_last_token) store(&stage.decays[step][lane_index() % 4 * 4], whole_decays);
 
-    const Blocks writing = multiply(k, write_factors);
     __syncwarp();
     const auto read_with = [&](int tile, const Blocks& raw, float(&halves)[2][4]) {
       const Blocks reading = multiply(raw, read_factors);
       store_blocks(address_of(tile, step), reading);
-      mma_16x8x16<bf16>(halves[0], reading, writing[0], writing[2]);
-      mma_16x8x16<bf16>(halves[1], reading, writing[1], writing[3]);
+      mma_16x8x16<bf16>(halves[0], reading, writing[0][0], writing[1][0]);
+      mma_16x8x16<bf16>(halves[1], reading, writing[0][1], writing[1][1]);
     };
-    store_blocks(step_address<Order::channels_first>(stage, stage.gates[0], step),
-                 {writing[0], writing[2], writing[1], writing[3]});
+    const auto store_part = [&](Part part, const BlockPair(&halves)[2]) {
+      store_blocks(writing_address<Order::channels_first>(stage, part, step),
+                   {halves[0][0], halves[1][0], halves[0][1], halves[1][1]});
+    };
+    store_part(Part::rounded, writing);
+    store_part(Part::remainder, remainders);
     read_with(0, k, products.keys);
     if constexpr (!C::kSummary) {
       read_with(1, q, products.queries);
@@ -161,13 +179,26 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
   stage.corrections.set(invert_identity_minus(overlaps).operand(1));
 }
 
+/// Warps take chunks as they come free, since those that share a scheduler with another are slower.
+template <class C>
+CUKILN_DEVICE Cursor<C> take_chunk() {
+  int chunk = 0;
+  if (lane_index() == 0) chunk = atomicInc(&dynamic_shared<Shared<C>>().next_chunk, 2 * C::kStages - 1);
+  chunk = __shfl_sync(kFullWarp, chunk, 0);
+  const int phase = chunk >= C::kStages;
+  return {chunk - phase * C::kStages, phase};
+}
+
 template <class C>
 CUKILN_DEVICE void prepare_chunks(const Problem& problem, int warp) {
   using Beta = typename C::Beta;
-  ChunkGate<C> gate;
+  ChunkGate<C> gate{dynamic_shared<Shared<C>>().intercepts[warp]};
   const Blocks full_suffix_sums = suffix_sum_matrix<C>(kChunkTokens);
-  for (Cursor<C> cursor{.index = warp};; cursor.advance(C::kPrepareWarps)) {
+  while (true) {
+    const Cursor<C> cursor = take_chunk<C>();
     Stage<C>& stage = cursor.stage();
+    // A phase is known only by its lowest bit, so a warp that did not see the stage's last lap must await it.
+    stage.prepared.wait(cursor.phase ^ 1);
     stage.loaded.wait(cursor.phase);
     const int tokens = stage.header.tokens;
     if (tokens > 0) {

@@ -44,8 +44,6 @@ struct StateRows {
   }
 
  private:
-  static CUKILN_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
-
   /// Calls `visit(i, value, channel)` for each pair of neighbouring channels, state[i] and state[i + 1].
   template <class Visit>
   CUKILN_DEVICE void for_each_pair(Visit visit) {
@@ -160,13 +158,19 @@ struct StateRows {
         pin(updates);
         wgmma_fence();
       }
-      wgmma_bf16<true, true>(state, updates, swizzled_operand(shared_address(stage.gates), kPanelBytes));
+      const u64 keys = blocked_operand(shared_address(stage.writing), kEighthBytes);
+      wgmma_bf16<true, true>(state, updates, keys);
+      wgmma_bf16<true, true>(state, updates, advance_operand(keys, kPartBytes));
       wgmma_commit();
     } else {
 #pragma unroll
       for (int step = 0; step < C::kSteps; ++step) {
-        add_product(&state[8 * step], updates,
-                    load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates[0], step)));
+        const auto add_part = [&](Part part) {
+          add_product(&state[8 * step], updates,
+                      load_blocks<true>(writing_address<Order::tokens_first>(stage, part, step)));
+        };
+        add_part(Part::rounded);
+        add_part(Part::remainder);
       }
     }
   }

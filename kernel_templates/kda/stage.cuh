@@ -31,8 +31,7 @@ struct Config {
   static constexpr bool kSummary = kSummaryPass;
   static constexpr int kStages = kStageCount;
   static constexpr int kPrepareWarps = kPrepareWarpCount;
-  static_assert(kStages % kPrepareWarps == 0,
-                "a stage must always go to the same warp, which counts its phases");
+  static_assert(kPrepareWarps <= kStages);
 
   /// A step is 16 channels.
   static constexpr int kSteps = kHead / 16;
@@ -44,6 +43,8 @@ struct Config {
   /// The state is held times 2^kBias, which centres the range of a chunk's decay factors on 1.
   static constexpr int kBias = kUnbounded ? 100 : 56;
 };
+
+CUKILN_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 
 /// What a segment's first chunk starts from.
 enum class Start : u8 { carried, zero, identity, given_state, piece_state };
@@ -84,8 +85,9 @@ template <class C>
 struct alignas(1024) Stage {
   /// Each panel of k is followed by that of q. Preparation scales both in place, for reading the state.
   u8 keys_and_queries[C::kPanels][2][kPanelBytes];
-  /// g, and after preparation the keys scaled for writing the state.
-  u8 gates[C::kGatePanels][kPanelBytes];
+  /// The keys scaled for writing the state, as `writing_address` lays them out. Before that g lies at the
+  /// end, where each step's keys overwrite only what has been read.
+  u8 writing[2 * C::kPanels][kPanelBytes];
   /// v, and at last the output.
   u8 values[C::kPanels][kPanelBytes];
 
@@ -100,8 +102,12 @@ struct alignas(1024) Stage {
   ChunkHeader header;
   Mbarrier loaded, prepared, computed, vacated;
 
+  static constexpr int kAllPanels = kStageTiles * C::kPanels;
+
+  CUKILN_DEVICE const u8* gates(int panel) const { return writing[2 * C::kPanels - C::kGatePanels + panel]; }
+
   CUKILN_DEVICE void init_barriers() {
-    static_assert(sizeof(Stage) == (3 * C::kPanels + C::kGatePanels) * kPanelBytes + kStageNoteBytes);
+    static_assert(sizeof(Stage) == kAllPanels * kPanelBytes + kStageNoteBytes);
     loaded.init(kHopper ? 1 : kWarpSize + 1);
     // Every lane arrives for itself, because racecheck does not see that one can speak for its warp.
     prepared.init(kWarpSize);
@@ -110,16 +116,24 @@ struct alignas(1024) Stage {
   }
 };
 
+template <class C>
+struct Shared {
+  Stage<C> stages[C::kStages];
+  /// For each preparing warp's `ChunkGate`.
+  float intercepts[C::kPrepareWarps][C::kHead];
+  /// The next for a preparing warp to take, counted over two laps of the ring.
+  u32 next_chunk;
+};
+
 /// One warp's place in the ring.
 template <class C>
 struct Cursor {
   int index = 0;
   int phase = 0;
 
-  CUKILN_DEVICE Stage<C>& stage() const { return (&dynamic_shared<Stage<C>>())[index]; }
-  CUKILN_DEVICE void advance(int stages = 1) {
-    index += stages;
-    if (index >= C::kStages) index -= C::kStages, phase ^= 1;
+  CUKILN_DEVICE Stage<C>& stage() const { return dynamic_shared<Shared<C>>().stages[index]; }
+  CUKILN_DEVICE void advance() {
+    if (++index == C::kStages) index = 0, phase ^= 1;
   }
 };
 
@@ -135,6 +149,25 @@ CUKILN_DEVICE u32 step_address(const Stage<C>& stage, const u8* tile, int step) 
   // In this order, all tiles share four addresses and differ by constants.
   const int tile_offset = tile - reinterpret_cast<const u8*>(&stage);
   return ((shared_address(&stage) + first) ^ (step % 4 * 32)) + tile_offset + step / 4 * kPanelStride;
+}
+
+/// A key that writes the state is the sum of two bf16 parts. Where keys span few directions, nothing
+/// overwrites the rounding error of a single part, and under a slow gate it grows to several percent of the
+/// state.
+enum class Part { rounded, remainder };
+
+/// Eight channels of the writing keys are four blocks: each part's first and last eight tokens.
+constexpr int kPartBytes = 2 * 128;
+constexpr int kEighthBytes = 2 * kPartBytes;
+
+/// This lane's row address for one step of the writing keys.
+template <Order kOrder, class C>
+CUKILN_DEVICE u32 writing_address(const Stage<C>& stage, Part part, int step) {
+  const int lane = lane_index();
+  const int token = kOrder == Order::tokens_first ? lane % 16 : lane % 8 + lane / 16 * 8;
+  const int eighth = kOrder == Order::tokens_first ? lane / 16 : lane / 8 % 2;
+  return shared_address(stage.writing) + (2 * step + eighth) * kEighthBytes +
+         static_cast<int>(part) * kPartBytes + 16 * token;
 }
 
 }  // namespace cukiln::kda

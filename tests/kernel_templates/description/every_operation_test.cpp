@@ -34,9 +34,12 @@ class EveryOperation : public OperationTest {
     const std::unique_ptr<Plan> plan = plan_if_supported(op, values, target);
     if (!plan) return;
     for (const Specialization& variant : plan->specializations()) {
-      const KernelResources resources = runtime().compile(variant, target)->resources;
+      const auto binary = runtime().compile(variant, target);
       if (target == kTunedTarget) {
-        EXPECT_EQ(resources.spill_store_bytes, 0) << variant.instantiation();
+        EXPECT_EQ(binary->resources.spill_store_bytes, 0) << variant.instantiation();
+        // The assembler's only sign that it made each WGMMA wait for the one before.
+        EXPECT_EQ(binary->log.find("instructions are serialized"), std::string::npos)
+            << variant.instantiation();
       }
     }
     detail::Launches launches(*plan, 132, {}, true);

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -117,6 +119,52 @@ TEST_F(KdaFwdGpu, RepeatedKeysStayCloseToTheRecurrence) {
   for (const double bias : {-10, -20}) {
     fill(inputs, "dt_bias", bias);
     EXPECT_TRUE(matches_reference(inputs)) << bias;
+  }
+}
+
+/// Each token's key is a mixture of a few, `weight(token, key)` of each, plus noise.
+struct FewKeys {
+  const char* name;
+  int keys;
+  double (*weight)(int token, int key, host::Random& random);
+  double noise;
+};
+
+TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
+  constexpr int kTokens = 8192;
+  constexpr auto kAlways = [](int, int, host::Random&) { return 1.0; };
+  const FewKeys kinds[] = {
+      {"nearly identical", 1, kAlways, 0.003},
+      {"alike", 1, kAlways, 0.03},
+      {"a period of 9", 9, [](int token, int key, host::Random&) { return token % 9 == key ? 1.0 : 0.0; }, 0},
+      {"in a plane", 2, [](int, int, host::Random& random) { return random.normal(); }, 0},
+  };
+  for (const FewKeys& kind : kinds) {
+    const HostCase inputs(kFwd, concat("heads=1 has_initial_state=false num_tokens=", kTokens));
+    host::Random random(1);
+    std::vector<std::array<double, 128>> keys(kind.keys);
+    for (auto& key : keys) std::ranges::generate(key, [&] { return random.normal(); });
+    for (int token = 0; token < kTokens; ++token) {
+      std::array<double, 128> mixed{};
+      for (int key = 0; key < kind.keys; ++key) {
+        const double weight = kind.weight(token, key, random);
+        for (int channel = 0; channel < 128; ++channel) mixed[channel] += weight * keys[key][channel];
+      }
+      auto next = mixed.begin();
+      host::Random::fill(slice(inputs.view("k"), 1, token),
+                         [&] { return *next++ + kind.noise * random.normal(); });
+    }
+    fill(inputs, "beta", 8);
+    fill(inputs, "A_log", 0);
+    for (const double bias : {-10, -8}) {
+      fill(inputs, "dt_bias", bias);
+      const HostCase found = results_of(inputs);
+      const HostCase expected = inputs.expected();
+      for (const char* name : {"out", "final_state"}) {
+        EXPECT_TRUE(is_within(0.02, found.view(name), expected.view(name)))
+            << kind.name << ", " << bias << ", " << name;
+      }
+    }
   }
 }
 
