@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _OPERATION = "attention.paged_decode"
 _FLASHINFER_WORKSPACE_BYTES = 512 << 20
+_FA2_GROUP_SIZES = (1, 2, 3, 4, 6, 8)
 
 
 def _page_table(case: Case) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,6 +82,8 @@ def _flashinfer(name: str, case: Case) -> Implementation:
 
     settings, q, out = case.settings, case["q"], case["out"]
     _refuse_unless_plain(case, out.dtype != q.dtype)
+    if name == "fa2" and settings["num_qo_heads"] // settings["num_kv_heads"] not in _FA2_GROUP_SIZES:
+        raise Unsupported(f"it needs one of {_FA2_GROUP_SIZES} query heads for each cache head")
     wrapper = wrapper_type(
         torch.zeros(_FLASHINFER_WORKSPACE_BYTES, dtype=torch.uint8, device=q.device),
         settings["kv_layout"],

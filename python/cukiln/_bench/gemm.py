@@ -69,6 +69,8 @@ def _deepgemm_masked(case: Case) -> Implementation:
 @backend("gemm.fp8", "flashinfer")
 def _flashinfer_dense(case: Case) -> Implementation:
     routine = import_module("flashinfer.gemm").fp8_blockscale_gemm_sm90
+    if case.settings["n"] % 64 or case.settings["k"] % 128:
+        raise Unsupported("it needs n to be a multiple of 64, and k of 128")
     (a, a_scale), (b, b_scale) = _scaled_operands(case)
     out = case["out"]
     return Implementation(functools.partial(routine, a, b, a_scale.mT, b_scale, out=out, out_dtype=out.dtype))
@@ -76,8 +78,9 @@ def _flashinfer_dense(case: Case) -> Implementation:
 
 @backend("gemm.fp8", "cutlass")
 @backend("gemm.fp8_grouped", "cutlass")
-def _flashinfer_groupwise(case: Case) -> Implementation:
-    raise Unsupported("FlashInfer's groupwise CUTLASS kernels need Blackwell, and this routine needs Hopper")
+@backend("gemm.bmm_fp8", "cutlass")
+def _flashinfer_cutlass(case: Case) -> Implementation:
+    raise Unsupported("FlashInfer's CUTLASS kernels for FP8 need Blackwell, and this routine needs Hopper")
 
 
 def _flashinfer_bmm(name: str, case: Case) -> Implementation:
@@ -89,5 +92,5 @@ def _flashinfer_bmm(name: str, case: Case) -> Implementation:
     )
 
 
-for _name in ("flashinfer", "cudnn", "cutlass"):
+for _name in ("flashinfer", "cudnn"):
     backend("gemm.bmm_fp8", _name)(functools.partial(_flashinfer_bmm, _name))
