@@ -40,7 +40,8 @@ template <class S, Form kForm>
 CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, const TensorMap& b_map,
                                  const Problem& problem) {
   using A = Operand<S, S::kRows, S::kBlocksPerA, larger(S::kBlocksPerA, S::kSlabs)>;
-  using B = Operand<S, S::kColumns, S::kBlocksPerB, S::kBlocksPerB>;
+  using SharedB = Operand<S, S::kColumns, S::kBlocksPerB, S::kBlocksPerB>;
+  using OwnB = Operand<S, S::kColumns, 1, S::kBlocksPerB>;
   const Eviction b_eviction = problem.evict_b ? Eviction::first : Eviction::normal;
   typename Shared<S>::StageCursor at;
   TileWalk<S, kForm> walk(problem);
@@ -56,7 +57,11 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const TensorMap& a_map, cons
         auto& stage = shared.stages[at.slot];
         Mbarrier& full = shared.full[at.slot];
         full.arrive_expecting(a_pieces * A::kPieceBytes + sizeof stage.b);
-        B::load(stage.b, b_map, full, b_eviction, S::kBlocksPerB, tile.group, tile.column, block);
+        if (walk.shares_b()) {
+          SharedB::load(stage.b, b_map, full, b_eviction, S::kBlocksPerB, tile.group, tile.column, block);
+        } else {
+          OwnB::load(stage.b, b_map, full, b_eviction, S::kBlocksPerB, tile.group, tile.column, block);
+        }
         A::load(stage.a, a_map, full, Eviction::normal, a_pieces, matrix_of<kForm>(tile), tile.row, block);
       }
       __syncwarp();

@@ -36,6 +36,9 @@ class TileWalk {
     }
   }
 
+  /// Whether the other block of the pair needs the same part of b as the latest tile.
+  CUKILN_DEVICE bool shares_b() const { return S::kBlocksPerB > 1 && !is_in_odd_row_; }
+
  private:
   static constexpr int kTurnRows = S::kRows * S::kBlocksPerB;
   static constexpr int kTurnColumns = S::kColumns * S::kBlocksPerA;
@@ -52,21 +55,40 @@ class TileWalk {
   CUKILN_DEVICE static T from_lane(T value, int lane) {
     return __shfl_sync(kFullWarp, value, lane);
   }
-  CUKILN_DEVICE static u32 turns_down(u32 rows) { return ceil_div(rows, kTurnRows); }
-  CUKILN_DEVICE static u32 turns_of(int rows) { return turns_down(rows) * kTurnsAcross; }
 
-  CUKILN_DEVICE Tile tile_of(Segment segment, u32 turn) const {
+  /// Where a pair shares b, it takes two tiles of one column. An odd last row of tiles would leave one block
+  /// idle, so there the pair takes neighbouring columns instead.
+  CUKILN_DEVICE static u32 turns_down(u32 rows) { return ceil_div(rows, S::kRows) / S::kBlocksPerB; }
+  CUKILN_DEVICE static bool has_odd_row(u32 rows) { return ceil_div(rows, S::kRows) % S::kBlocksPerB != 0; }
+  CUKILN_DEVICE static u32 turns_of(int rows) {
+    return turns_down(rows) * kTurnsAcross + (has_odd_row(rows) ? ceil_div(kTurnsAcross, 2) : 0);
+  }
+
+  CUKILN_DEVICE Tile tile_of(Segment segment, u32 turn) {
     const u32 down = turns_down(segment.rows);
     // The last band takes in a thin remainder, which would read all of b for little work.
     const int shift = problem_.band_shift;
     const u32 last_band = max((down + (1 << shift >> 1)) >> shift, 1) - 1;
     const u32 band = min(turn / kTurnsAcross >> shift, last_band);
     const u32 band_top = band << shift;
-    const u32 in_band = turn - band_top * kTurnsAcross;
+    u32 in_band = turn - band_top * kTurnsAcross;
     const u32 height = band == last_band ? down - band_top : 1 << shift;
-    const int row = (band_top + in_band % height) * kTurnRows + blockIdx.x % S::kBlocksPerB * S::kRows;
+    const int block = blockIdx.x % S::kBlocksPerB;
+    is_in_odd_row_ = false;
+    if (band == last_band && has_odd_row(segment.rows)) {
+      // Each of its turns leads those of its two columns, so that b is read from memory once.
+      const u32 two_columns = in_band / (2 * height + 1);
+      is_in_odd_row_ = in_band == two_columns * (2 * height + 1);
+      if (is_in_odd_row_) {
+        const int row = down * kTurnRows;
+        const int column = (2 * two_columns + block) * S::kColumns;
+        return {segment.group, segment.row + row, column < S::kN ? segment.rows - row : 0, column};
+      }
+      in_band -= two_columns + 1;
+    }
+    const int row = (band_top + in_band % height) * kTurnRows + block * S::kRows;
     const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kColumns;
-    return {segment.group, segment.row + row, max(0, min(S::kRows, segment.rows - row)), column};
+    return {segment.group, segment.row + row, min(S::kRows, segment.rows - row), column};
   }
 
   CUKILN_DEVICE int row_at(int position) const {
@@ -122,6 +144,7 @@ class TileWalk {
   const Problem& problem_;
   u32 turn_ = blockIdx.x / S::kCluster;
   int segments_read_ = 0;
+  bool is_in_odd_row_ = false;
   Segment mine_{};
   /// The turns of this lane's segment and of all before it.
   u32 turns_through_ = 0;

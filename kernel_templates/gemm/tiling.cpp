@@ -15,17 +15,20 @@ constexpr int kUsualSmCount = 132;
 // otherwise.
 constexpr double kSlabColumnUs = 0.00125;
 constexpr double kStageUs = 0.07;
+constexpr double kSecondSlabUs = 0.03;
 constexpr double kRunUs = 0.003;
 constexpr double kLoadedRowUs = 0.00135;
 /// For a short tile that does not hold all the rows, so that b is read more often than it need be.
 constexpr double kSplitSlabFactor = 1.5;
 constexpr double kTileResultUs = 2.5e-5;
+constexpr double kSecondSlabTileUs = 0.15;
 /// A fourth stage pays where every tile reads b from memory. Elsewhere the slower stores cost more.
 constexpr double kFourthStageShare = 0.97;
 /// What a group's last, half-empty tile of two slabs costs beyond itself, in tiles.
 constexpr double kHalfEmptyTiles = 0.6;
 /// A pair draws less power, which raises the clock, but it starts later and its blocks wait for each other.
-constexpr double kPairedShare = 0.965;
+/// Sharing the smaller operand saves half as much.
+constexpr double kPairSaving = 0.035;
 constexpr double kPairedStartUs = 2;
 constexpr double kPairedTileUs = 0.15;
 
@@ -39,20 +42,30 @@ bool is_useful(const Tiling& tiling) {
   return tiling.pairing == Pairing::none && tiling.columns <= (tiling.rows == 64 ? 128 : 64);
 }
 
-/// Tiles down one group. The sizes of ragged groups are spread around the mean.
-double tiles_down(const Tiling& tiling, const Work& work) {
-  const auto of = [&](std::int64_t rows) {
-    return static_cast<double>(detail::round_up(ceil_div(rows, tiling.rows), tiling.blocks_per_b()));
-  };
-  if (!work.ragged) return of(work.rows);
-  const std::int64_t spread = std::min<std::int64_t>(work.rows / 4, tiling.rows / 2);
-  const double disturbance = tiling.slabs() == 2 && work.rows > tiling.rows ? kHalfEmptyTiles : 0;
-  return (of(work.rows - spread) + of(work.rows + spread)) / 2 + disturbance;
+/// The mean of a function of the tiles down a group. The sizes of ragged groups are spread around the mean.
+template <class Function>
+double mean_over_groups(const Tiling& tiling, const Work& work, Function of) {
+  const std::int64_t spread = work.ragged ? std::min<std::int64_t>(work.rows / 4, tiling.rows / 2) : 0;
+  return static_cast<double>(of(ceil_div(work.rows - spread, tiling.rows)) +
+                             of(ceil_div(work.rows + spread, tiling.rows))) /
+         2;
 }
 
 double tiles_of(const Tiling& tiling, const Work& work) {
   const std::int64_t across = detail::round_up(ceil_div(work.n, tiling.columns), tiling.blocks_per_a());
-  return static_cast<double>(work.groups * across) * tiles_down(tiling, work);
+  const double tiles = mean_over_groups(
+      tiling, work, [&](std::int64_t down) { return detail::round_up(down * across, tiling.cluster()); });
+  const double disturbance =
+      work.ragged && tiling.slabs() == 2 && work.rows > tiling.rows ? kHalfEmptyTiles : 0;
+  return static_cast<double>(work.groups) * (tiles + disturbance * static_cast<double>(across));
+}
+
+/// The share of a tile's time that a pair saves. An odd last row of tiles cannot share b.
+double saving_of(const Tiling& tiling, const Work& work) {
+  if (tiling.pairing == Pairing::same_a) return tiling.rows < tiling.columns ? kPairSaving / 2 : kPairSaving;
+  return kPairSaving * mean_over_groups(tiling, work, [](std::int64_t down) {
+           return static_cast<double>(down - down % 2) / static_cast<double>(std::max<std::int64_t>(down, 1));
+         });
 }
 
 double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
@@ -62,15 +75,16 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   // Each run of columns has its own scale, which delays a warpgroup that another waits for.
   const int runs =
       tiling.consumers() == 1 ? 0 : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
-  const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth + runs * kRunUs;
+  const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth +
+                             runs * kRunUs + (tiling.slabs() - 1) * kSecondSlabUs;
   const bool splits_slab = tiling.rows < kSlabRows && work.rows > tiling.rows;
   const double loading = (tiling.rows + tiling.columns) * kLoadedRowUs * (splits_slab ? kSplitSlabFactor : 1);
   double tile = static_cast<double>(ceil_div(work.k, kScaleBlock)) * std::max(multiplying, loading) +
-                tiling.rows * tiling.columns * kTileResultUs;
+                tiling.rows * tiling.columns * kTileResultUs + (tiling.slabs() - 1) * kSecondSlabTileUs;
   if (tiling.stages_one_panel) tile *= work.rows <= tiling.rows ? kFourthStageShare : 1 / kFourthStageShare;
   if (tiling.pairing == Pairing::none) return waves * tile;
   if (sm_count < tiling.cluster()) return HUGE_VAL;
-  return waves * (tile * kPairedShare + kPairedTileUs) + kPairedStartUs;
+  return waves * (tile * (1 - saving_of(tiling, work)) + kPairedTileUs) + kPairedStartUs;
 }
 
 }  // namespace

@@ -65,6 +65,16 @@ TEST_F(GemmGpu, EveryTilingGivesTheSameBits) {
   }
 }
 
+TEST_F(GemmGpu, PairsThatShareBCoverAnOddRowOfTiles) {
+  // One row of tiles, one band and two bands; an odd and an even number of columns.
+  for (const char* shape : {"m=100 n=520", "m=300 n=768", "m=2100 n=520", "m=2100 n=768"}) {
+    for (const char* tiling : {"tile_m=128 tile_n=192", "tile_m=128 tile_n=128", "tile_m=256"}) {
+      const HostCase inputs(kGemm, concat(shape, " k=256 pairing=2 band_rows=1024 ", tiling));
+      EXPECT_TRUE(matches_reference(inputs)) << shape << " " << tiling;
+    }
+  }
+}
+
 TEST_F(GemmGpu, ARowsResultDoesNotDependOnTheRowsAfterIt) {
   const HostCase inputs(kGemm, "m=531 n=840 k=1536");
   const HostCase whole = results_of(inputs);
