@@ -215,6 +215,41 @@ TEST_F(CApi, GivesLayoutsAndRunsAnOperation) {
   EXPECT_EQ(counter("compiles"), 1U);
 }
 
+TEST_F(CApi, RunsAProductAndAttentionByName) {
+  struct Input {
+    const char* name;
+    DLDataType dtype;
+    std::vector<std::int64_t> shape;
+  };
+  const auto run = [&](const char* operation, std::vector<Input> inputs) {
+    cukiln_call_destroy(call);
+    ASSERT_OK(cukiln_call_create(runtime, operation, &call));
+    for (auto& [name, dtype, sizes] : inputs) {
+      const DLTensor input{
+          address, {kDLCUDA, 0}, static_cast<int>(sizes.size()), dtype, sizes.data(), nullptr, 0};
+      ASSERT_OK(cukiln_call_set_tensor(call, name, &input));
+    }
+    DLTensor output;
+    ASSERT_OK(cukiln_call_layout(call, "out", &output, nullptr));
+    output.data = address;
+    ASSERT_OK(cukiln_call_set_tensor(call, "out", &output));
+    std::size_t bytes = 0;
+    ASSERT_OK(cukiln_call_workspace_bytes(call, nullptr, &bytes));
+    ASSERT_OK(cukiln_call_set_workspace(call, address, bytes));
+    ASSERT_OK(cukiln_call_run(call, nullptr));
+  };
+  constexpr DLDataType kE4m3{kDLFloat8_e4m3fn, 8, 1}, kF32{kDLFloat, 32, 1}, kBf16{kDLBfloat, 16, 1},
+      kI32{kDLInt, 32, 1};
+  run("gemm.fp8",
+      {{"a", kE4m3, {3, 128}}, {"b", kE4m3, {8, 128}}, {"a_scale", kF32, {3, 1}}, {"b_scale", kF32, {1, 1}}});
+  run("attention.paged_decode", {{"q", kBf16, {2, 4, 64}},
+                                 {"k_cache", kBf16, {5, 16, 2, 64}},
+                                 {"v_cache", kBf16, {5, 16, 2, 64}},
+                                 {"block_tables", kI32, {2, 2}},
+                                 {"seq_lens", kI32, {2}}});
+  EXPECT_EQ(launches.size(), 2U);
+}
+
 TEST_F(CApi, RefusesAWrongCallAndLaunchesNothing) {
   EXPECT_REFUSED(cukiln_call_run(call, nullptr), "out is missing");
   add_outputs();

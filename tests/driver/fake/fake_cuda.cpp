@@ -112,7 +112,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return call([&] {
     *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR            ? kSm[device] / 10
              : attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT              ? 100
-             : attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 160 << 10
+             : attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 227 << 10
                                                                                   : 0;
   });
 }
@@ -204,6 +204,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   });
 }
 
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
+                                const cuuint64_t*, const cuuint32_t*, const cuuint32_t*,
+                                CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
+                                CUtensorMapFloatOOBfill) {
+  *map = {};
+  return CUDA_SUCCESS;
+}
+
 // The runtime looks these up when it opens a driver, but no test of the fake may reach them.
 #define UNSUPPORTED(name) UNSUPPORTED_AS(name)
 #define UNSUPPORTED_AS(name)                \
@@ -213,7 +221,6 @@ UNSUPPORTED(cuCtxSynchronize)
 UNSUPPORTED(cuLibraryGetGlobal)
 UNSUPPORTED(cuOccupancyMaxActiveBlocksPerMultiprocessor)
 UNSUPPORTED(cuOccupancyMaxActiveClusters)
-UNSUPPORTED(cuTensorMapEncodeTiled)
 UNSUPPORTED(cuMemAlloc)
 UNSUPPORTED(cuMemFree)
 UNSUPPORTED(cuMemGetInfo)
