@@ -33,6 +33,6 @@ cmake --install build --prefix build/python/prefix >/dev/null
   --config-settings build-dir=build/python/native --config-settings "cmake.define.CUKILN_PREFIX=$root/build/python/prefix"
 "$venv/bin/pip" install -q --force-reinstall --no-deps "$outside"/cukiln-*.whl
 
-cp -r tests/python "$outside/tests"
-cd "$outside/tests"
+cp -r --parents tests/python samples/training "$outside"
+cd "$outside/tests/python"
 CUKILN_TEST_INSTALLED=1 "$venv/bin/python" -m pytest -q -p no:cacheprovider "$@"
