@@ -107,16 +107,16 @@ def memory_is_flat(tool: str) -> bool:
     with tempfile.NamedTemporaryFile("w") as listed:
         # The list is longer than is watched, so that the process is still there to be asked.
         for case in range(LIST_LENGTH + 200):
-            print(f"-R quant.per_token_cast --num_tokens {64 + case % 50} -n 3 -d 0", file=listed, flush=True)
+            print(f"-R quant.per_token_cast --num_tokens {64 + case % 50}", file=listed, flush=True)
         for case, pid in enumerate(finished_cases([tool, "bench", "--testlist", listed.name])):
             if case in (100, LIST_LENGTH + 100):
                 readings.append(memory_mb(pid))
     met = True
     for name, early, late in zip(("Host", "GPU"), *readings, strict=True):
         text = (
-            f"{name} memory before and after 1,000 cases (target: within 2%): {early:.1f} and {late:.1f} MB"
+            f"{name} memory before and after 1,000 cases (target: within 1%): {early:.1f} and {late:.1f} MB"
         )
-        met &= verdict(text, late <= 1.02 * early)
+        met &= verdict(text, late <= 1.01 * early)
     return met
 
 

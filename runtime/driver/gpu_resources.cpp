@@ -1,5 +1,6 @@
 #include <cukiln/detail/text.hpp>
 #include <cukiln/gpu_resources.hpp>
+#include <future>
 
 #include "runtime/driver/context.hpp"
 
@@ -72,7 +73,12 @@ Graph::Graph(Stream stream, const std::function<void()>& enqueue) {
   }
   driver::check(api.cuStreamEndCapture(stream, &captured), "ending a capture");
   CUgraphExec executable = nullptr;
-  const CUresult status = api.cuGraphInstantiateWithFlags(&executable, captured, 0);
+  // Once a thread has instantiated a graph, CUPTI 13.0 and 13.1 leak 32 bytes at each launch from it.
+  const CUresult status =
+      std::async(std::launch::async, [&, context = driver::context_of(stream)] {
+        const CUresult entered = api.cuCtxSetCurrent(context);
+        return entered != CUDA_SUCCESS ? entered : api.cuGraphInstantiateWithFlags(&executable, captured, 0);
+      }).get();
   api.cuGraphDestroy(captured);
   driver::check(status, "instantiating a graph");
   executable_ = std::shared_ptr<CUgraphExec_st>(executable, api.cuGraphExecDestroy);

@@ -162,5 +162,29 @@ TEST_F(BenchGpu, TuneStoresAResultThatBenchThenUses) {
   EXPECT_THAT(run.out, HasSubstr("[PERF] auto(cukiln:block_threads=512)")) << run.err;
 }
 
+TEST_F(BenchGpu, AutotuneStoresAConfigurationAndTimesIt) {
+  const ToolRun run =
+      run_in(folder, concat("cukiln bench --autotune --autotune_cache t.json --refcheck --json", kCast));
+  ASSERT_EQ(run.status, 0) << run.err;
+  const Tuning tuning = Tuning::read(folder / "t.json");
+  const Settings shape{{"hidden", "1024"}, {"dtype", "bf16"}, {"fmt", "e4m3"}, {"num_per_channels", "128"}};
+  const TuningRecord* stored = tuning.find("quant.per_token_cast", shape, 300, device_of());
+  ASSERT_NE(stored, nullptr) << run.err;
+  const Row row = parse_results("output", run.out).rows.at(0);
+  EXPECT_TRUE(row.is_timed());
+  EXPECT_EQ(row.check, "passed");
+  EXPECT_EQ(row.resolved_backend, Contender{.tuned = stored->configuration}.resolved_label());
+}
+
+TEST_F(BenchGpu, TheClosingTableNamesWhatDiffersBetweenCases) {
+  folder.write("list", concat(kCast, "--dtype bf16 f32\n-R nothing\n"));
+  const ToolRun run = run_in(folder, "cukiln bench --testlist list");
+  EXPECT_EQ(run.status, 1);
+  const std::string table = run.out.substr(run.out.find("\nROUTINE"));
+  EXPECT_THAT(table,
+              ::testing::ContainsRegex("cupti +not run +dtype=bf16\n.*dtype=f32\n +[a-z]* +failed .*list:2"));
+  EXPECT_THAT(table, ::testing::Not(HasSubstr("hidden")));
+}
+
 }  // namespace
 }  // namespace cukiln::bench

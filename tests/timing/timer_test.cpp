@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <cukiln/testing/gtest.hpp>
 
@@ -161,6 +162,17 @@ TEST_F(TimerGpu, TimesACallThatWaitsForTheGpu) {
       },
       kByCupti);
   EXPECT_NEAR(quiet_us(timing), 100, 5);
+}
+
+TEST_F(TimerGpu, TimingAGraphLeavesNoMemoryBehind) {
+  const auto heap_after_timing = [&] {
+    timer_->time(spinner_->by_driver_api(1), {.use_graph = true, .warmup_runs = 0, .samples = 1000});
+    return static_cast<double>(::mallinfo2().uordblks);
+  };
+  heap_after_timing();
+  const double before = heap_after_timing();
+  // CUPTI's leak takes 32 bytes for each of a sample's three probes.
+  EXPECT_LT(heap_after_timing() - before, 32'000);
 }
 
 TEST_F(TimerGpu, RefusesCountsThatMakeNoSense) {

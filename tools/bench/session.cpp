@@ -162,22 +162,22 @@ void print_failure(const Case& of, const std::string& reason, bool keep_output_f
   say("[ERROR] " + reason, keep_output_free);
 }
 
-SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options) {
+SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options,
+                           const std::function<void(Row)>& take) {
   const DeviceInfo& device = device_of();
-  // Left to adapt, malloc keeps the inputs' blocks in its heaps, where the rows pin them and a long list
+  // Left to adapt, malloc keeps the inputs' blocks in its heaps, where small ones pin them and a long list
   // grows.
   ::mallopt(M_MMAP_THRESHOLD, 128 << 10);
   apply_tuning(cases, options.tuning_file, device);
   // First, so that the host makes inputs while the driver makes its context.
   InputQueue queue(runtime, device, cases);
   Timer timer(runtime);
-  SessionOutcome outcome{{environment_of(runtime, device), {}}};
-  outcome.results.rows.reserve(cases.size());
+  SessionOutcome outcome{environment_of(runtime, device)};
   std::vector<ResultFile> files;
   for (const std::string& path : options.output_paths) {
-    files.emplace_back(path, outcome.results.environment, setting_names_in(cases));
+    files.emplace_back(path, outcome.environment, setting_names_in(cases));
   }
-  const Progress progress(outcome.results.environment, options.keep_output_free);
+  const Progress progress(outcome.environment, options.keep_output_free);
   for (const int signal_number : {SIGINT, SIGTERM}) stop_after_case_on(signal_number);
 
   for (Case& one : cases) {
@@ -206,9 +206,8 @@ SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const Sess
     for (Row& row : rows) {
       for (ResultFile& file : files) file.add(row);
       if (!failure) progress.show(one, row);
-      // Only a document at the end needs the samples; a table does not.
-      if (!options.keep_output_free) row.timing = {static_cast<const Statistics&>(row.timing)};
-      outcome.results.rows.push_back(std::move(row));
+      outcome.any_failed |= row.status == "failed";
+      take(std::move(row));
     }
   }
   return outcome;

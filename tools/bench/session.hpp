@@ -1,6 +1,8 @@
 // Runs cases in order, and reports each as it ends.
 #pragma once
 
+#include <functional>
+
 #include "tools/bench/cases.hpp"
 #include "tools/bench/row.hpp"
 
@@ -17,13 +19,17 @@ struct SessionOptions {
 };
 
 struct SessionOutcome {
-  Results results;
+  /// As in `Results`.
+  Settings environment;
+  bool any_failed = false;
   /// By SIGINT or SIGTERM, after the case that was running.
   bool interrupted = false;
 };
 
-/// A case that fails gives a row that says so, and the rest go on. Throws no_gpu before it touches a file.
-SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options);
+/// Keeps no row, but hands each to `take`. A case that fails gives a row that says so, and the rest go on.
+/// Throws no_gpu before it touches a file.
+SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options,
+                           const std::function<void(Row)>& take);
 
 /// Prints why a case failed: its place in a list, then the reason.
 void print_failure(const Case& of, const std::string& reason, bool keep_output_free);

@@ -23,7 +23,7 @@ void print_escaped(llvm::raw_ostream& stream, llvm::StringRef text) {
   stream << lines;
 }
 
-std::size_t width_of(const std::string& cell) {
+std::size_t width_of(llvm::StringRef cell) {
   const int width = llvm::sys::unicode::columnWidthUTF8(cell);
   return width < 0 ? cell.size() : width;
 }
@@ -95,28 +95,29 @@ Table::Table(std::vector<std::string> headings) {
     right_aligned_.push_back(heading.starts_with('>'));
     if (right_aligned_.back()) heading.erase(0, 1);
   }
-  if (!headings.empty()) add(std::move(headings));
+  if (!headings.empty()) add(headings);
 }
 
-void Table::add(std::vector<std::string> cells) {
-  for (std::string& cell : cells) cell = cache::printable(cell);
-  rows_.push_back(std::move(cells));
+void Table::add(const std::vector<std::string>& cells) {
+  widths_.resize(std::max(widths_.size(), cells.size()));
+  for (std::size_t column = 0; column < cells.size(); ++column) {
+    const std::string cell = cache::printable(cells[column]);
+    widths_[column] = std::max(widths_[column], width_of(cell));
+    text_.append(cell).push_back('\t');
+  }
+  text_.push_back('\n');
 }
 
 void Table::print() const {
-  std::vector<std::size_t> widths;
-  for (const std::vector<std::string>& row : rows_) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths[column] = std::max(widths[column], width_of(row[column]));
-    }
-  }
-  for (const std::vector<std::string>& row : rows_) {
+  for (llvm::StringRef rest = text_, row; !rest.empty();) {
+    std::tie(row, rest) = rest.split('\n');
     std::string line;
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      const std::size_t padding = widths[column] - width_of(row[column]);
+    for (std::size_t column = 0; !row.empty(); ++column) {
+      const auto [cell, others] = row.split('\t');
+      const std::size_t padding = widths_[column] - width_of(cell);
       const bool right = column < right_aligned_.size() && right_aligned_[column];
-      line.append(right ? padding : 0, ' ').append(row[column]).append(right ? 2 : padding + 2, ' ');
+      line.append(right ? padding : 0, ' ').append(cell).append(right ? 2 : padding + 2, ' ');
+      row = others;
     }
     llvm::outs() << llvm::StringRef(line).rtrim(' ') << '\n';
   }

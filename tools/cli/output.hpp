@@ -39,12 +39,14 @@ class Table {
  public:
   /// A heading that starts with '>' aligns its column to the right. With no headings there is no heading row.
   explicit Table(std::vector<std::string> headings = {});
-  void add(std::vector<std::string> cells);
+  void add(const std::vector<std::string>& cells);
   void print() const;
 
  private:
   std::vector<bool> right_aligned_;
-  std::vector<std::vector<std::string>> rows_;
+  std::vector<std::size_t> widths_;
+  /// Tabs end cells and newlines end rows, so that a long table costs no more than its text.
+  std::string text_;
 };
 
 }  // namespace cukiln::cli

@@ -138,28 +138,40 @@ int compile_cases(Runtime& runtime, BenchRequest& request) {
   return failed == 0 ? exit_success : exit_failure;
 }
 
-/// Leaves out the settings that all rows of a routine share, which its [INFO] lines have given.
-void print_bench_table(const std::vector<Row>& rows) {
-  std::map<std::string, Settings> shared;
-  for (const Row& row : rows) {
-    std::erase_if(shared.try_emplace(row.routine, row.settings).first->second,
-                  [&](const auto& setting) { return !llvm::is_contained(row.settings, setting); });
+/// Leaves out the settings that all cases of a routine share, which its [INFO] lines have given.
+class ClosingTable {
+ public:
+  explicit ClosingTable(const std::vector<Case>& cases) {
+    for (const Case& one : cases) {
+      if (one.operation == nullptr) continue;
+      const Settings settings = one.settings();
+      std::erase_if(shared_.try_emplace(one.routine, settings).first->second,
+                    [&](const auto& setting) { return !llvm::is_contained(settings, setting); });
+    }
   }
-  Table table({"ROUTINE", "BACKEND", ">TIME us", ">STD us", ">TB/s", ">TFLOP/s", ">OF COPY", "METHOD",
-               "CHECK", "CASE"});
-  for (const Row& row : rows) {
-    Settings own = row.settings;
-    std::erase_if(own, [&](const auto& setting) { return llvm::is_contained(shared[row.routine], setting); });
+
+  void add(Row row) {
+    std::erase_if(row.settings,
+                  [&](const auto& setting) { return llvm::is_contained(shared_[row.routine], setting); });
     const auto [time, bandwidth, rate, share] = row.figures();
-    table.add({row.routine, row.backend, row.status == "ok" ? time : row.status,
-               row.is_timed() ? bench::fixed(row.timing.deviation_us, 2) : "-", bandwidth, rate, share,
-               row.method, row.check,
-               row.routine.empty() ? row.command
-                                   : concat(row.tag, row.tag.empty() ? "" : " ", bench::settings_text(own))});
+    table_.add({row.routine, row.backend, row.status == "ok" ? time : row.status,
+                row.is_timed() ? bench::fixed(row.timing.deviation_us, 2) : "-", bandwidth, rate, share,
+                row.method, row.check,
+                row.routine.empty()
+                    ? row.command
+                    : concat(row.tag, row.tag.empty() ? "" : " ", bench::settings_text(row.settings))});
   }
-  print_line("");
-  table.print();
-}
+
+  void print() const {
+    print_line("");
+    table_.print();
+  }
+
+ private:
+  std::map<std::string, Settings> shared_;
+  Table table_{{"ROUTINE", "BACKEND", ">TIME us", ">STD us", ">TB/s", ">TFLOP/s", ">OF COPY", "METHOD",
+                "CHECK", "CASE"}};
+};
 
 int run_bench(Arguments& arguments) {
   BenchRequest request;
@@ -174,15 +186,19 @@ int run_bench(Arguments& arguments) {
   Runtime runtime(request.runtime);
   if (request.compile_only) return compile_cases(runtime, request);
 
-  const auto [results, interrupted] = bench::run_session(runtime, std::move(request.cases), request.session);
-  if (request.session.keep_output_free) {
-    llvm::outs() << bench::results_json(results);
+  const bool as_json = request.session.keep_output_free;
+  ClosingTable table(request.cases);
+  std::vector<Row> rows;
+  const bench::SessionOutcome outcome = bench::run_session(
+      runtime, std::move(request.cases), request.session,
+      [&](Row row) { as_json ? rows.push_back(std::move(row)) : table.add(std::move(row)); });
+  if (as_json) {
+    llvm::outs() << bench::results_json({outcome.environment, std::move(rows)});
   } else {
-    print_bench_table(results.rows);
+    table.print();
   }
-  if (interrupted) print_note("cukiln: interrupted; the rows so far are kept");
-  return interrupted || std::ranges::count(results.rows, "failed", &Row::status) != 0 ? exit_failure
-                                                                                      : exit_success;
+  if (outcome.interrupted) print_note("cukiln: interrupted; the rows so far are kept");
+  return outcome.interrupted || outcome.any_failed ? exit_failure : exit_success;
 }
 
 const Command bench_command("bench", "Time operations on the GPU, against a copy of the same traffic",
