@@ -2,8 +2,8 @@
 //
 // A block stays on its SM and takes one head of one segment after another. Chunks go round a ring in shared
 // memory: one warp loads them, several prepare one each, the warps that hold the state consume them in order,
-// and one warp stores the outputs. With a head on every SM, device memory bounds the speed; with fewer,
-// shared memory and the latency of the state's chain of products do.
+// and one warp stores the outputs. With a head on every SM it comes near the speed of device memory; with
+// fewer, preparing chunks and the latency of the state's chain of products bound it.
 #include "kda/loader.cuh"
 #include "kda/prepare.cuh"
 #include "kda/recurrence.cuh"

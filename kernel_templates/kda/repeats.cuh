@@ -1,8 +1,8 @@
 // Notices runs of tokens whose keys repeat exactly, which the loader then passes on one token at a time.
 //
-// A chunk rounds each decayed key differently. Later keys normally overwrite that noise, but a few repeated
-// keys never reach it, and under a slow gate it grows to several percent of the state. A chunk of one token
-// has no decay inside, so its key is exact. Either choice computes the same recurrence.
+// A chunk rounds each decayed key differently, so the copy that reads the state is not quite the one that
+// wrote it. With a few repeated keys under a slow gate, that noise adds up. A chunk of one token has no decay
+// inside, so its key is exact. Either choice computes the same recurrence.
 #pragma once
 
 #include "kda/problem.cuh"
