@@ -75,7 +75,7 @@ class Fwd final : public Description {
     check(plan);
     require(plan[has_pool] || !plan[has_initial_indices], "initial_state_indices needs state_pool");
     const std::int64_t stage_bytes =
-        kStageTiles * kChunkTokens * plan[head_size] * size_of(DType::bf16) + kStageNoteBytes;
+        plan[head_size] * kChunkTokens * kStageTiles * size_of(DType::bf16) + kStageNoteBytes;
     // What `Shared` in kda/stage.cuh holds beside the stages.
     const std::int64_t other_bytes = (kMostPrepareWarps * plan[head_size] + 1) * size_of(DType::f32);
     const std::int64_t stages =

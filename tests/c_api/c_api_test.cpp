@@ -221,7 +221,7 @@ TEST_F(CApi, RunsAProductAndAttentionByName) {
     DLDataType dtype;
     std::vector<std::int64_t> shape;
   };
-  const auto run = [&](const char* operation, std::vector<Input> inputs) {
+  const auto run = [&](const char* operation, std::vector<Input>&& inputs) {
     cukiln_call_destroy(call);
     ASSERT_OK(cukiln_call_create(runtime, operation, &call));
     for (auto& [name, dtype, sizes] : inputs) {
