@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cukiln/detail/futures.hpp>
+
 namespace cukiln {
 namespace {
 
@@ -59,7 +61,7 @@ std::pair<std::shared_future<BinaryPtr>, Resolver::Promise> Resolver::join(const
 BinaryPtr Resolver::get(const Request& request, OnMiss on_miss) {
   const auto [future, promise] = join(request);
   if (promise) fulfil(request, on_miss, *promise);
-  return future.get();
+  return detail::value_of(future);
 }
 
 std::shared_future<BinaryPtr> Resolver::get_async(const Request& request, OnMiss on_miss) {
@@ -106,7 +108,7 @@ BinaryPtr Resolver::adopt(cache::Found found) {
   const std::shared_future<BinaryPtr> future = kept->second;
   lock.unlock();
   if (is_new) tiers_.count_hit(origin);
-  return future.get();
+  return detail::value_of(future);
 }
 
 void Resolver::add_counters(Counters& totals) const {

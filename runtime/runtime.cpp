@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cukiln/detail/futures.hpp>
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
 
@@ -72,7 +73,7 @@ BinaryPtr Runtime::compile(const Specialization& specialization, Target target,
     detail::fail(ErrorCode::timeout, specialization.instantiation(), " for ", target.name(),
                  " was not ready within ", timeout.count(), " ms; its compile goes on");
   }
-  return future.get();
+  return detail::value_of(future);
 }
 
 std::shared_future<BinaryPtr> Runtime::compile_async(const Specialization& specialization, Target target) {
@@ -86,7 +87,8 @@ Kernel Runtime::kernel(const Specialization& specialization, Stream stream) {
 Kernel Runtime::try_kernel(const Specialization& specialization, Stream stream) {
   const std::shared_future<BinaryPtr> future = compile_async(specialization, device_of(stream).target);
   const bool ready = future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  return ready && state_->loader.is_loaded(*future.get(), stream) ? kernel(specialization, stream) : Kernel();
+  if (!ready || !state_->loader.is_loaded(*detail::value_of(future), stream)) return {};
+  return kernel(specialization, stream);
 }
 
 CompilerInfo Runtime::compiler_info() { return state_->resolver().tiers().compiler().info(); }

@@ -14,5 +14,6 @@ cmake --build "$build" --parallel "$(nproc)"
 
 # Shared with scripts/test.sh, so that NVRTC, which is not under test, does not compile everything again.
 export CUKILN_CACHE_DIR=$PWD/build/test-cache
+export TSAN_OPTIONS="suppressions='$PWD/tests/thread_sanitizer.supp' ${TSAN_OPTIONS:-}"
 # Older sanitizer runtimes fail under the address randomisation of newer kernels.
 setarch --addr-no-randomize ctest --test-dir "$build" --output-on-failure --parallel "$(nproc)" --label-exclude gpu "$@"

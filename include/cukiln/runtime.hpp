@@ -40,7 +40,8 @@ class CUKILN_API Runtime {
   BinaryPtr compile(const Specialization& specialization, Target target);
   /// Throws `timeout` when the binary takes longer. The work goes on, for a later call to find.
   BinaryPtr compile(const Specialization& specialization, Target target, std::chrono::milliseconds timeout);
-  /// The same without waiting; it never loads.
+  /// The same without waiting; it never loads. Identical requests share a future, and so its Error: catch
+  /// that by const reference.
   std::shared_future<BinaryPtr> compile_async(const Specialization& specialization, Target target);
 
   /// Compiles for the GPU that runs `stream` and loads there. A first load waits for running kernels.

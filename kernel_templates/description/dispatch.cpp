@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cukiln/detail/dispatch.hpp>
+#include <cukiln/detail/futures.hpp>
 #include <cukiln/detail/tuned.hpp>
 #include <cukiln/ops.hpp>
 #include <optional>
@@ -113,7 +114,7 @@ void load_missing(Runtime& runtime, Stream stream, Target target, const Launches
       while (poll != nullptr && binary.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
         poll();
       }
-      binary.get();
+      value_of(binary);
     }
   }
   for (const Launches::Launch& launch : launches) {
