@@ -71,6 +71,8 @@ class Gatherer {
       throw Error(ErrorCode::invalid_argument,
                   "'" + location.path + "' holds a zero byte; expected CUDA C++ text");
     }
+    // NVRTC ends a line only at a line feed, so one comment would hide the rest of such a file.
+    if (text.find('\n') == std::string::npos) std::replace(text.begin(), text.end(), '\r', '\n');
     by_identity_.emplace(location.identity, data_.files.size());
     depths_.push_back(depth);
     const cache::Digest digest = cache::Digest::of(text);

@@ -85,6 +85,15 @@ TEST_P(Nvrtc, TakesFilesAsEditorsSaveThem) {
   EXPECT_NO_THROW(compile(Template::from_file(path), "k"));
 }
 
+TEST_P(Nvrtc, LinesMayEndInCarriageReturnsAlone) {
+  dir.write("one.h", "// first\r#define ONE \\\r 1\r");
+  const std::string text = "// k\r#include \"one.h\"\rstatic_assert(ONE == 1 && __LINE__ == 3);\r";
+  EXPECT_NO_THROW(compile(Template::from_file(dir.write("k.cu", text + "__global__ void k() {}\r")), "k"));
+  // Where line feeds end the lines, a lone carriage return is the author's own character.
+  EXPECT_NO_THROW(
+      compile(Template::from_string("static_assert(R\"(\r)\"[0] == 13);\n__global__ void k() {}"), "k"));
+}
+
 TEST_P(Nvrtc, ABrokenSourceGivesItsFileAndLineOnceAndStoresNothing) {
   const std::string header = dir.write("inner.h", "\n\nint f() { return undeclared; }\n");
   const Template source =
