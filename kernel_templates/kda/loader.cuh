@@ -40,7 +40,7 @@ struct Loader {
       item = __shfl_sync(kFullWarp, item, 0);
     }
 #pragma unroll 1
-    for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0, 0, 0);
+    for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0);
   }
 
  private:
@@ -102,8 +102,7 @@ struct Loader {
   /// At least one chunk, the last of which sends the state to `destination`.
   CUKILN_DEVICE void load_tokens(ChunkHeader& header, int batch, int token, int end, void* destination) {
     const int key_head = header.head / problem.value_heads_per_key_head;
-    auto* beta = row_of<typename C::Beta>(problem.beta, batch, token, header.head);
-    bf16* out = row_of<bf16>(problem.out, batch, token, header.head);
+    header.batch = batch;
     KeySamples samples = KeySamples::from(problem, batch, token, end, key_head);
     do {
       const int window = smaller(end - token, KeySamples::kWindow);
@@ -114,18 +113,15 @@ struct Loader {
         const int tokens = smaller(window_end - token, chunk_tokens);
         header.tokens = tokens;
         header.destination = token + tokens == end ? destination : nullptr;
-        header.beta = beta;
-        header.out = out;
-        load_chunk(header, batch, token, key_head);
+        header.first_token = token;
+        load_chunk(header, key_head);
         header.start = Start::carried;
         token += tokens;
-        beta += tokens * problem.beta.token_stride;
-        out += tokens * problem.out.token_stride;
       } while (token < window_end);
     } while (token < end);
   }
 
-  CUKILN_DEVICE void load_chunk(const ChunkHeader& header, int batch, int token, int key_head) {
+  CUKILN_DEVICE void load_chunk(const ChunkHeader& header, int key_head) {
     Stage<C>& stage = cursor.stage();
     stage.vacated.wait(cursor.phase);
     cursor.advance();
@@ -150,14 +146,15 @@ struct Loader {
       const int tiles = 1 + !C::kSummary + header.has_values;
       stage.loaded.arrive_expecting((C::kGatePanels + tiles * C::kPanels) * kPanelBytes);
       for_each_panel([&](const u8* panel, const TensorMap& map, const Rows&, auto, int channel, int head) {
-        tma_load(shared_address(panel), map, stage.loaded, channel, head, token, batch);
+        tma_load(shared_address(panel), map, stage.loaded, channel, head, header.first_token, header.batch);
       });
     } else {
       for_each_panel([&](const u8* panel, const TensorMap&, const Rows& rows, auto element, int channel,
                          int head) {
         const int piece = lane_index() % 8;
         for (int row = lane_index() / 8; row < header.tokens; row += 4) {
-          const auto* source = row_of<decltype(element)>(rows, batch, token + row, head) + channel;
+          const auto* source =
+              row_of<decltype(element)>(rows, header.batch, header.first_token + row, head) + channel;
           copy_async_16(shared_address(panel) + swizzle128(row, piece), source + piece * 16 / sizeof element);
         }
       });
@@ -190,7 +187,9 @@ CUKILN_DEVICE void store_outputs(const Problem& problem) {
         const u8* run = stage.values[piece / 8] + swizzle128(first_row + i * kRowsAtOnce, piece % 8);
         runs[i] = load<4>(reinterpret_cast<const u32*>(run));
       }
-      bf16* out = stage.header.out + first_row * problem.out.token_stride + piece * 8;
+      const ChunkHeader& header = stage.header;
+      bf16* out = row_of<bf16>(problem.out, header.batch, header.first_token, header.head) +
+                  first_row * problem.out.token_stride + piece * 8;
       // TMA will overwrite the outputs that ordinary stores have put here.
       if constexpr (kHopper) fence_async_proxy();
       stage.vacated.arrive();

@@ -171,12 +171,17 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
   __syncwarp();
 
   if constexpr (!C::kSummary) {
-    stage.scores.set(
-        lower_triangle_of(products.queries).scale_rows(query_scales[0], query_scales[1]).operand(0));
+    stage.scores.set(lower_triangle_of(products.queries)
+                         .scale_rows(query_scales[0], query_scales[1])
+                         .below_diagonal(0)
+                         .operand());
   }
   const LowerTriangle overlaps =
       keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(tokens_of_lane(stage.update_scales));
-  stage.corrections.set(invert_identity_minus(overlaps).operand(1));
+  const LowerTriangle corrections = invert_identity_minus(overlaps).below_diagonal(1);
+  stage.corrections.set(PreciseTokenMatrix::top, corrections.top);
+  stage.corrections.set(PreciseTokenMatrix::corner, corrections.corner);
+  stage.corrections.set(PreciseTokenMatrix::bottom, corrections.bottom);
 }
 
 /// Warps take chunks as they come free, since those that share a scheduler with another are slower.
@@ -203,9 +208,10 @@ CUKILN_DEVICE void prepare_chunks(const Problem& problem, int warp) {
     const int tokens = stage.header.tokens;
     if (tokens > 0) {
       const int row = lane_index() / 4;
+      const Beta* first_beta =
+          row_of<Beta>(problem.beta, stage.header.batch, stage.header.first_token, stage.header.head);
       const auto beta_of = [&](int token) {
-        return static_cast<const Beta*>(
-            stage.header.beta)[smaller(token, tokens - 1) * problem.beta.token_stride];
+        return first_beta[smaller(token, tokens - 1) * problem.beta.token_stride];
       };
       const Beta betas[] = {beta_of(row), beta_of(row + 8)};
       gate.select_head(problem, stage.header.head);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "device/pairs.cuh"
-#include "device/wgmma.cuh"
+#include "device/wgmma_tf32.cuh"
 #include "kda/stage.cuh"
 
 namespace cukiln::kda {
@@ -151,6 +151,34 @@ struct StateRows {
     }
   }
 
+  /// Adds to a tile its own product with transpose(corrections). On Hopper it is ready after `finish`.
+  static CUKILN_DEVICE void correct(Vector<float, 4> (&halves)[2], const PreciseTokenMatrix& corrections) {
+    Vector<float, 4> operands[2];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      // A NaN that is lost here stays in the sums.
+      operands[i / 4][i % 4] = number_for_tf32(halves[i / 4][i % 2 * 2 + i / 2 % 2]);
+    }
+    const auto add_block = [&](int to, int from, PreciseTokenMatrix::Block block) {
+      if constexpr (kHopper) {
+        wgmma_tf32(halves[to], operands[from],
+                   advance_operand(blocked_operand(shared_address(&corrections)),
+                                   block * sizeof corrections.entries[0]));
+      } else {
+        mma_tf32(halves[to], operands[from], corrections.get(block));
+      }
+    };
+    if constexpr (kHopper) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) pin(halves[half]), pin(operands[half]);
+      wgmma_fence();
+    }
+    add_block(1, 0, PreciseTokenMatrix::corner);
+    add_block(0, 0, PreciseTokenMatrix::top);
+    add_block(1, 1, PreciseTokenMatrix::bottom);
+    if constexpr (kHopper) wgmma_commit();
+  }
+
   /// On Hopper it shares the fence of the outputs' product, and the state is ready after `finish`.
   CUKILN_DEVICE void write(const Stage<C>& stage, Blocks& updates) {
     if constexpr (kHopper) {
@@ -184,22 +212,23 @@ struct StateRows {
     const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
     const Vector<float, 4> query_scales =
         C::kSummary ? Vector<float, 4>{} : tokens_of_lane(stage.query_scales);
-    Tile updates = widen(bit_cast<Vector<bf16, 8>>(values));
+    const Tile given = widen(bit_cast<Vector<bf16, 8>>(values));
     finish(readings);
 
+    Vector<float, 4> residuals[2];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) updates[i] -= of_column(key_scales, i) * readings[i];
-    Blocks residuals = operand(updates);
-    mix_tokens(updates, residuals, stage.corrections);
+    for (int i = 0; i < 8; ++i) residuals[i / 4][i % 4] = given[i] - of_column(key_scales, i) * readings[i];
+    correct(residuals, stage.corrections);
     Tile outputs;
     if constexpr (!C::kSummary) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) outputs[i] = of_column(query_scales, i) * readings[8 + i];
     }
-    finish(updates);
+    finish(residuals[0], residuals[1]);
 
+    Tile updates;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) updates[i] *= of_column(update_scales, i);
+    for (int i = 0; i < 8; ++i) updates[i] = residuals[i / 4][i % 4] * of_column(update_scales, i);
     Blocks rounded_updates = operand(updates);
     if constexpr (!C::kSummary) mix_tokens(outputs, rounded_updates, stage.scores);
     write(stage, rounded_updates);
@@ -211,11 +240,11 @@ struct StateRows {
   }
 
   /// Waits for all products but the latest `kPending`.
-  template <int kPending = 0, int kCount>
-  static CUKILN_DEVICE void finish(Vector<float, kCount>& sums) {
+  template <int kPending = 0, class... Sums>
+  static CUKILN_DEVICE void finish(Sums&... sums) {
     if constexpr (kHopper) {
       wgmma_wait<kPending>();
-      pin(sums);
+      (pin(sums), ...);
     }
   }
 

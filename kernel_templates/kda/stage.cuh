@@ -3,6 +3,7 @@
 
 #include "device/mbarrier.cuh"
 #include "device/mma.cuh"
+#include "device/tf32.cuh"
 #include "kda/problem.cuh"
 
 namespace cukiln::kda {
@@ -55,11 +56,11 @@ struct alignas(16) ChunkHeader {
   Start start;
   bool has_values;
   int head;
+  int batch;
+  int first_token;
   /// Where the state goes after this chunk, or null.
   void* destination;
   const void* source;
-  const void* beta;
-  bf16* out;
 };
 
 /// Where token `token`'s number goes in a list of 16 that lanes read as `tokens_of_lane`.
@@ -81,6 +82,23 @@ struct alignas(128) TokenMatrix {
   CUKILN_DEVICE Blocks get() const { return load_blocks(shared_address(pairs) + 16 * lane_index()); }
 };
 
+/// A strictly lower triangular 16x16 right operand in tf32. Where keys are alike its entries are near 1 and
+/// their products cancel, so bf16 would leave errors of 2%, and diverge as beta nears 2.
+struct alignas(128) PreciseTokenMatrix {
+  enum Block { top, corner, bottom };
+  /// Each 8x8 block as its even columns and then its odd ones, which is how a lane holds sums.
+  float entries[3][2][kWarpSize];
+
+  CUKILN_DEVICE void set(Block block, const Vector<float, 2>& pair) {
+    // This rounding keeps the NaN of an inverse that overflowed.
+    entries[block][0][lane_index()] = product_for_tf32(pair[0], 1);
+    entries[block][1][lane_index()] = product_for_tf32(pair[1], 1);
+  }
+  CUKILN_DEVICE Vector<float, 2> get(Block block) const {
+    return {entries[block][0][lane_index()], entries[block][1][lane_index()]};
+  }
+};
+
 template <class C>
 struct alignas(1024) Stage {
   /// Each panel of k is followed by that of q. Preparation scales both in place, for reading the state.
@@ -93,7 +111,7 @@ struct alignas(1024) Stage {
 
   /// Each channel's decay over the chunk, or its root if unbounded; each step is ordered by `token_place`.
   float decays[C::kSteps][16];
-  TokenMatrix corrections;
+  PreciseTokenMatrix corrections;
   TokenMatrix scores;
   /// By `token_place`: 1 / |k|, beta / |k| and scale / |q|.
   float key_scales[kChunkTokens];
@@ -140,12 +158,24 @@ struct Cursor {
 /// The order in which `load_blocks` and `store_blocks` take the four blocks of 16 tokens by 16 channels.
 enum class Order { tokens_first, channels_first };
 
+/// The row of a step whose address this lane gives: a token's first or second eight channels.
+struct StepRow {
+  int token;
+  int eighth;
+};
+
+template <Order kOrder>
+CUKILN_DEVICE StepRow step_row_of_lane() {
+  const int lane = lane_index();
+  return kOrder == Order::tokens_first ? StepRow{lane % 16, lane / 16}
+                                       : StepRow{lane % 8 + lane / 16 * 8, lane / 8 % 2};
+}
+
 /// This lane's row address for one step of one of a stage's tiles.
 template <Order kOrder, int kPanelStride = kPanelBytes, class C>
 CUKILN_DEVICE u32 step_address(const Stage<C>& stage, const u8* tile, int step) {
-  const int lane = lane_index();
-  const u32 first = kOrder == Order::tokens_first ? swizzle128(lane % 16, lane / 16)
-                                                  : swizzle128(lane % 8 + lane / 16 * 8, lane / 8 % 2);
+  const auto [token, eighth] = step_row_of_lane<kOrder>();
+  const u32 first = swizzle128(token, eighth);
   // In this order, all tiles share four addresses and differ by constants.
   const int tile_offset = tile - reinterpret_cast<const u8*>(&stage);
   return ((shared_address(&stage) + first) ^ (step % 4 * 32)) + tile_offset + step / 4 * kPanelStride;
@@ -163,9 +193,7 @@ constexpr int kEighthBytes = 2 * kPartBytes;
 /// This lane's row address for one step of the writing keys.
 template <Order kOrder, class C>
 CUKILN_DEVICE u32 writing_address(const Stage<C>& stage, Part part, int step) {
-  const int lane = lane_index();
-  const int token = kOrder == Order::tokens_first ? lane % 16 : lane % 8 + lane / 16 * 8;
-  const int eighth = kOrder == Order::tokens_first ? lane / 16 : lane / 8 % 2;
+  const auto [token, eighth] = step_row_of_lane<kOrder>();
   return shared_address(stage.writing) + (2 * step + eighth) * kEighthBytes +
          static_cast<int>(part) * kPartBytes + 16 * token;
 }

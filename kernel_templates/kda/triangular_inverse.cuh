@@ -25,13 +25,19 @@ struct LowerTriangle {
             {bottom[0] * by[2], bottom[1] * by[3]}};
   }
 
-  /// The right operand of a product with the transpose; what lies less than `gap` below the diagonal is 0.
-  CUKILN_DEVICE Blocks operand(int gap) const {
+  /// With 0 for what lies less than `gap` below the diagonal.
+  CUKILN_DEVICE LowerTriangle below_diagonal(int gap) const {
     const int below = lane_index() / 4 - lane_index() % 4 * 2;
     const auto masked = [&](const Vector<float, 2>& pair) {
-      return pack_pair<bf16>(below >= gap ? pair[0] : 0, below > gap ? pair[1] : 0);
+      return Vector<float, 2>{below >= gap ? pair[0] : 0, below > gap ? pair[1] : 0};
     };
-    return {masked(top), 0, pack_pair<bf16>(corner[0], corner[1]), masked(bottom)};
+    return {masked(top), corner, masked(bottom)};
+  }
+
+  /// The right operand of a product with the transpose.
+  CUKILN_DEVICE Blocks operand() const {
+    return {pack_pair<bf16>(top[0], top[1]), 0, pack_pair<bf16>(corner[0], corner[1]),
+            pack_pair<bf16>(bottom[0], bottom[1])};
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "tests/kernel_templates/kda/support.hpp"
 
@@ -130,18 +131,17 @@ struct FewKeys {
   double noise;
 };
 
-TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
+double always(int /*token*/, int /*key*/, host::Random& /*random*/) { return 1; }
+
+/// 8192 tokens with such keys, other ones in each of three heads, and with the gate's slope at 1.
+HostCase case_of(const FewKeys& kind, std::string_view settings) {
   constexpr int kTokens = 8192;
-  constexpr auto kAlways = [](int, int, host::Random&) { return 1.0; };
-  const FewKeys kinds[] = {
-      {"nearly identical", 1, kAlways, 0.003},
-      {"alike", 1, kAlways, 0.03},
-      {"a period of 9", 9, [](int token, int key, host::Random&) { return token % 9 == key ? 1.0 : 0.0; }, 0},
-      {"in a plane", 2, [](int, int, host::Random& random) { return random.normal(); }, 0},
-  };
-  for (const FewKeys& kind : kinds) {
-    const HostCase inputs(kFwd, concat("heads=1 has_initial_state=false num_tokens=", kTokens));
-    host::Random random(1);
+  constexpr int kHeads = 3;
+  HostCase inputs(kFwd,
+                  concat("has_initial_state=false heads=", kHeads, " num_tokens=", kTokens, " ", settings));
+  fill(inputs, "A_log", 0);
+  host::Random random(1);
+  for (int head = 0; head < kHeads; ++head) {
     std::vector<std::array<double, 128>> keys(kind.keys);
     for (auto& key : keys) std::ranges::generate(key, [&] { return random.normal(); });
     for (int token = 0; token < kTokens; ++token) {
@@ -151,19 +151,50 @@ TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
         for (int channel = 0; channel < 128; ++channel) mixed[channel] += weight * keys[key][channel];
       }
       auto next = mixed.begin();
-      host::Random::fill(slice(inputs.view("k"), 1, token),
+      host::Random::fill(slice(slice(inputs.view("k"), 1, token), 2, head),
                          [&] { return *next++ + kind.noise * random.normal(); });
     }
+  }
+  return inputs;
+}
+
+void expect_each_head_within(double rms, const HostCase& found, const HostCase& expected) {
+  for (const auto& [name, axis] : {std::pair{"out", 2}, std::pair{"final_state", 1}}) {
+    for (int head = 0; head < found.view(name).shape[axis]; ++head) {
+      EXPECT_TRUE(is_within(rms, slice(found.view(name), axis, head), slice(expected.view(name), axis, head)))
+          << name << ", head " << head;
+    }
+  }
+}
+
+TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
+  const FewKeys kinds[] = {
+      {"nearly identical", 1, always, 0.003},
+      {"1% apart", 1, always, 0.01},
+      {"alike", 1, always, 0.03},
+      {"a period of 9", 9, [](int token, int key, host::Random&) { return token % 9 == key ? 1.0 : 0.0; }, 0},
+      {"in a plane", 2, [](int, int, host::Random& random) { return random.normal(); }, 0},
+  };
+  for (const FewKeys& kind : kinds) {
+    const HostCase inputs = case_of(kind, "");
     fill(inputs, "beta", 8);
-    fill(inputs, "A_log", 0);
     for (const double bias : {-10, -8}) {
+      SCOPED_TRACE(concat(kind.name, ", bias ", bias));
       fill(inputs, "dt_bias", bias);
-      const HostCase found = results_of(inputs);
-      const HostCase expected = inputs.expected();
-      for (const char* name : {"out", "final_state"}) {
-        EXPECT_TRUE(is_within(0.02, found.view(name), expected.view(name)))
-            << kind.name << ", " << bias << ", " << name;
-      }
+      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
+    }
+  }
+}
+
+// A step then nearly reflects the state, so an error of a thousandth in beta decides whether it grows.
+TEST_F(KdaFwdGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
+  const HostCase inputs = case_of({"1% apart", 1, always, 0.01}, "allow_neg_eigval=true");
+  for (const auto& [beta, limit] : {std::pair{1.9, 0.02}, std::pair{1.99, 0.1}}) {
+    fill(inputs, "beta", std::log(beta / (2 - beta)));
+    for (const double bias : {-20, -10}) {
+      SCOPED_TRACE(concat("beta ", beta, ", bias ", bias));
+      fill(inputs, "dt_bias", bias);
+      expect_each_head_within(limit, results_of(inputs), inputs.expected());
     }
   }
 }
