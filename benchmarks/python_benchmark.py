@@ -81,9 +81,14 @@ def report_host_cost(routes: Routes) -> None:
     print(f"{torch.cuda.get_device_name()}; medians of {ROUNDS} batches of {BATCH} calls")
     for name, median in medians.items():
         print(f"{name:32} {median:6.2f} us")
-    for work, peer, target in (("launch", "Triton", 0.4), ("launch", "CuPy", 0.8), ("cast", "Triton", 0.6)):
-        ratio = medians[f"{work}, cuKiln"] / medians[f"{work}, {peer}"]
-        print(f"{work} against {peer}: {ratio:.3f}  <= {target}")
+    for work, ours, peer, target in (
+        ("launch", "cuKiln", "Triton", 0.4),
+        ("launch", "cuKiln", "CuPy", 0.8),
+        ("launch", "cuKiln with CuPy arrays", "CuPy", 0.8),
+        ("cast", "cuKiln", "Triton", 0.6),
+    ):
+        ratio = medians[f"{work}, {ours}"] / medians[f"{work}, {peer}"]
+        print(f"{work}, {ours} against {peer}: {ratio:.3f}  <= {target}")
 
 
 def resident_kib() -> int:

@@ -1,7 +1,5 @@
 #include "array_reader.hpp"
 
-#include "cupy.hpp"
-
 namespace cukiln::python {
 namespace {
 
@@ -17,9 +15,9 @@ bool ArrayReader::is_array(nb::handle value) const {
   return (torch_ != nullptr && torch_->is_tensor(value)) || nb::hasattr(value, "__dlpack__");
 }
 
-TensorView ArrayReader::read(nb::handle array, const char* name) {
+TensorView ArrayReader::read(nb::handle array, const char* name, Needed needed) {
   if (torch_ == nullptr || !torch_->is_tensor(array)) {
-    const std::optional<TensorView> view = read_from_cupy(array);
+    const std::optional<TensorView> view = read_from_cupy(array, needed);
     return view ? *view : read_by_protocol(array, name);
   }
   const TensorView view = torch_->view(array, name);
@@ -28,10 +26,10 @@ TensorView ArrayReader::read(nb::handle array, const char* name) {
 }
 
 // On any stream but CuPy's own, only the protocol orders the call after the array's producer.
-std::optional<TensorView> ArrayReader::read_from_cupy(nb::handle array) {
+std::optional<TensorView> ArrayReader::read_from_cupy(nb::handle array, Needed needed) {
   const CuPy* const cupy = CuPy::if_imported();
   if (cupy == nullptr || !cupy->is_array(array) || (stream_ && !is_cupy_stream_)) return std::nullopt;
-  const std::optional<TensorView> view = cupy->view(array);
+  const std::optional<TensorView> view = cupy->view(array, needed);
   if (view && !stream_) {
     stream_ = cupy->current_stream(view->device);
     is_cupy_stream_ = true;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "cupy.hpp"
 #include "pytorch.hpp"
 
 namespace cukiln::python {
@@ -19,11 +20,11 @@ class ArrayReader {
   }
 
   bool is_array(nb::handle value) const;
-  TensorView read(nb::handle array, const char* name);
+  TensorView read(nb::handle array, const char* name, Needed needed = Needed::layout);
   Stream stream() { return stream_ ? *stream_ : stream_.emplace(read_stream(nb::none())); }
 
  private:
-  std::optional<TensorView> read_from_cupy(nb::handle array);
+  std::optional<TensorView> read_from_cupy(nb::handle array, Needed needed);
   TensorView read_by_protocol(nb::handle array, const char* name);
 
   const PyTorch* torch_ = PyTorch::if_imported();

@@ -30,17 +30,21 @@ CuPy::CuPy(const nb::module_& cupy)
   }
 }
 
-std::optional<TensorView> CuPy::view(nb::handle array) const {
+std::optional<TensorView> CuPy::view(nb::handle array, Needed needed) const {
   const nb::handle dtype = PyDict_GetItem(dtypes_.ptr(), nb::getattr(array, dtype_).ptr());
-  const nb::object shape = nb::getattr(array, shape_);
-  const nb::object strides = nb::getattr(array, strides_);
   const nb::object memory = nb::getattr(array, data_);
   TensorView found;
-  found.rank = static_cast<int>(nb::len(shape));
   found.device = nb::cast<int>(nb::getattr(memory, device_id_));
-  if (!dtype || found.rank > TensorView::kMaxRank || found.device < 0) return std::nullopt;
+  if (!dtype || found.device < 0) return std::nullopt;
   found.dtype = static_cast<DType>(nb::cast<int>(dtype));
   found.data = PyLong_AsVoidPtr(nb::getattr(memory, ptr_).ptr());
+  found.rank = 0;
+  if (needed == Needed::address && found.data != nullptr) return found;
+
+  const nb::object shape = nb::getattr(array, shape_);
+  const nb::object strides = nb::getattr(array, strides_);
+  found.rank = static_cast<int>(nb::len(shape));
+  if (found.rank > TensorView::kMaxRank) return std::nullopt;
   for (int axis = 0; axis < found.rank; ++axis) {
     const auto stride_bytes = nb::cast<std::int64_t>(strides[axis]);
     if (stride_bytes % size_of(found.dtype) != 0) return std::nullopt;

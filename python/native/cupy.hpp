@@ -7,6 +7,9 @@
 
 namespace cukiln::python {
 
+/// A kernel's pointer needs no shape or strides, which CuPy builds afresh for each reader.
+enum class Needed { layout, address };
+
 /// CuPy's arrays by their attributes, which takes a third of the time of their __dlpack__.
 class CuPy {
  public:
@@ -14,8 +17,9 @@ class CuPy {
   static const CuPy* if_imported();
 
   bool is_array(nb::handle value) const { return value.type().is(array_type_); }
-  /// Nothing for an array whose dtype, rank or strides a view cannot hold.
-  std::optional<TensorView> view(nb::handle array) const;
+  /// Nothing for an array whose dtype, rank or strides a view cannot hold. If only its address is needed, and
+  /// that is not null, the view is of its first element.
+  std::optional<TensorView> view(nb::handle array, Needed needed) const;
   Stream current_stream(int device) const;
 
  private:

@@ -78,7 +78,7 @@ class ArgumentPacker {
   std::uint64_t address_of(const KernelParameter& parameter, nb::handle value) {
     if (value.is_none()) return 0;
     if (PyLong_CheckExact(value.ptr())) return integer_of(parameter, value);
-    const TensorView view = arrays_.read(value, parameter.label.c_str());
+    const TensorView view = arrays_.read(value, parameter.label.c_str(), Needed::address);
     if (const std::optional<DType> element = parameter.element; element && view.dtype != *element) {
       const bool differs_in_sign =
           !is_floating(view.dtype) && !is_floating(*element) && size_of(view.dtype) == size_of(*element);

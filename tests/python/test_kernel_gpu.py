@@ -86,6 +86,18 @@ def test_cupy_alone_imports_no_pytorch():
     assert printed == "1.5 False"
 
 
+def test_a_cupy_array_passes_its_first_element_and_has_its_dtype_checked():
+    cupy = pytest.importorskip("cupy")
+    scale = load("scale", cupy.float32, 64)
+    x = cupy.arange(128, dtype=cupy.float32).reshape(2, 64)
+    y = cupy.zeros_like(x)
+    scale.launch(1, 64, x[1], y[0], 2.0)
+    scale.launch(0, 64, cupy.empty(0, cupy.float32), y[1], 2.0)
+    assert y.tolist() == [list(range(128, 256, 2)), [0] * 64]
+    with pytest.raises(cukiln.Error, match="has dtype f64; expected f32"):
+        scale.launch(1, 64, x.astype(cupy.float64), y, 2.0)
+
+
 def test_every_kind_of_parameter():
     echo = load("echo")
     out = torch.zeros(10, dtype=torch.float64, device="cuda")
