@@ -159,8 +159,8 @@ def report(cases: Iterator[Case], samples: int, lock_file: str | None) -> list[f
     return ratios
 
 
-def report_accuracy(tokens: int) -> None:
-    """Each head is one kind of gate, so that one run of the recurrence serves them all."""
+def accuracy_inputs(tokens: int) -> tuple[list[str], Arguments]:
+    """Each head is one kind of keys and gate, so that one run of the recurrence serves them all."""
     none = torch.zeros(tokens, D, device="cuda")
     gates = {f"g = {value}": none + value for value in (-12, -10, -8, -4, 0, 8)} | {
         "g in U(-8, 8)": uniform(tokens, D, low=-8, high=8),
@@ -187,22 +187,44 @@ def report_accuracy(tokens: int) -> None:
     for index, keys in enumerate(repeating_keys.values(), start=2):
         arguments["k"][:, :, index * len(gates) : (index + 1) * len(gates)] = keys
     arguments["beta"][:, :, 2 * len(gates) :] = 8
+    return names, arguments
 
+
+def errors(arguments: Arguments, forwards: list[Callable[..., None]]) -> Tensor:
+    """The relative RMS error by head, then forward, then output or state."""
     exact = kda_recurrence(**arguments)
 
-    def errors(fwd: Callable[..., None], **options: Any) -> Tensor:
-        results = zip(prefill_call(fwd, arguments, **options)(), exact, [(0, 1, 3), (0, 2, 3)], strict=True)
+    def of(fwd: Callable[..., None]) -> Tensor:
+        results = zip(prefill_call(fwd, arguments)(), exact, [(0, 1, 3), (0, 2, 3)], strict=True)
         return torch.stack(
             [((x - y).square().sum(axes) / y.square().sum(axes)).sqrt() for x, y, axes in results], 1
         )
 
-    table = [errors(kda.fwd, piece_tokens=0), errors(kda.fwd, piece_tokens=512)]
-    table.append(errors(importlib.import_module("flash_kda").fwd))
-    print(f"{'Relative RMS error of output, state':38}{'cukiln':>16}{'cukiln, split':>16}{'flash_kda':>16}")
-    for name, row in zip(names, torch.cat(table, 1).tolist(), strict=True):
+    return torch.stack([of(fwd) for fwd in forwards], 1)
+
+
+def report_accuracy(tokens: int, seeds: int) -> None:
+    """FlashKDA has no betas over 1, so only cuKiln runs with those."""
+    ours: list[Callable[..., None]] = [partial(kda.fwd, piece_tokens=length) for length in (0, 512)]
+    peer = importlib.import_module("flash_kda").fwd
+    beside_peer = []
+    with_large_beta: dict[float, list[Tensor]] = {1.9: [], 1.99: [], 2.0: []}
+    for seed in range(seeds):
+        torch.manual_seed(seed)
+        names, arguments = accuracy_inputs(tokens)
+        beside_peer.append(errors(arguments, [*ours, peer]))
+        for beta, tables in with_large_beta.items():
+            arguments["beta"].fill_(torch.tensor(beta / 2).logit(eps=1e-6))
+            tables.append(errors(arguments | {"allow_neg_eigval": True}, ours).amax(1, keepdim=True))
+
+    table = torch.stack(beside_peer)
+    worst = torch.cat([table, *map(torch.stack, with_large_beta.values())], 2).amax(0)
+    columns = ["cukiln", "cukiln, split", "flash_kda", *(f"beta {beta}" for beta in with_large_beta)]
+    print(f"{'Worst RMS error of output, state':38}", *(f"{column:>15}" for column in columns))
+    for name, row in zip(names, worst.flatten(1).tolist(), strict=True):
         print(f"{name:38}", *(f"{error:7.4f}" for error in row))
-    worst = (torch.maximum(table[0], table[1]) / table[2]).nan_to_num(0).max()
-    print(f"At worst {worst:.2f} times FlashKDA's error")
+    ratio = (table[:, :, :2].amax(2) / table[:, :, 2].nan_to_num(torch.inf)).max()
+    print(f"At worst {ratio:.2f} times FlashKDA's error, over {seeds} seeds")
 
 
 @torch.inference_mode()
@@ -215,13 +237,14 @@ def main() -> None:
         "--rivals", nargs="*", default=[], choices=list(RIVALS), help="more peers for prefill"
     )
     parser.add_argument("--samples", type=int, default=15)
+    parser.add_argument("--seeds", type=int, default=5, help="for accuracy")
     parser.add_argument("--lock-file", help="held while timing, on a GPU that is shared")
     options = parser.parse_args()
     torch.manual_seed(0)
     print(torch.cuda.get_device_name())
     for part in options.parts:
         if part == "accuracy":
-            report_accuracy(8192)
+            report_accuracy(8192, options.seeds)
             continue
         cases = {
             "prefill": prefill_cases(options.rivals),
