@@ -22,11 +22,13 @@ import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from multiprocessing.synchronize import Barrier, Lock
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -180,21 +182,32 @@ def work(index: int, options: argparse.Namespace, switch: Switch, compiled: Barr
         return succeeded
 
     ready = []
-    try:
-        for group in collect(options)[index :: options.jobs]:
-            if time.monotonic() > options.deadline:
-                break
-            if attempt(group[0], None):
-                ready += group
-            torch.cuda.empty_cache()
-        timer = cukiln.testing.Timer()
-    finally:
-        compiled.wait()
+    for group in collect(options)[index :: options.jobs]:
+        if time.monotonic() > options.deadline:
+            break
+        if attempt(group[0], None):
+            ready += group
+        torch.cuda.empty_cache()
+    timer = cukiln.testing.Timer()
+    compiled.wait()
     with turn, (options.lock or options.output).open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for case in ready:
             attempt(case, timer)
         torch.cuda.empty_cache()
+
+
+def wait_for_all(workers: Sequence[BaseProcess]) -> None:
+    """One that fails may hold the turn, or never reach the barrier, so it ends the others."""
+    running = {worker.sentinel: worker for worker in workers}
+    while running:
+        for ended in wait(list(running)):
+            worker = running.pop(cast(int, ended))
+            worker.join()
+            if worker.exitcode:
+                print(f"{worker.name} ended with status {worker.exitcode}", file=sys.stderr)
+                for other in running.values():
+                    other.terminate()
 
 
 def summarise(rows: list[dict[str, Any]], min_bytes: float) -> None:
@@ -244,8 +257,7 @@ def main() -> int:
     workers = [context.Process(target=work, args=(index, *shared)) for index in range(options.jobs)]
     for worker in workers:
         worker.start()
-    for worker in workers:
-        worker.join()
+    wait_for_all(workers)
     rows = [json.loads(line) for line in options.output.read_text().splitlines()]
     summarise(rows, min_bytes=16e6)
     return int(not rows or any("error" in row for row in rows) or any(worker.exitcode for worker in workers))
