@@ -48,7 +48,6 @@ cukiln_status create(Handle** place, const Make& make) {
   });
 }
 
-/// Every struct is as in the first release. When one grows, its first size becomes the least accepted.
 template <class Struct>
 void check_struct_size(const Struct& given, const char* name) {
   detail::require(given.struct_size >= sizeof(Struct), name, ".struct_size is ", given.struct_size,
@@ -64,6 +63,15 @@ const Struct& checked_input(const Struct& given, const char* name) {
       std::all_of(bytes + sizeof(Struct), bytes + given.struct_size, [](char byte) { return byte == 0; }),
       name, " sets a field of a later release than this one, ", cukiln_version());
   return given;
+}
+
+/// For a struct that has grown since it had `first_size`. The fields that a caller lacks are zero.
+template <class Struct>
+Struct grown_input(const Struct& given, std::size_t first_size, const char* name) {
+  if (given.struct_size != first_size) return checked_input(given, name);
+  Struct whole{};
+  std::memcpy(&whole, &given, first_size);
+  return whole;
 }
 
 /// The strings before the first null.

@@ -13,12 +13,18 @@ struct cukiln_kernel {
 namespace cukiln::c_api {
 namespace {
 
-TemplateOptions read_template_options(const cukiln_template_options* given) {
-  if (given == nullptr) return {};
-  checked_input(*given, "options");
+TemplateOptions read_template_options(const cukiln_template_options* passed) {
+  if (passed == nullptr) return {};
+  const cukiln_template_options whole =
+      grown_input(*passed, offsetof(cukiln_template_options, kernels), "options");
+  const cukiln_template_options* given = &whole;
   TemplateOptions options{.include_dirs = read_list(given->include_dirs),
                           .defines = read_list(given->defines),
-                          .options = read_list(given->options)};
+                          .options = read_list(given->options),
+                          .kernels = read_list(given->kernels)};
+  for (auto* const* other = given->link; other != nullptr && *other != nullptr; ++other)
+    options.link.push_back((*other)->source);
+  if (given->compiler != nullptr) options.compiler = compiler_named(given->compiler);
   const std::vector<std::string> headers = read_list(given->headers);
   detail::require(headers.size() % 2 == 0, "options.headers holds ", headers.size(),
                   " strings; expected a name and contents for each header");
@@ -63,6 +69,13 @@ CUKILN_API cukiln_status cukiln_template_from_string(const char* code, const cuk
                                                      cukiln_template** source) {
   return create(source, [&] {
     return cukiln_template{Template::from_string(not_null(code, "code"), read_template_options(options))};
+  });
+}
+
+CUKILN_API cukiln_status cukiln_template_from_cubin(const void* cubin, size_t bytes,
+                                                    cukiln_template** source) {
+  return create(source, [&] {
+    return cukiln_template{Template::from_cubin({static_cast<const char*>(not_null(cubin, "cubin")), bytes})};
   });
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "cache/bytes.hpp"
 
@@ -32,6 +33,23 @@ std::uint64_t expected_position(const Digest& key, std::uint64_t count) {
   std::uint64_t leading = 0;
   for (std::size_t i = 0; i < 4; ++i) leading = leading << 8 | key.bytes[i];
   return leading * count >> 32;
+}
+
+/// The same for two builds of one request that read the same files of the user's.
+Digest variant_of(const Entry& entry) {
+  Hasher hasher;
+  for (const Reads& reads : entry.reads) {
+    hasher.add(reads.source_name);
+    for (const auto& [spot, owner, digest, file] : reads.files) {
+      if (!digest || owner == Owner::toolkit) continue;
+      hasher.add(static_cast<std::uint64_t>(spot.place))
+          .add(spot.position)
+          .add(spot.name)
+          .add(*digest)
+          .add(file);
+    }
+  }
+  return hasher.finish();
 }
 
 }  // namespace
@@ -99,11 +117,19 @@ Entry Bundle::read_entry(const Record& record) const {
   Entry entry;
   Verdict verdict = Digest::of(bytes) == record.digest ? decode(bytes, entry) : Verdict::damaged;
   if (verdict == Verdict::newer_format) throw refuse("an entry of a newer format");
-  if (verdict != Verdict::good || entry.request_key != record.request_key) throw refuse("a damaged entry");
+  if (verdict != Verdict::good || candidate_key(entry.request_key, entry.candidate) != record.request_key)
+    throw refuse("a damaged entry");
   return entry;
 }
 
-std::optional<Entry> Bundle::find(const Digest& request_key) const {
+std::optional<Entry> Bundle::find(const Digest& request_key, const Accept& accept) const {
+  for (std::uint32_t candidate = 0;; ++candidate) {
+    std::optional<Entry> entry = find_in_index(candidate_key(request_key, candidate));
+    if (!entry || !accept || accept(*entry)) return entry;
+  }
+}
+
+std::optional<Entry> Bundle::find_in_index(const Digest& request_key) const {
   // Keys are hashes, so one or two reads around the expected place nearly always settle it. Bisection bounds
   // the rest.
   std::uint64_t low = 0;
@@ -160,9 +186,17 @@ void Bundle::for_each(const std::function<void(Entry&&, std::uint64_t)>& visit,
 
 void BundleWriter::add(Entry entry) {
   entry.log.clear();
-  std::pair candidate(entry.cuda_version, encode(entry));
-  auto& kept = entries_[entry.request_key];
-  if (kept.second.empty() || candidate < kept) kept = std::move(candidate);
+  entry.candidate = 0;
+  for (Reads& reads : entry.reads) {
+    // Never checked in a bundle. Those among the built-in headers stay, as the names that the user's folders
+    // lacked.
+    std::erase_if(reads.files, [](const Read& read) {
+      return read.owner == Owner::toolkit && read.spot.place != Place::builtin;
+    });
+  }
+  std::pair build(entry.cuda_version, encode(entry));
+  auto& kept = entries_[{entry.request_key, variant_of(entry)}];
+  if (kept.second.empty() || build < kept) kept = std::move(build);
 }
 
 void BundleWriter::add(const Bundle& bundle) {
@@ -170,12 +204,23 @@ void BundleWriter::add(const Bundle& bundle) {
 }
 
 std::uint64_t BundleWriter::write(const std::string& path, FileSystem& files) const {
+  std::map<Digest, std::string_view> by_index_key;
+  std::deque<std::string> renumbered;
+  for (const auto& [names, kept] : entries_) {
+    std::uint32_t candidate = 0;
+    while (by_index_key.contains(candidate_key(names.first, candidate))) ++candidate;
+    if (Entry entry; candidate != 0 && decode(kept.second, entry) == Verdict::good) {
+      entry.candidate = candidate;
+      renumbered.push_back(encode(entry));
+    }
+    by_index_key[candidate_key(names.first, candidate)] = candidate == 0 ? kept.second : renumbered.back();
+  }
+
   std::vector<std::string_view> pieces(2);
   std::string index;
   std::uint64_t end = header::size + entries_.size() * record_bytes;
-  for (const auto& [request_key, kept] : entries_) {
-    const std::string& bytes = kept.second;
-    index.append(request_key.raw()).append(Digest::of(bytes).raw());
+  for (const auto& [key, bytes] : by_index_key) {
+    index.append(key.raw()).append(Digest::of(bytes).raw());
     append(index, end);
     append<std::uint64_t>(index, bytes.size());
     pieces.emplace_back(bytes);

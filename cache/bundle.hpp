@@ -29,9 +29,10 @@ class Bundle {
   std::uint64_t size() const { return count_; }
   std::uint64_t bytes() const { return bytes_; }
 
-  std::optional<Entry> find(const Digest& request_key) const;
+  /// The first of the request's candidates that is accepted.
+  std::optional<Entry> find(const Digest& request_key, const Accept& accept = {}) const;
 
-  /// Visits each entry and its stored size, in order of request key, checking every byte of the file on the
+  /// Visits each entry and its stored size, in the order of the index, checking every byte of the file on the
   /// way. Damage goes to `on_damage` if there is one, and the visit goes on.
   void for_each(const std::function<void(Entry&&, std::uint64_t bytes)>& visit,
                 const std::function<void(const std::string& problem)>& on_damage = {}) const;
@@ -40,6 +41,7 @@ class Bundle {
   struct Record;
   explicit Bundle(File file) : file_(std::move(file)) {}
 
+  std::optional<Entry> find_in_index(const Digest& request_key) const;
   std::string read_index(std::uint64_t first, std::uint64_t count) const;
   Entry read_entry(const Record& record) const;
 
@@ -52,7 +54,8 @@ class Bundle {
 /// The file depends only on the set of entries, not on their order or their logs. Not thread-safe.
 class BundleWriter {
  public:
-  /// Of two entries for one request, that of the older NVRTC stays, since it loads on more drivers.
+  /// Of two entries for one request and the same files, that of the older NVRTC stays, since it loads on more
+  /// drivers.
   void add(Entry entry);
   /// Adds all of another bundle; throws if any of it is damaged.
   void add(const Bundle& bundle);
@@ -62,8 +65,8 @@ class BundleWriter {
   std::uint64_t write(const std::string& path, FileSystem& files = FileSystem::real()) const;
 
  private:
-  /// The NVRTC version and the encoded entry, by request key.
-  std::map<Digest, std::pair<int, std::string>> entries_;
+  /// The NVRTC version and the encoded entry, by request key and what was read.
+  std::map<std::pair<Digest, Digest>, std::pair<int, std::string>> entries_;
 };
 
 }  // namespace cukiln::cache

@@ -2,7 +2,7 @@
 
 namespace cukiln::cache {
 
-std::optional<Entry> BundleSet::find(const Digest& request_key) {
+std::optional<Entry> BundleSet::find(const Digest& request_key, const Accept& accept) {
   auto attempt = [&](auto&& action) {
     try {
       action();
@@ -15,7 +15,7 @@ std::optional<Entry> BundleSet::find(const Digest& request_key) {
   });
   std::optional<Entry> entry;
   for (const Bundle& bundle : bundles_) {
-    if (!entry) attempt([&] { entry = bundle.find(request_key); });
+    if (!entry) attempt([&] { entry = bundle.find(request_key, accept); });
   }
   return entry;
 }

@@ -19,7 +19,7 @@ class BundleSet {
       : files_(files), paths_(std::move(paths)), tally_(tally) {}
 
   const std::vector<std::string>& paths() const { return paths_; }
-  std::optional<Entry> find(const Digest& request_key);
+  std::optional<Entry> find(const Digest& request_key, const Accept& accept);
 
  private:
   FileSystem& files_;

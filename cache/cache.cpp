@@ -57,23 +57,24 @@ Cache::Cache(CacheOptions options)
 
 Cache::~Cache() = default;
 
-std::optional<Found> Cache::find_in_bundles(const Digest& request_key) {
-  auto entry = bundles_->find(request_key);
+std::optional<Found> Cache::find_in_bundles(const Digest& request_key, const Accept& accept) {
+  auto entry = bundles_->find(request_key, accept);
   if (!entry) return std::nullopt;
   return Found{std::move(*entry), Origin::bundle};
 }
 
-Found Cache::keep_from_fleet(Entry entry) {
-  disk_->publish(entry.key, encode(entry));
+Found Cache::keep_from_fleet(Entry entry, const Digest& place) {
+  entry.key = place;
+  disk_->publish(place, encode(entry));
   return {std::move(entry), Origin::remote};
 }
 
-std::optional<Found> Cache::find(const Digest& key) {
-  EntryFile file = disk_->find(key);
+std::optional<Found> Cache::find(const Digest& key, const Accept& accept) {
+  auto [file, place] = disk_->find(key, accept);
   if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
-  if (auto entry = remote_ ? RemoteStore::Request(*remote_, key).find() : std::nullopt) {
+  if (auto entry = remote_ ? RemoteStore::Request(*remote_, key, accept).find() : std::nullopt) {
     disk_->count_miss(file);
-    return keep_from_fleet(std::move(*entry));
+    return keep_from_fleet(std::move(*entry), place);
   }
   // The miss is counted when the caller goes on to find_or_compile.
   if (!file.problem.empty()) disk_->fault(file.problem);
@@ -81,8 +82,9 @@ std::optional<Found> Cache::find(const Digest& key) {
 }
 
 Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& compile,
-                             const std::function<void()>& poll) {
-  EntryFile file = disk_->find(key);
+                             const std::function<void()>& poll, const Accept& accept) {
+  Candidate on_disk = disk_->find(key, accept);
+  EntryFile& file = on_disk.file;
   if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
   disk_->count_miss(file);
 
@@ -93,29 +95,34 @@ Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& co
     DiskStore::Turn turn = disk_->try_lock(key);
     if (turn.lock) lock.emplace(std::move(*turn.lock));
     busy = turn.busy && wait.go_on();
-    file = disk_->find(key);
+    on_disk = disk_->find(key, accept);
     if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
     if (file.state == EntryState::unreadable && !busy) disk_->fault(file.problem);
   }
 
   std::optional<RemoteStore::Request> fleet;
   if (remote_) {
-    fleet.emplace(*remote_, key);
+    fleet.emplace(*remote_, key, accept);
     std::optional<Entry> entry = fleet->find();
     for (bool busy = true; busy && !entry; entry = fleet->find()) busy = fleet->must_wait() && wait.go_on();
-    if (entry) return keep_from_fleet(std::move(*entry));
+    if (entry) return keep_from_fleet(std::move(*entry), on_disk.key);
   }
 
   Entry entry = compile();
-  entry.key = key;
+  entry.key = on_disk.key;
   try {
-    std::string bytes = encode(entry);
-    disk_->publish(key, bytes);
-    if (fleet) fleet->publish(bytes);
+    if (entry.vouched) disk_->publish(entry.key, encode(entry));
+    if (entry.vouched && fleet) fleet->publish(entry);
   } catch (const Error& too_large) {
     disk_->fault(too_large.what());
   }
   return {std::move(entry), Origin::compiled};
+}
+
+void Cache::seed_fleet(const Digest& key, const Entry& entry, const Accept& accept) {
+  if (!remote_) return;
+  RemoteStore::Request fleet(*remote_, key, accept);
+  if (!fleet.find()) fleet.publish(entry);
 }
 
 std::string Cache::explain_miss(const Inputs& inputs) {

@@ -56,17 +56,20 @@ class Cache {
   ~Cache();
 
   /// Needs only the request key, and so no compiler.
-  std::optional<Found> find_in_bundles(const Digest& request_key);
+  std::optional<Found> find_in_bundles(const Digest& request_key, const Accept& accept = {});
 
-  /// The entry for an artifact key if the disk or the fleet has it now. Takes no lock and waits for no
-  /// compile.
-  std::optional<Found> find(const Digest& key);
+  /// An accepted entry for an artifact key if the disk or the fleet has it now. Takes no lock and waits for
+  /// no compile.
+  std::optional<Found> find(const Digest& key, const Accept& accept = {});
 
   /// As `find`, but on a miss one of the processes that share a tier runs `compile` and stores its result
   /// while the others wait. What `compile` throws passes through, and nothing is stored. `poll` runs every
   /// few milliseconds of a wait, and ends it by throwing.
   Found find_or_compile(const Digest& key, const std::function<Entry()>& compile,
-                        const std::function<void()>& poll = {});
+                        const std::function<void()>& poll = {}, const Accept& accept = {});
+
+  /// Gives the fleet an entry for an artifact key, unless it has one that is accepted.
+  void seed_fleet(const Digest& key, const Entry& entry, const Accept& accept);
 
   /// One line on how `inputs` differ from the nearest entry on disk or in a bundle. Reads every entry, so it
   /// is for logs that are switched on.
@@ -76,7 +79,7 @@ class Cache {
   void add_counters(Counters& totals) const;
 
  private:
-  Found keep_from_fleet(Entry entry);
+  Found keep_from_fleet(Entry entry, const Digest& place);
 
   std::chrono::milliseconds lock_timeout_;
   std::unique_ptr<Tally> tally_;

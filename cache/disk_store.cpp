@@ -44,12 +44,12 @@ bool wait_for_ledger(File& file) {
 
 }  // namespace
 
-EntryFile DiskStore::find(const Digest& key) const {
+Candidate DiskStore::find(const Digest& key, const Accept& accept) const {
   try {
     auto place = Folder::open(files_, dir_);
-    return place ? read_entry_file(*place, key, ReadPurpose::hit) : EntryFile{};
+    return place ? find_candidate(*place, key, accept, ReadPurpose::hit) : Candidate{{}, key};
   } catch (const Error& error) {
-    return {EntryState::unreadable, {}, error.what()};
+    return {{EntryState::unreadable, {}, error.what()}, key};
   }
 }
 

@@ -20,8 +20,9 @@ class DiskStore {
   FileSystem& files() const { return files_; }
   const std::string& dir() const { return dir_; }
 
-  /// Counts nothing, since a waiter looks many times.
-  EntryFile find(const Digest& key) const;
+  /// The first accepted candidate, or else the file that a new one would replace. Counts nothing, since a
+  /// waiter looks many times.
+  Candidate find(const Digest& key, const Accept& accept) const;
   void count_miss(const EntryFile& miss);
 
   struct Turn {

@@ -32,6 +32,12 @@ enum class Tag : std::uint32_t {
   manifest_entry = 13,
   log = 14,
   cubin = 15,
+  // Each of these belongs to the last `further_kernel` or `reads` before it, if there is one.
+  variable = 16,
+  further_kernel = 17,
+  reads = 18,
+  read = 19,
+  candidate = 20,
 };
 
 constexpr int KernelResources::*resource_fields[] = {
@@ -55,9 +61,64 @@ std::vector<std::uint32_t> words_of(std::string_view value) {
   return words;
 }
 
+void put_uses(std::string& bytes, const KernelResources& resources,
+              const std::vector<std::string>& variables) {
+  std::vector<std::uint32_t> counts;
+  for (auto field : resource_fields) counts.push_back(resources.*field);
+  put_words(bytes, Tag::resources, counts);
+  put_words(bytes, Tag::parameters, resources.parameter_bytes);
+  for (const std::string& variable : variables) put_field(bytes, Tag::variable, variable);
+}
+
+/// Place, owner and whether it was found; position; file; then a digest if it was found, and the name.
+constexpr std::size_t read_header_bytes = 3 + 2 * sizeof(std::uint32_t);
+
+void put_reads(std::string& bytes, const Reads& reads) {
+  std::string value;
+  append(value, reads.folders);
+  put_field(bytes, Tag::reads, value + reads.source_name);
+  for (const Read& read : reads.files) {
+    value = {static_cast<char>(read.spot.place), static_cast<char>(read.owner), read.digest ? '\1' : '\0'};
+    append(value, read.spot.position);
+    append(value, read.file);
+    if (read.digest) value += read.digest->raw();
+    put_field(bytes, Tag::read, value.append(read.spot.name));
+  }
+}
+
+bool take_read(std::string_view value, Reads& reads) {
+  if (value.size() < read_header_bytes) return false;
+  const bool found = value[2] != 0;
+  Read read{.spot = {static_cast<Place>(value[0]), load<std::uint32_t>(value, 3)},
+            .owner = static_cast<Owner>(value[1]),
+            .file = load<std::uint32_t>(value, 3 + sizeof(std::uint32_t))};
+  value.remove_prefix(read_header_bytes);
+  if (read.spot.place > Place::absolute || read.owner > Owner::toolkit) return false;
+  if (found) {
+    if (value.size() < Digest::size) return false;
+    read.digest = Digest::from_raw(value);
+    value.remove_prefix(Digest::size);
+  }
+  read.spot.name = value;
+  reads.files.push_back(std::move(read));
+  return true;
+}
+
 /// False when the value cannot be what its tag says.
 bool take_field(Tag tag, std::string_view value, Entry& entry) {
+  CompiledKernel* further = entry.further_kernels.empty() ? nullptr : &entry.further_kernels.back();
+  KernelResources& resources = further != nullptr ? further->resources : entry.resources;
   switch (tag) {
+    case Tag::reads:
+      if (value.size() < sizeof(std::uint32_t)) return false;
+      entry.reads.push_back({load<std::uint32_t>(value), std::string(value.substr(sizeof(std::uint32_t)))});
+      break;
+    case Tag::read:
+      return !entry.reads.empty() && take_read(value, entry.reads.back());
+    case Tag::candidate:
+      if (value.size() != sizeof(std::uint32_t)) return false;
+      entry.candidate = load<std::uint32_t>(value);
+      break;
     case Tag::key:
     case Tag::request_key:
       if (value.size() != Digest::size) return false;
@@ -71,7 +132,7 @@ bool take_field(Tag tag, std::string_view value, Entry& entry) {
       std::vector<std::uint32_t> words = words_of(value);
       if (words.size() < std::size(resource_fields)) return false;
       for (std::size_t i = 0; i < std::size(resource_fields); ++i) {
-        entry.resources.*resource_fields[i] = static_cast<int>(words[i]);
+        resources.*resource_fields[i] = static_cast<int>(words[i]);
       }
       break;
     }
@@ -84,8 +145,10 @@ bool take_field(Tag tag, std::string_view value, Entry& entry) {
     case Tag::compiler: entry.inputs.compiler = value; break;
     case Tag::toolkit: entry.inputs.toolkit = value; break;
     case Tag::instantiation: entry.inputs.instantiation = value; break;
-    case Tag::symbol: entry.symbol = value; break;
-    case Tag::parameters: entry.resources.parameter_bytes = words_of(value); break;
+    case Tag::symbol: (further != nullptr ? further->symbol : entry.symbol) = value; break;
+    case Tag::variable: (further != nullptr ? further->variables : entry.variables).emplace_back(value); break;
+    case Tag::further_kernel: entry.further_kernels.push_back({std::string(value)}); break;
+    case Tag::parameters: resources.parameter_bytes = words_of(value); break;
     case Tag::option: entry.inputs.options.emplace_back(value); break;
     case Tag::manifest_entry: entry.manifest_entry = value; break;
     case Tag::log: entry.log = value; break;
@@ -96,8 +159,9 @@ bool take_field(Tag tag, std::string_view value, Entry& entry) {
 }
 
 /// Takes whole fields until one is cut short or malformed, and returns the bytes that are left.
-std::string_view take_fields(std::string_view fields, Entry& entry) {
-  entry = {};
+std::string_view take_fields(std::string_view bytes, Entry& entry) {
+  entry = {.format = load<std::uint32_t>(bytes, version_offset)};
+  std::string_view fields = bytes.substr(fields_offset);
   while (fields.size() >= field_header_bytes) {
     auto tag = static_cast<Tag>(load<std::uint32_t>(fields));
     std::size_t size = load<std::uint32_t>(fields, sizeof(Tag));
@@ -112,15 +176,19 @@ Verdict judge_envelope(std::string_view bytes) {
   if (bytes.size() < fields_offset || !bytes.starts_with(entry_magic)) return Verdict::damaged;
   auto version = load<std::uint32_t>(bytes, version_offset);
   if (version > entry_format) return Verdict::newer_format;
-  return version == entry_format ? Verdict::good : Verdict::damaged;
+  return version >= 1 ? Verdict::good : Verdict::damaged;
 }
 
 }  // namespace
 
+Digest candidate_key(const Digest& key, std::uint32_t candidate) {
+  return candidate == 0 ? key : Hasher().add("candidate").add(key).add(candidate).finish();
+}
+
 std::string encode(const Entry& entry) {
   std::string bytes(entry_magic);
   bytes.resize(version_offset);
-  append(bytes, entry_format);
+  append(bytes, entry.format);
   put_field(bytes, Tag::key, entry.key.raw());
   put_field(bytes, Tag::request_key, entry.request_key.raw());
   put_field(bytes, Tag::target, entry.inputs.target);
@@ -129,14 +197,18 @@ std::string encode(const Entry& entry) {
   put_field(bytes, Tag::instantiation, entry.inputs.instantiation);
   put_field(bytes, Tag::symbol, entry.symbol);
   put_words(bytes, Tag::cuda_version, {static_cast<std::uint32_t>(entry.cuda_version)});
-  std::vector<std::uint32_t> resources;
-  for (auto field : resource_fields) resources.push_back(entry.resources.*field);
-  put_words(bytes, Tag::resources, resources);
-  put_words(bytes, Tag::parameters, entry.resources.parameter_bytes);
+  put_uses(bytes, entry.resources, entry.variables);
   for (const std::string& option : entry.inputs.options) put_field(bytes, Tag::option, option);
   for (const Part& part : entry.inputs.parts) {
     put_field(bytes, Tag::part, std::string(part.digest.raw()).append(part.name));
   }
+  for (const CompiledKernel& kernel : entry.further_kernels) {
+    put_field(bytes, Tag::further_kernel, kernel.instantiation);
+    put_field(bytes, Tag::symbol, kernel.symbol);
+    put_uses(bytes, kernel.resources, kernel.variables);
+  }
+  for (const Reads& reads : entry.reads) put_reads(bytes, reads);
+  if (entry.candidate != 0) put_words(bytes, Tag::candidate, {entry.candidate});
   put_field(bytes, Tag::manifest_entry, entry.manifest_entry);
   put_field(bytes, Tag::log, entry.log);
 
@@ -164,13 +236,13 @@ Verdict decode(std::string_view bytes, Entry& entry) {
     return Verdict::damaged;
   }
   if (verdict != Verdict::good) return verdict;
-  bool whole = take_fields(bytes.substr(fields_offset), entry).empty() && !entry.cubin.empty();
+  bool whole = take_fields(bytes, entry).empty() && !entry.cubin.empty();
   return whole ? Verdict::good : Verdict::damaged;
 }
 
 Verdict peek(std::string_view first_bytes, Entry& entry) {
   Verdict verdict = judge_envelope(first_bytes);
-  if (verdict == Verdict::good) take_fields(first_bytes.substr(fields_offset), entry);
+  if (verdict == Verdict::good) take_fields(first_bytes, entry);
   return verdict;
 }
 

@@ -41,4 +41,13 @@ EntryFile read_entry_file(const Folder& folder, const std::string& path, const D
   }
 }
 
+Candidate find_candidate(const Folder& folder, const Digest& key, const Accept& accept, ReadPurpose purpose) {
+  for (std::uint32_t candidate = 0; candidate < max_candidates; ++candidate) {
+    Candidate found{.key = candidate_key(key, candidate)};
+    found.file = read_entry_file(folder, found.key, purpose);
+    if (found.file.state != EntryState::good || !accept || accept(found.file.entry)) return found;
+  }
+  return {{}, candidate_key(key, max_candidates - 1)};
+}
+
 }  // namespace cukiln::cache

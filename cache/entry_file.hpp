@@ -37,4 +37,12 @@ inline EntryFile read_entry_file(const Folder& folder, const Digest& key, ReadPu
   return read_entry_file(folder, folder.entry_path(key), key, purpose);
 }
 
+struct Candidate {
+  EntryFile file;
+  Digest key;
+};
+
+/// The first of a key's candidates that is accepted, or else the place for a new one and what is wrong there.
+Candidate find_candidate(const Folder& folder, const Digest& key, const Accept& accept, ReadPurpose purpose);
+
 }  // namespace cukiln::cache

@@ -174,7 +174,8 @@ std::string describe(const std::optional<Nearest>& nearest) {
   for (const Difference& difference : nearest->differences) lines.push_back(difference.describe());
   std::string place = nearest->bundle.empty() ? "" : " of " + printable(nearest->bundle);
   return "against entry " + nearest->key.hex() + place + ": " +
-         (lines.empty() ? "the inputs are the same, so another release of cuKiln made it"
+         (lines.empty() ? "the inputs are the same, so a file that it read has changed, or another release "
+                          "of cuKiln made it"
                         : llvm::join(lines, "; "));
 }
 

@@ -11,7 +11,8 @@
 namespace cukiln::cache {
 
 struct Difference {
-  /// "source", "header", "kernel", "argument", "option", "target", "nvrtc" or "toolkit".
+  /// "source", "header", "kernel", "argument", "option", "target", "nvrtc" or "toolkit"; or, of what
+  /// an entry read, "name", "folders" or "links to".
   std::string kind;
   /// Which file or option, or an argument's position from 1; empty where there is only one of the kind.
   std::string name;

@@ -30,12 +30,13 @@ function(cukiln_add_bundle target)
 endfunction()
 
 # cukiln_embed_template(<target> FUNCTION <ns::name> SOURCE <file>
-#                       [INCLUDE_DIRS <dir>...] [DEFINES <NAME=VALUE>...] [OPTIONS <flag>...])
+#                       [INCLUDE_DIRS <dir>...] [DEFINES <NAME=VALUE>...] [OPTIONS <flag>...]
+#                       [KERNELS <instantiation>...] [LINK <file>...] [COMPILER nvcc] [ARCHS <sm>...])
 #
 # Adds to <target> a function `const cukiln::Template& ns::name()`. It holds the source and only the headers that
-# it reaches, and has the keys of a manifest entry with the same source, folders, defines and options.
+# it reads, and has the keys of a manifest entry with the same source, folders, defines and options.
 function(cukiln_embed_template target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FUNCTION;SOURCE" "INCLUDE_DIRS;DEFINES;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FUNCTION;SOURCE;COMPILER" "INCLUDE_DIRS;DEFINES;OPTIONS;KERNELS;LINK;ARCHS")
   if(NOT arg_FUNCTION OR NOT arg_SOURCE OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "Usage: cukiln_embed_template(<target> FUNCTION <name> SOURCE <file> [INCLUDE_DIRS ...] [DEFINES ...] [OPTIONS ...])")
   endif()
@@ -44,9 +45,13 @@ function(cukiln_embed_template target)
   list(TRANSFORM arg_INCLUDE_DIRS PREPEND "-I")
   list(TRANSFORM arg_DEFINES PREPEND "-D")
   list(TRANSFORM arg_OPTIONS PREPEND "--option=")
+  list(TRANSFORM arg_KERNELS PREPEND "--with=")
+  list(TRANSFORM arg_LINK PREPEND "--link=")
+  list(TRANSFORM arg_COMPILER PREPEND "--compiler=")
+  list(TRANSFORM arg_ARCHS PREPEND "--arch=")
   add_custom_command(OUTPUT "${output}"
     COMMAND cukiln::tool embed "${arg_SOURCE}" --function ${arg_FUNCTION} -o "${output}" --depfile "${output}.d"
-            ${arg_INCLUDE_DIRS} ${arg_DEFINES} ${arg_OPTIONS}
+            ${arg_INCLUDE_DIRS} ${arg_DEFINES} ${arg_OPTIONS} ${arg_KERNELS} ${arg_LINK} ${arg_COMPILER} ${arg_ARCHS}
     DEPENDS "${arg_SOURCE}" cukiln::tool
     DEPFILE "${output}.d"
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"

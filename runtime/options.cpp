@@ -62,6 +62,7 @@ void for_each_option(RuntimeOptions& options, const Visit& visit) {
   visit(options.remote, "CUKILN_REMOTE", as_is);
   visit(options.remote_key, "CUKILN_REMOTE_KEY", as_is);
   visit(options.nvrtc, "CUKILN_NVRTC", as_is);
+  visit(options.nvcc, "CUKILN_NVCC", as_is);
   visit(options.compiler, "CUKILN_COMPILER",
         one_of<CompilerMode>({{"worker", CompilerMode::worker}, {"in-process", CompilerMode::in_process}}));
   visit(options.jobs, "CUKILN_JOBS", parse_jobs);
@@ -121,8 +122,8 @@ RuntimeOptions with_defaults(RuntimeOptions options) {
   unless_set(options.log_level, LogLevel::warn);
   if (!options.jobs) options.jobs = default_job_count();
 
-  for (auto* path :
-       {&options.cache_dir, &options.record, &options.nvrtc, &options.dump_dir, &options.tuning}) {
+  for (auto* path : {&options.cache_dir, &options.record, &options.nvrtc, &options.nvcc, &options.dump_dir,
+                     &options.tuning}) {
     *path = path->value_or("").empty() ? "" : absolute_path(**path);
   }
   for (std::string& bundle : *options.bundles) bundle = absolute_path(bundle);

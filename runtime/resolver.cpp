@@ -1,39 +1,20 @@
 #include "runtime/resolver.hpp"
 
+#include <llvm/ADT/STLExtras.h>
 #include <unistd.h>
 
 #include <cukiln/detail/futures.hpp>
+
+#include "runtime/binaries.hpp"
 
 namespace cukiln {
 namespace {
 
 constexpr int lookup_threads = 2;
 
-BinaryPtr to_binary(cache::Found found) {
-  cache::Entry& entry = found.entry;
-  return std::make_shared<const Binary>(Binary{.target = Target::parse(entry.inputs.target),
-                                               .origin = found.origin,
-                                               .key = entry.key.hex(),
-                                               .request_key = entry.request_key.hex(),
-                                               .instantiation = std::move(entry.inputs.instantiation),
-                                               .symbol = std::move(entry.symbol),
-                                               .cubin = std::move(entry.cubin),
-                                               .resources = std::move(entry.resources),
-                                               .cuda_version = entry.cuda_version,
-                                               .log = std::move(entry.log)});
-}
-
-/// Whether the same request would fail the same way again, so that a caller who retries compiles no more.
-bool is_lasting(const std::exception_ptr& failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (const Error& error) {
-    return error.code() == ErrorCode::unknown_kernel || error.code() == ErrorCode::unsupported_target ||
-           (error.code() == ErrorCode::compile_failed &&
-            error.log().find("NVRTC_ERROR") == std::string::npos);
-  } catch (...) {
-    return false;
-  }
+std::uint64_t next_outcome_number() {
+  static std::atomic<std::uint64_t> count{0};
+  return ++count;
 }
 
 }  // namespace
@@ -46,69 +27,165 @@ Resolver::Resolver(const RuntimeOptions& options)
       compiles_(*options.jobs),
       lookups_(lookup_threads) {}
 
-Resolver::~Resolver() { tiers_.cancel(); }
-
-std::pair<std::shared_future<BinaryPtr>, Resolver::Promise> Resolver::join(const Request& request) {
-  const std::lock_guard lock(mutex_);
-  if (const auto found = binaries_.find(request.key); found != binaries_.end()) {
-    ++memory_hits_;
-    return {found->second, nullptr};
+Resolver::~Resolver() {
+  tiers_.cancel();
+  // Each queue is looked at twice, since a last task of one can start the other.
+  while (lookups_.drain() || compiles_.drain() || lookups_.drain()) {
   }
-  Promise promise = std::make_shared<std::promise<BinaryPtr>>();
-  return {binaries_[request.key] = promise->get_future().share(), promise};
+}
+
+std::shared_ptr<Resolver::Outcome> Resolver::outcome_of(const cache::Found& found) {
+  auto outcome = std::make_shared<Outcome>(Outcome{next_outcome_number(), binaries_of(found)});
+  if (found.entry.vouched) outcome->reads = found.entry.reads;
+  outcome->is_format1 = found.entry.format == 1;
+  return outcome;
+}
+
+bool Resolver::serves(const Request& request, const Outcome& outcome) {
+  const Template::Data& data = request.data();
+  std::unique_lock lock(data.verdicts_mutex);
+  if (const auto known = data.verdicts.find(outcome.number); known != data.verdicts.end())
+    return known->second;
+  lock.unlock();
+  const bool is_bundled = !outcome.failure && outcome.binaries.front()->origin == Origin::bundle;
+  const bool verdict =
+      outcome.is_format1
+          ? request.format1_key() && request.fits_format1_cubin(outcome.binaries.front()->cubin)
+          : outcome.reads && !tiers_.compiler().first_change(request, *outcome.reads, is_bundled);
+  lock.lock();
+  return data.verdicts.emplace(outcome.number, verdict).first->second;
+}
+
+Resolver::OutcomePtr Resolver::recall(const Request& request, std::unique_lock<std::mutex>& lock) {
+  const auto first_that_serves = [&](const cache::Digest& key) -> OutcomePtr {
+    for (std::size_t at = 0; slots_.contains(key) && at < slots_[key].outcomes.size(); ++at) {
+      OutcomePtr outcome = slots_[key].outcomes[at];
+      // Checking reads files.
+      lock.unlock();
+      if (serves(request, *outcome)) return outcome;
+      lock.lock();
+    }
+    return nullptr;
+  };
+  if (OutcomePtr outcome = first_that_serves(request.key)) return outcome;
+  const std::optional<cache::Digest> earlier = has_format1_ ? request.format1_key() : std::nullopt;
+  if (!earlier) return nullptr;
+  OutcomePtr outcome = first_that_serves(*earlier);
+  return outcome ? outcome : first_that_serves(request.key);
+}
+
+void Resolver::answer(Waiter& waiter, const Outcome& outcome) {
+  if (outcome.failure) return waiter.promise.set_exception(outcome.failure);
+  const auto wanted = llvm::find_if(outcome.binaries, [&](const BinaryPtr& binary) {
+    return binary->instantiation == waiter.request.specialization.instantiation();
+  });
+  waiter.promise.set_value(wanted != outcome.binaries.end() ? *wanted : outcome.binaries.front());
+}
+
+bool Resolver::join(WaiterPtr& waiter, bool may_share) {
+  const Request& request = waiter->request;
+  std::unique_lock lock(mutex_);
+  if (const OutcomePtr outcome = recall(request, lock)) {
+    ++memory_hits_;
+    answer(*waiter, *outcome);
+    return false;
+  }
+  std::vector<WaiterPtr>& waiters = slots_[request.key].waiters;
+  const auto same = llvm::find_if(waiters, [&](const WaiterPtr& other) {
+    return &other->request.data() == &request.data() && other->request.name() == request.name();
+  });
+  if (may_share && same != waiters.end()) {
+    ++memory_hits_;
+    waiter = *same;
+    return false;
+  }
+  waiters.push_back(waiter);
+  return waiters.size() == 1;
+}
+
+void Resolver::keep(const Request& request, const OutcomePtr& outcome) {
+  {
+    const std::lock_guard lock(request.data().verdicts_mutex);
+    request.data().verdicts[outcome->number] = true;
+  }
+  const std::lock_guard lock(mutex_);
+  slots_[request.key].outcomes.push_back(outcome);
+}
+
+bool Resolver::resolve(const WaiterPtr& waiter, const std::function<std::optional<cache::Found>()>& obtain) {
+  const Request& request = waiter->request;
+  std::shared_ptr<Outcome> outcome;
+  try {
+    const std::optional<cache::Found> found = obtain();
+    if (!found) return false;
+    outcome = outcome_of(*found);
+    keep(request, outcome);
+  } catch (const compiler::SourceError& error) {
+    // Remembered, so that a caller who retries compiles no more.
+    outcome =
+        std::make_shared<Outcome>(Outcome{next_outcome_number(), {}, std::make_exception_ptr(Error(error))});
+    if (error.reads && !request.needs_link()) outcome->reads = {*error.reads};
+    keep(request, outcome);
+  } catch (...) {
+    outcome = std::make_shared<Outcome>(Outcome{.failure = std::current_exception()});
+  }
+  std::unique_lock lock(mutex_);
+  std::vector<WaiterPtr> waiters = std::exchange(slots_[request.key].waiters, {});
+  lock.unlock();
+  answer(*waiter, *outcome);
+  for (WaiterPtr& other : llvm::drop_begin(waiters)) {
+    // A time-out, say, is not tried again for each of those who waited for it.
+    if (outcome->number == 0 && other->on_miss == waiter->on_miss && !request.data().scan.is_open) {
+      answer(*other, *outcome);
+    } else if (join(other, false)) {
+      start(other);
+    }
+  }
+  return true;
+}
+
+void Resolver::start(const WaiterPtr& waiter) {
+  lookups_.add([this, waiter] {
+    const auto obtain = [this, waiter] {
+      resolve(waiter, [&] { return tiers_.obtain(waiter->request, waiter->on_miss); });
+    };
+    if (waiter->on_miss == OnMiss::fail) return obtain();
+    if (!resolve(waiter, [&] { return tiers_.find(waiter->request, waiter->on_miss); }))
+      compiles_.add(obtain);
+  });
 }
 
 BinaryPtr Resolver::get(const Request& request, OnMiss on_miss) {
-  const auto [future, promise] = join(request);
-  if (promise) fulfil(request, on_miss, *promise);
-  return detail::value_of(future);
+  auto waiter = std::make_shared<Waiter>(request, on_miss);
+  if (join(waiter, true)) resolve(waiter, [&] { return tiers_.obtain(request, on_miss); });
+  return detail::value_of(waiter->future);
 }
 
 std::shared_future<BinaryPtr> Resolver::get_async(const Request& request, OnMiss on_miss) {
-  auto joined = join(request);
-  if (!joined.second) return joined.first;
-  lookups_.add([this, request, on_miss, promise = joined.second] {
-    if (on_miss == OnMiss::fail) return fulfil(request, on_miss, *promise);
-    try {
-      if (std::optional<cache::Found> found = tiers_.find(request, on_miss)) {
-        promise->set_value(to_binary(std::move(*found)));
-      } else {
-        compiles_.add([this, request, on_miss, promise] { fulfil(request, on_miss, *promise); });
-      }
-    } catch (...) {
-      reject(request, *promise);
-    }
-  });
-  return joined.first;
+  auto waiter = std::make_shared<Waiter>(request, on_miss);
+  if (join(waiter, true)) start(waiter);
+  return waiter->future;
 }
 
-void Resolver::fulfil(const Request& request, OnMiss on_miss, std::promise<BinaryPtr>& promise) {
-  try {
-    promise.set_value(to_binary(tiers_.obtain(request, on_miss)));
-  } catch (...) {
-    reject(request, promise);
-  }
-}
-
-void Resolver::reject(const Request& request, std::promise<BinaryPtr>& promise) {
-  if (!is_lasting(std::current_exception())) {
-    const std::lock_guard lock(mutex_);
-    binaries_.erase(request.key);
-  }
-  promise.set_exception(std::current_exception());
-}
-
-BinaryPtr Resolver::adopt(cache::Found found) {
-  const cache::Digest key = found.entry.request_key;
-  const Origin origin = found.origin;
-  std::promise<BinaryPtr> ready;
-  ready.set_value(to_binary(std::move(found)));
+bool Resolver::is_in_memory(const Request& request, bool only_bundled) {
   std::unique_lock lock(mutex_);
-  const auto [kept, is_new] = binaries_.emplace(key, ready.get_future());
-  const std::shared_future<BinaryPtr> future = kept->second;
-  lock.unlock();
-  if (is_new) tiers_.count_hit(origin);
-  return detail::value_of(future);
+  const OutcomePtr outcome = recall(request, lock);
+  return outcome && !outcome->failure &&
+         (!only_bundled || outcome->binaries.front()->origin == Origin::bundle);
+}
+
+std::vector<BinaryPtr> Resolver::adopt(const cache::Found& found) {
+  const OutcomePtr outcome = outcome_of(found);
+  has_format1_ = has_format1_ || outcome->is_format1;
+  const std::lock_guard lock(mutex_);
+  std::vector<OutcomePtr>& known = slots_[found.entry.request_key].outcomes;
+  const auto same = llvm::find_if(known, [&](const OutcomePtr& other) {
+    return !other->failure && other->reads == outcome->reads &&
+           other->binaries.front()->origin == Origin::bundle;
+  });
+  if (same != known.end()) return (*same)->binaries;
+  tiers_.count_hit(found.origin);
+  return known.emplace_back(outcome)->binaries;
 }
 
 void Resolver::add_counters(Counters& totals) const {

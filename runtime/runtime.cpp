@@ -1,3 +1,4 @@
+#include <llvm/ADT/STLExtras.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -32,28 +33,70 @@ Request Runtime::State::request(const Specialization& specialization, Target tar
   return {specialization, target, *options.debug};
 }
 
-Kernel Runtime::State::kernel(const Specialization& specialization, Stream stream) {
-  const Request wanted = request(specialization, device_of(stream).target);
+Target Runtime::State::target_for(const DeviceInfo& device,
+                                  const std::function<std::vector<Specialization>(Target)>& kernels_for) {
+  Resolver& memory = resolver();
+  Tiers& tiers = memory.tiers();
+  const std::vector<Target> targets = Target::compatible_with(device.target.sm());
+  const std::vector<Specialization> own = kernels_for(device.target);
+  const auto first_with_all = [&](const auto& has) {
+    return llvm::find_if(targets, [&](Target target) {
+      try {
+        return llvm::all_of(
+            target == device.target ? own : kernels_for(target),
+            [&](const Specialization& kernel) { return has(Request(kernel, target, *options.debug)); });
+      } catch (const Error&) {
+        // The kernels do not exist for that target, or not within this GPU's limits.
+        return false;
+      }
+    });
+  };
+  const auto is_known = [&](const Specialization& kernel) {
+    return memory.is_in_memory({kernel, device.target, *options.debug}, false);
+  };
+  if (llvm::all_of(own, is_known)) return device.target;
+  auto found = first_with_all([&](const Request& wanted) {
+    return memory.is_in_memory(wanted, true) || tiers.find_in_bundles(wanted);
+  });
+  // Otherwise what the cache happens to hold would choose the code, so it counts only where nothing may
+  // compile.
+  if (found == targets.end() && on_compile == OnMiss::fail)
+    found = first_with_all(
+        [&](const Request& wanted) { return memory.is_in_memory(wanted, false) || tiers.is_built(wanted); });
+  if (found == targets.end())
+    found = first_with_all([&](const Request& wanted) { return tiers.can_build(wanted); });
+  return found != targets.end() ? *found : device.target;
+}
+
+Target Runtime::State::target_for(const DeviceInfo& device, const Specialization& specialization) {
+  return target_for(device, [&](Target) { return std::vector{specialization}; });
+}
+
+Kernel Runtime::State::kernel(const Specialization& specialization, Stream stream, Target target) {
+  const Request wanted = request(specialization, target);
   const BinaryPtr binary = resolver().get(wanted, on_compile);
   if (const OnMiss policy = on_load; policy != OnMiss::compile && !loader.is_loaded(*binary, stream)) {
     resolver().tiers().report_miss(wanted, policy, "loading");
   }
+  loader.claim_variables(binary);
   {
     const std::lock_guard lock(sources_mutex_);
-    sources_.try_emplace(binary->request_key, specialization);
+    sources_.try_emplace(driver::kernel_key(*binary), specialization);
   }
   return load(binary, stream);
 }
 
 Kernel Runtime::State::load(const BinaryPtr& binary, Stream stream) {
-  return loader.load(binary, stream, [weak = weak_from_this(), key = binary->request_key](Stream other) {
-    const std::shared_ptr<State> state = weak.lock();
-    detail::require(state != nullptr, "a kernel needs compiling for another GPU, but its Runtime is gone");
-    std::unique_lock lock(state->sources_mutex_);
-    const Specialization specialization = state->sources_.at(key);
-    lock.unlock();
-    return state->kernel(specialization, other);
-  });
+  return loader.load(
+      binary, stream, [weak = weak_from_this(), key = driver::kernel_key(*binary)](Stream other) {
+        const std::shared_ptr<State> state = weak.lock();
+        detail::require(state != nullptr,
+                        "a kernel needs compiling for another GPU, but its Runtime is gone");
+        std::unique_lock lock(state->sources_mutex_);
+        const Specialization specialization = state->sources_.at(key);
+        lock.unlock();
+        return state->kernel(specialization, other, state->target_for(device_of(other), specialization));
+      });
 }
 
 Runtime::Runtime(RuntimeOptions options) : state_(std::make_shared<State>(std::move(options))) {}
@@ -80,22 +123,36 @@ std::shared_future<BinaryPtr> Runtime::compile_async(const Specialization& speci
   return state_->resolver().get_async(state_->request(specialization, target), state_->on_compile);
 }
 
+Target Runtime::target_for(const DeviceInfo& device,
+                           const std::function<std::vector<Specialization>(Target)>& kernels_for) {
+  return state_->target_for(device, kernels_for);
+}
+
+Target Runtime::target_for(const DeviceInfo& device, const Specialization& specialization) {
+  return state_->target_for(device, specialization);
+}
+
 Kernel Runtime::kernel(const Specialization& specialization, Stream stream) {
-  return state_->kernel(specialization, stream);
+  return kernel(specialization, stream, target_for(device_of(stream), specialization));
+}
+
+Kernel Runtime::kernel(const Specialization& specialization, Stream stream, Target target) {
+  return state_->kernel(specialization, stream, target);
 }
 
 Kernel Runtime::try_kernel(const Specialization& specialization, Stream stream) {
-  const std::shared_future<BinaryPtr> future = compile_async(specialization, device_of(stream).target);
+  const Target target = target_for(device_of(stream), specialization);
+  const std::shared_future<BinaryPtr> future = compile_async(specialization, target);
   const bool ready = future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   if (!ready || !state_->loader.is_loaded(*detail::value_of(future), stream)) return {};
-  return kernel(specialization, stream);
+  return kernel(specialization, stream, target);
 }
 
-CompilerInfo Runtime::compiler_info() { return state_->resolver().tiers().compiler().info(); }
+CompilerInfo Runtime::compiler_info() { return state_->resolver().tiers().compiler().info({}); }
 
 bool Runtime::can_compile(Target target) {
   try {
-    const std::vector<int> known = compiler_info().architectures;
+    const std::vector<int> known = state_->resolver().tiers().compiler().info(target).architectures;
     return std::find(known.begin(), known.end(), target.sm()) != known.end() &&
            (target.sm() >= 90 || !target.is_specific());
   } catch (const Error& error) {
@@ -109,7 +166,9 @@ std::string Runtime::ptx(const Specialization& specialization, Target target) {
   Tiers& tiers = state_->resolver().tiers();
   if (const OnMiss policy = state_->on_compile; policy != OnMiss::compile)
     tiers.report_miss(request, policy, "compiling the PTX of");
-  return tiers.compiler().compile(request, true).ptx;
+  detail::require(!request.data().is_cubin && !request.data().flags.link_time_optimised, request.data().name,
+                  " has no PTX, being a cubin or optimised at link time");
+  return tiers.compiler().compile(request.needs_link() ? request.object(0) : request, true).ptx;
 }
 
 const RuntimeOptions& Runtime::options() const { return state_->options; }

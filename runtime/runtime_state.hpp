@@ -20,7 +20,10 @@ struct Runtime::State : std::enable_shared_from_this<State> {
 
   /// Makes the request, and records it if that is switched on.
   Request request(const Specialization& specialization, Target target);
-  Kernel kernel(const Specialization& specialization, Stream stream);
+  Target target_for(const DeviceInfo& device,
+                    const std::function<std::vector<Specialization>(Target)>& kernels_for);
+  Target target_for(const DeviceInfo& device, const Specialization& specialization);
+  Kernel kernel(const Specialization& specialization, Stream stream, Target target);
   /// Loads whether or not the runtime is frozen.
   Kernel load(const BinaryPtr& binary, Stream stream);
 
@@ -42,7 +45,8 @@ struct Runtime::State : std::enable_shared_from_this<State> {
  private:
   std::atomic<Resolver*> resolver_;
   std::mutex sources_mutex_;
-  /// By request key: what a kernel is made from, for when it is launched on a GPU of another architecture.
+  /// By `driver::kernel_key`: what a kernel is made from, for when it is launched on a GPU of another
+  /// architecture.
   std::unordered_map<std::string, Specialization> sources_;
 };
 

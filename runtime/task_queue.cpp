@@ -5,9 +5,15 @@
 namespace cukiln {
 
 TaskQueue::~TaskQueue() {
-  std::unique_lock lock(mutex_);
-  drained_.wait(lock, [&] { return working_.empty(); });
+  drain();
   for (std::thread& thread : finished_) thread.join();
+}
+
+bool TaskQueue::drain() {
+  std::unique_lock lock(mutex_);
+  const bool was_busy = !working_.empty();
+  drained_.wait(lock, [&] { return working_.empty(); });
+  return was_busy;
 }
 
 void TaskQueue::add(std::function<void()> task) {

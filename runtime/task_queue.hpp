@@ -19,6 +19,9 @@ class TaskQueue {
 
   void add(std::function<void()> task);
 
+  /// Waits for every task. Returns whether there was one.
+  bool drain();
+
  private:
   void work(std::list<std::thread>::iterator self);
 

@@ -1,6 +1,8 @@
+#include <elf.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
-#include <cukiln/error.hpp>
+#include <cukiln/detail/text.hpp>
 #include <cukiln/template.hpp>
 
 #include "runtime/files.hpp"
@@ -10,9 +12,9 @@
 namespace cukiln {
 namespace {
 
-source::Location in_memory(const std::string& name) {
-  const std::string path = source::normalized(name);
-  return {.kind = source::Location::Kind::memory, .path = path, .identity = "m:" + path};
+source::TextPtr text_or_cubin(std::string bytes, const std::string& path) {
+  return bytes.starts_with(ELFMAG) ? source::Text::of_bytes(std::move(bytes))
+                                   : source::Text::of_source(std::move(bytes), path);
 }
 
 /// Whether two characters would join into another token without the space between them.
@@ -21,7 +23,31 @@ bool space_matters(char left, char right) {
   return (is_word(left) && is_word(right)) || (left == right && llvm::StringRef("+-&|:").contains(left));
 }
 
-std::string with_normal_spacing(std::string_view text) {
+std::string checked_instantiation(const std::string& written) {
+  if (written.size() > limits::instantiation_bytes) {
+    detail::fail(ErrorCode::limit_exceeded, "an instantiation is over the limit of ",
+                 limits::instantiation_bytes, " bytes");
+  }
+  std::string text = source::with_normal_spacing(written);
+  detail::require(!text.empty() && text.find_first_of(std::string_view("\0\n\r", 3)) == std::string::npos,
+                  "'", text, "' is not a kernel's name; expected one such as scale<float, 128>");
+  return text;
+}
+
+}  // namespace
+
+source::File source::main_on_disk(const std::string& path) {
+  return disk_file(absolute_path(path),
+                   text_or_cubin(read_bytes(path, limits::source_file_bytes, "source"), path));
+}
+
+source::File source::main_in_memory(std::string bytes, const std::string& name) {
+  std::string path = source::normalized(name);
+  if (path.empty() || path.ends_with("..") || path == "/") path = "kernel.cu";
+  return {text_or_cubin(std::move(bytes), name), path, "memory:" + path};
+}
+
+std::string source::with_normal_spacing(std::string_view text) {
   std::string result;
   bool pending_space = false;
   char quote = '\0';
@@ -47,30 +73,62 @@ std::string with_normal_spacing(std::string_view text) {
   return result;
 }
 
-}  // namespace
+Template::Data::Data(std::string called, source::File source, const std::vector<const SourceFiles*>& memory,
+                     const TemplateOptions& options, const std::vector<std::string>& folder_paths)
+    : name(std::move(called)),
+      flags(source::sort_flags(options)),
+      compiler(options.compiler),
+      is_cubin(source.text->bytes.starts_with(ELFMAG)),
+      tree(std::move(source), flags.include_dirs, folder_paths, memory) {
+  for (const std::string& kernel : options.kernels) kernels.push_back(checked_instantiation(kernel));
+  llvm::sort(kernels);
+  kernels.erase(std::unique(kernels.begin(), kernels.end()), kernels.end());
+  for (const Template& other : options.link) {
+    std::vector<Template> added = other.data().link;
+    added.insert(added.begin(), other);
+    for (const Template& one : added) {
+      if (llvm::none_of(link, [&](const Template& known) { return &known.data() == &one.data(); }))
+        link.push_back(one);
+    }
+  }
+  if (is_cubin) {
+    detail::require(flags.defines.empty() && flags.pre_includes.empty() &&
+                        llvm::all_of(flags.options, source::asks_for_linking),
+                    "'", name, "' is a cubin, so it takes no defines or options");
+    const source::File& cubin = tree.source();
+    scan = {.files = {{{tree.source_name(), cubin.text->digest}, cubin}}, .digest = cubin.text->digest};
+  } else {
+    scan = source::scan(name, tree, flags);
+  }
+  tree.seal(scan.is_open || compiler == Compiler::nvcc);
+}
+
+Compiler compiler_named(std::string_view name) {
+  detail::require(name == "nvrtc" || name == "nvcc", "the compiler is '", name, "'; expected nvrtc or nvcc");
+  return name == "nvcc" ? Compiler::nvcc : Compiler::nvrtc;
+}
 
 Template Template::from_file(const std::string& path, const TemplateOptions& options) {
-  std::string text = read_bytes(path, limits::source_file_bytes, "source");
-  source::Location location{
-      .kind = source::Location::Kind::disk, .path = absolute_path(path), .identity = real_path(path)};
-  return Template(std::make_shared<Data>(
-      source::gather(path, std::move(location), std::move(text), {&options.headers}, options)));
+  return Template(
+      std::make_shared<Data>(path, source::main_on_disk(path), std::vector{&options.headers}, options));
 }
 
 Template Template::from_string(std::string source, const TemplateOptions& options, const std::string& name) {
-  return Template(std::make_shared<Data>(
-      source::gather(name, in_memory(name), std::move(source), {&options.headers}, options)));
+  return Template(std::make_shared<Data>(name, source::main_in_memory(std::move(source), name),
+                                         std::vector{&options.headers}, options));
 }
 
 Template Template::from_embedded(const SourceFiles& files, const std::string& name,
                                  const TemplateOptions& options) {
   const auto found = files.find(name);
-  if (found == files.end()) {
-    throw Error(ErrorCode::invalid_argument,
-                "'" + name + "' is not among the " + std::to_string(files.size()) + " embedded files");
-  }
-  return Template(std::make_shared<Data>(
-      source::gather(name, in_memory(name), found->second, {&options.headers, &files}, options)));
+  detail::require(found != files.end(), "'", name, "' is not among the ", files.size(), " embedded files");
+  return Template(std::make_shared<Data>(name, source::main_in_memory(found->second, name),
+                                         std::vector{&options.headers, &files}, options));
+}
+
+Template Template::from_cubin(std::string bytes, const std::string& name) {
+  if (!bytes.starts_with(ELFMAG)) detail::fail(ErrorCode::invalid_file, "'", name, "' is not a cubin");
+  return from_string(std::move(bytes), {}, name);
 }
 
 const std::string& Template::name() const { return data_->name; }
@@ -79,16 +137,7 @@ Specialization Template::instantiate(std::string_view kernel, const std::vector<
   std::string text(kernel);
   for (const TemplateArg& arg : args) text.append(&arg == args.data() ? "<" : ",").append(arg.text());
   if (!args.empty()) text += '>';
-  if (text.size() > limits::instantiation_bytes) {
-    throw Error(ErrorCode::limit_exceeded, "an instantiation is over the limit of " +
-                                               std::to_string(limits::instantiation_bytes) + " bytes");
-  }
-  text = with_normal_spacing(text);
-  if (text.empty() || text.find_first_of(std::string_view("\0\n\r", 3)) != std::string::npos) {
-    throw Error(ErrorCode::invalid_argument,
-                "'" + text + "' is not a kernel's name; expected one such as scale<float, 128>");
-  }
-  return {*this, std::move(text)};
+  return {*this, checked_instantiation(text)};
 }
 
 Specialization Specialization::with_manifest_entry(std::string json) const {

@@ -69,15 +69,16 @@ wheels=()
 if has_usable_toolkit; then
   echo "Using the CUDA toolkit in $toolkit"
 else
-  wheels+=(nvidia-cuda-{nvrtc,runtime,cupti,crt,cccl}==13.0.*)
+  wheels+=(nvidia-{cuda-{nvrtc,runtime,cupti,crt,cccl},nvjitlink}==13.0.*)
+  if $with_tests; then wheels+=(nvidia-{cuda-nvcc,nvvm}==13.0.*); fi
 fi
 if needs_cuda_12 && ! toolkit_has 'lib*/libnvrtc.so.12*'; then
-  wheels+=(nvidia-cuda-{nvrtc,runtime,cupti,nvcc,cccl}-cu12==12.8.*)
+  wheels+=(nvidia-{cuda-{nvrtc,runtime,cupti,nvcc,cccl},nvjitlink}-cu12==12.8.*)
 fi
 if ((${#wheels[@]})); then unpack_wheels .deps/cuda "${wheels[@]}"; fi
 
 if $with_tests; then
-  unpack_wheels .deps/old-nvrtc 'nvidia-cuda-nvrtc-cu12==12.8.*'
+  unpack_wheels .deps/old-nvrtc nvidia-{cuda-{nvrtc,runtime,nvcc,cccl},nvjitlink}-cu12==12.8.*
   unpack_wheels .deps/cutlass 'nvidia-cutlass==4.2.0.0'
 fi
 

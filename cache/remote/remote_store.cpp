@@ -39,11 +39,11 @@ void RemoteStore::attempt(const Action& action, bool despite_pause) {
   }
 }
 
-std::string RemoteStore::Request::entry_name() const {
+std::string RemoteStore::Request::name_of(const Digest& key) const {
   // Each secret has names of its own, so that fleets can share a server and a secret can be rotated.
   std::string fleet =
       llvm::toHex(llvm::StringRef(store_.signer_.sign("cukiln", "").substr(0, 4)), /*LowerCase=*/true);
-  return "cukiln:" + fleet + ":" + key_.hex();
+  return "cukiln:" + fleet + ":" + key.hex();
 }
 
 Error RemoteStore::Request::lie(const std::string& problem) {
@@ -51,23 +51,29 @@ Error RemoteStore::Request::lie(const std::string& problem) {
   return {ErrorCode::invalid_file, problem + " for key " + key_.hex()};
 }
 
+std::optional<Entry> RemoteStore::Request::fetch() {
+  std::string name = name_of(place_);
+  std::optional<std::string> stored = store_.client_.call({"GET", name});
+  if (!stored) return std::nullopt;
+  // Nothing is parsed before it is known to come from the fleet.
+  std::optional<std::string_view> bytes = store_.signer_.verify(name, *stored);
+  if (!bytes) throw lie("it holds an entry with a wrong signature");
+  Entry entry;
+  Verdict verdict = decode(*bytes, entry);
+  newer_format_ = verdict == Verdict::newer_format;
+  if (newer_format_) return std::nullopt;
+  if (verdict != Verdict::good || entry.key != place_) throw lie("it holds a damaged entry");
+  return entry;
+}
+
 std::optional<Entry> RemoteStore::Request::find() {
-  std::optional<Entry> found;
-  store_.attempt([&] {
-    std::string name = entry_name();
-    std::optional<std::string> stored = store_.client_.call({"GET", name});
-    if (!stored) return;
-    // Nothing is parsed before it is known to come from the fleet.
-    std::optional<std::string_view> bytes = store_.signer_.verify(name, *stored);
-    if (!bytes) throw lie("it holds an entry with a wrong signature");
-    Entry entry;
-    Verdict verdict = decode(*bytes, entry);
-    newer_format_ = verdict == Verdict::newer_format;
-    if (newer_format_) return;
-    if (verdict != Verdict::good || entry.key != key_) throw lie("it holds a damaged entry");
-    found = std::move(entry);
-  });
-  return found;
+  for (std::uint32_t candidate = 0; candidate < max_candidates; ++candidate) {
+    place_ = candidate_key(key_, candidate);
+    std::optional<Entry> found;
+    store_.attempt([&] { found = fetch(); });
+    if (!found || !accept_ || accept_(*found)) return found;
+  }
+  return std::nullopt;
 }
 
 std::string RemoteStore::Request::next_lease_value() {
@@ -133,11 +139,13 @@ RemoteStore::Request::~Request() {
   });
 }
 
-void RemoteStore::Request::publish(std::string_view bytes) {
+void RemoteStore::Request::publish(Entry entry) {
   if (newer_format_) return;
+  entry.key = place_;
+  const std::string bytes = encode(entry);
   store_.attempt(
       [&] {
-        std::string name = entry_name();
+        std::string name = name_of(place_);
         store_.client_.call({"SET", name, store_.signer_.sign(name, bytes), "EX", entry_lifetime_seconds});
       },
       needs_repair_);

@@ -22,7 +22,9 @@ class RemoteStore {
   /// One request's dealings with the server. Faults go to the tally and are never thrown.
   class Request {
    public:
-    Request(RemoteStore& store, const Digest& key) : store_(store), key_(key) {}
+    /// `accept` outlives it.
+    Request(RemoteStore& store, const Digest& key, const Accept& accept)
+        : store_(store), key_(key), accept_(accept), place_(key) {}
     Request(const Request&) = delete;
     Request& operator=(const Request&) = delete;
     /// Gives back the lease.
@@ -31,11 +33,13 @@ class RemoteStore {
     std::optional<Entry> find();
     /// Tries for the right to compile the key. True while a live process elsewhere has it.
     bool must_wait();
-    void publish(std::string_view bytes);
+    /// Stores it where the last `find` ended.
+    void publish(Entry entry);
 
    private:
-    std::string entry_name() const;
-    std::string lease_name() const { return entry_name() + ":lease"; }
+    std::string name_of(const Digest& key) const;
+    std::optional<Entry> fetch();
+    std::string lease_name() const { return name_of(key_) + ":lease"; }
     std::string next_lease_value();
     bool holds_lease();
     void renew_until_stopped(const std::stop_token& stop);
@@ -43,6 +47,9 @@ class RemoteStore {
 
     RemoteStore& store_;
     Digest key_;
+    const Accept& accept_;
+    /// The key of the candidate that was looked at last.
+    Digest place_;
     /// What the server holds for this key is false, so the true entry is written even during the pause.
     bool needs_repair_ = false;
     bool newer_format_ = false;

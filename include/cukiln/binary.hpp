@@ -8,11 +8,11 @@
 
 namespace cukiln {
 
-/// Where this process first got a binary.
-enum class Origin { compiled, disk, bundle, remote };
+/// Where this process first got a binary. A `given` one is a cubin that was built elsewhere.
+enum class Origin { compiled, disk, bundle, remote, given };
 
 constexpr const char* name_of(Origin origin) {
-  constexpr const char* names[] = {"compiled", "disk", "bundle", "remote"};
+  constexpr const char* names[] = {"compiled", "disk", "bundle", "remote", "given"};
   return names[static_cast<int>(origin)];
 }
 
@@ -32,7 +32,7 @@ struct KernelResources {
 struct Binary {
   Target target;
   Origin origin = Origin::compiled;
-  /// The artifact key in hex: the request key, the NVRTC build and any toolkit headers.
+  /// The artifact key in hex: the request key, the compiler's build and any toolkit headers.
   std::string key;
   /// The request key in hex: sources, instantiation, options and target.
   std::string request_key;
@@ -41,9 +41,17 @@ struct Binary {
   std::string symbol;
   std::string cubin;
   KernelResources resources;
-  /// The version of the NVRTC that compiled it, such as 13000 for 13.0.
+  /// The version of its compiler, such as 13000 for 13.0; 0 for a given cubin.
   int cuda_version = 0;
   std::string log;
+  /// In hex, the same for every kernel of one template and target.
+  std::string source_key;
+  /// In hex, the same for kernels of that template whose cubins are equal.
+  std::string cubin_key;
+  /// Whether it is a plain kernel or one of TemplateOptions::kernels. Those are loaded as one module.
+  bool is_in_every_compile = false;
+  /// The symbols of the writable __device__ variables with no initial value that it can reach.
+  std::vector<std::string> variables;
 };
 
 using BinaryPtr = std::shared_ptr<const Binary>;

@@ -120,15 +120,23 @@ typedef struct cukiln_template_options {
   const char* const* options;
   /* Headers held in memory: a name, its contents, the next name, and so on. */
   const char* const* headers;
+  /* Instantiations that come from one compile, and so share the source's variables. */
+  const char* const* kernels;
+  /* Sources to compile apart and link with this one, ending in NULL. They may be destroyed afterwards. */
+  const cukiln_template* const* link;
+  /* "nvrtc", or "nvcc" for a file that has host code too. NULL is "nvrtc". */
+  const char* compiler;
 } cukiln_template_options;
 #define CUKILN_TEMPLATE_OPTIONS_INIT \
-  { sizeof(cukiln_template_options), NULL, NULL, NULL, NULL }
+  { sizeof(cukiln_template_options), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
 
-/* `options` may be NULL. The source and its headers are read now, and never again. */
+/* `options` may be NULL. The source and its headers are read once. The file may be a cubin. */
 cukiln_status cukiln_template_from_file(const char* path, const cukiln_template_options* options,
                                         cukiln_template** source);
 cukiln_status cukiln_template_from_string(const char* code, const cukiln_template_options* options,
                                           cukiln_template** source);
+/* A cubin that was built elsewhere. The bytes are copied. */
+cukiln_status cukiln_template_from_cubin(const void* cubin, size_t bytes, cukiln_template** source);
 void cukiln_template_destroy(cukiln_template* source);
 
 /* Puts a kernel, such as "scale<float, 128>", in the cache for an architecture such as "sm_90a". Needs no

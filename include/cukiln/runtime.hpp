@@ -9,6 +9,7 @@
 #include <cukiln/kernel.hpp>
 #include <cukiln/runtime_options.hpp>
 #include <cukiln/template.hpp>
+#include <functional>
 #include <future>
 #include <memory>
 #include <string>
@@ -40,12 +41,21 @@ class CUKILN_API Runtime {
   BinaryPtr compile(const Specialization& specialization, Target target);
   /// Throws `timeout` when the binary takes longer. The work goes on, for a later call to find.
   BinaryPtr compile(const Specialization& specialization, Target target, std::chrono::milliseconds timeout);
-  /// The same without waiting; it never loads. Identical requests share a future, and so its Error: catch
-  /// that by const reference.
+  /// The same without waiting; it never loads. Identical requests may share a future, and so its Error:
+  /// catch that by const reference.
   std::shared_future<BinaryPtr> compile_async(const Specialization& specialization, Target target);
 
-  /// Compiles for the GPU that runs `stream` and loads there. A first load waits for running kernels.
+  /// The target that serves kernels which go together on a GPU: the most specific that it loads and for which
+  /// a bundle has them all, or else the one to compile for. `kernels_for` may throw for a target that it
+  /// lacks.
+  Target target_for(const DeviceInfo& device,
+                    const std::function<std::vector<Specialization>(Target)>& kernels_for);
+  Target target_for(const DeviceInfo& device, const Specialization& specialization);
+
+  /// Finds or compiles for the GPU that runs `stream`, and loads there. A first load waits for running
+  /// kernels.
   Kernel kernel(const Specialization& specialization, Stream stream = nullptr);
+  Kernel kernel(const Specialization& specialization, Stream stream, Target target);
   /// The kernel if it is loaded for that GPU. Otherwise an empty one, at once, and its binary is fetched or
   /// compiled in the background. Never loads.
   Kernel try_kernel(const Specialization& specialization, Stream stream = nullptr);

@@ -38,6 +38,7 @@ struct RuntimeOptions {
   std::optional<LogLevel> log_level;  ///< CUKILN_LOG
   /// Receives the log in place of standard error. May be called from any thread.
   std::function<void(LogLevel, std::string_view)> log_sink;
+  std::optional<std::string> nvcc;  ///< CUKILN_NVCC
 };
 
 }  // namespace cukiln

@@ -15,15 +15,29 @@ namespace cukiln {
 /// File contents by the name that an #include would use.
 using SourceFiles = std::map<std::string, std::string>;
 
+class Template;
+
+/// nvcc also takes files that mix host and device code, and is several times slower.
+enum class Compiler { nvrtc, nvcc };
+
+/// From "nvrtc" or "nvcc".
+CUKILN_API Compiler compiler_named(std::string_view name);
+
 struct TemplateOptions {
-  /// Headers held in memory. They win over files on disk; only those that the source reaches enter a key.
+  /// Headers held in memory. They win over files on disk; only those that are read enter a key.
   SourceFiles headers;
   /// Folders on disk, and prefixes of the names in `headers`.
   std::vector<std::string> include_dirs;
   /// "NAME" or "NAME=VALUE".
   std::vector<std::string> defines;
-  /// Further NVRTC options, such as "--use_fast_math".
+  /// Further options of the compiler, such as "--use_fast_math". "-dlto" optimises across linked sources.
   std::vector<std::string> options;
+  /// Instantiations, such as "produce<64>", that come from one compile. They share the source's variables
+  /// with each other and with its plain kernels.
+  std::vector<std::string> kernels;
+  /// Sources that are compiled apart and linked with this one.
+  std::vector<Template> link;
+  Compiler compiler = Compiler::nvrtc;
 };
 
 /// One template argument, as C++ spells it.
@@ -50,16 +64,20 @@ class TemplateArg {
 
 class Specialization;
 
-/// CUDA C++ source with every header of the user's that it can reach, read once. Immutable and cheap to copy.
+/// CUDA C++ source and its headers, each read once. Immutable and cheap to copy.
 class CUKILN_API Template {
  public:
+  /// A source, or a cubin that was built elsewhere.
   static Template from_file(const std::string& path, const TemplateOptions& options = {});
   /// `name` is what logs call the source; quoted includes are looked up beside it among `options.headers`.
   static Template from_string(std::string source, const TemplateOptions& options = {},
                               const std::string& name = "kernel.cu");
-  /// The file `name` among `files`, such as cukiln_embed_files makes. Only what it reaches is copied.
+  /// The file `name` among `files`, such as cukiln_embed_files makes.
   static Template from_embedded(const SourceFiles& files, const std::string& name,
                                 const TemplateOptions& options = {});
+
+  /// The bytes of a cubin that was built elsewhere. Its kernels go by their C++ names or their symbols.
+  static Template from_cubin(std::string bytes, const std::string& name = "kernel.cubin");
 
   /// `kernel<args...>`; with no arguments, `kernel` as it is written, which may hold its own.
   template <class... Args>
@@ -69,11 +87,10 @@ class CUKILN_API Template {
   const std::string& name() const;
 
   struct Data;
+  explicit Template(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
   const Data& data() const { return *data_; }
 
  private:
-  explicit Template(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
-
   std::shared_ptr<const Data> data_;
 };
 

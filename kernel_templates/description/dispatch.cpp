@@ -12,7 +12,13 @@ namespace {
 /// The plans for one set of fixed values on one GPU.
 struct PlanChoice {
   PlanChoice(Runtime& runtime, const Operation& operation, const Values& values, const DeviceInfo& device)
-      : untuned(make_plan(runtime, operation, values, device.target)), tuned(tuned_plans(runtime, *untuned)) {
+      : untuned(make_plan(
+            runtime, operation, values,
+            runtime.target_for(device,
+                               [&](Target target) {
+                                 return make_plan(runtime, operation, values, target)->specializations();
+                               }))),
+        tuned(tuned_plans(runtime, *untuned)) {
     std::erase_if(tuned, [&](const TunedPlan& one) { return one.record->gpu != device.name; });
   }
 
@@ -119,7 +125,7 @@ void load_missing(Runtime& runtime, Stream stream, Target target, const Launches
   }
   for (const Launches::Launch& launch : launches) {
     if (is_loaded(launch)) continue;
-    Kernel kernel = runtime.kernel(launch.variant->specialization, stream);
+    Kernel kernel = runtime.kernel(launch.variant->specialization, stream, target);
     const std::lock_guard lock(PlanTable::of(runtime).mutex);
     if (is_loaded(launch)) continue;
     launch.variant->kernel = std::move(kernel);

@@ -46,7 +46,9 @@ std::vector<TunedPlan> tuned_plans(Runtime& runtime, const Plan& untuned) {
   }
   std::vector<TunedPlan> plans;
   for (const TuningRecord* record : tuning.records_of(operation.name(), tuning_shape(operation, values))) {
-    if (record->arch != untuned.target().name() || record->configuration.empty()) continue;
+    // A GPU of 12.0 has been tuned as sm_120 and as sm_120a.
+    const std::string arch = untuned.target().name();
+    if ((record->arch != arch && record->arch + "a" != arch) || record->configuration.empty()) continue;
     try {
       // Under the untuned entry, so that a recorded manifest still reaches every count.
       plans.push_back(

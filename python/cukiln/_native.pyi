@@ -17,6 +17,9 @@ class _TemplateOptions(TypedDict, total=False):
     include_dirs: Sequence[_Path]
     defines: Sequence[str]
     options: Sequence[str]
+    kernels: Sequence[str]
+    link: Sequence[Template]
+    compiler: Literal["nvrtc", "nvcc"]
 
 @type_check_only
 class _RuntimeOptions(TypedDict, total=False):
@@ -64,6 +67,8 @@ class Template:
     def from_string(
         source: str | bytes, name: str = "kernel.cu", **options: Unpack[_TemplateOptions]
     ) -> Template: ...
+    @staticmethod
+    def from_cubin(cubin: bytes, name: str = "kernel.cubin") -> Template: ...
     def specialize(self, kernel: str, *arguments: object) -> Specialization: ...
     @property
     def name(self) -> str: ...

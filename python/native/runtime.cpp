@@ -63,9 +63,10 @@ LoadedKernel load(nb::pointer_and_handle<Runtime> self, const Specialization& sp
                   nb::handle given_stream) {
   Stream stream = read_stream(given_stream);
   keep_for_good(self.h);
-  wait_for(self.p->compile_async(specialization, device_of(stream).target));
+  const Target target = self.p->target_for(device_of(stream), specialization);
+  wait_for(self.p->compile_async(specialization, target));
   const Unlocked unlocked;
-  return LoadedKernel(self.p->kernel(specialization, stream));
+  return LoadedKernel(self.p->kernel(specialization, stream, target));
 }
 
 std::optional<LoadedKernel> try_kernel(Runtime& self, const Specialization& specialization,

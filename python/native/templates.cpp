@@ -25,13 +25,21 @@ TemplateOptions read_template_options(const nb::kwargs& keywords) {
       options.defines = read_strings(value, "defines");
     } else if (name == "options") {
       options.options = read_strings(value, "options");
+    } else if (name == "kernels") {
+      options.kernels = read_strings(value, "kernels");
+    } else if (name == "link") {
+      if (!nb::try_cast(value, options.link)) refuse(name, value, "a list of Templates");
+    } else if (name == "compiler") {
+      std::string compiler;
+      if (!nb::try_cast(value, compiler)) refuse(name, value, "'nvrtc' or 'nvcc'");
+      options.compiler = compiler_named(compiler);
     } else if (name == "headers") {
       if (!PyDict_Check(value.ptr())) refuse(name, value, "a dict from names to contents");
       for (const auto [header, contents] : nb::borrow<nb::dict>(value)) {
         options.headers[read_path(header, "a header's name")] = read_source(contents, "a header");
       }
     } else {
-      refuse("an option", key, "headers, include_dirs, defines or options");
+      refuse("an option", key, "headers, include_dirs, defines, options, kernels, link or compiler");
     }
   }
   return options;
@@ -74,6 +82,12 @@ void bind_templates(nb::module_& module) {
             return Template::from_string(read_source(source, "source"), read_template_options(options), name);
           },
           "source"_a, "name"_a = "kernel.cu", "options"_a)
+      .def_static(
+          "from_cubin",
+          [](const nb::bytes& cubin, const std::string& name) {
+            return Template::from_cubin({cubin.c_str(), cubin.size()}, name);
+          },
+          "cubin"_a, "name"_a = "kernel.cubin")
       .def("specialize", specialize, "kernel"_a, "arguments"_a)
       .def_prop_ro("name", [](const Template& self) { return to_text(self.name()); });
 

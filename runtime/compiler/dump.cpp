@@ -5,7 +5,6 @@
 
 #include "cache/files.hpp"
 #include "runtime/files.hpp"
-#include "runtime/source/template_data.hpp"
 
 namespace cukiln::compiler {
 namespace {
@@ -18,29 +17,35 @@ void dump_file(const std::string& path, std::string_view bytes) {
 
 }  // namespace
 
-Dump::Dump(const std::string& dump_dir, const Request& request) : request_(request) {
-  std::string name =
-      llvm::StringRef(request.specialization.instantiation()).split('<').first.take_back(64).str();
+Dump::Dump(const std::string& dump_dir, const Request& request) {
+  std::string name = llvm::StringRef(request.name()).split('<').first.take_back(64).str();
   std::replace_if(
       name.begin(), name.end(), [](char c) { return !llvm::isAlnum(c); }, '_');
   folder_ = join_path(dump_dir, name + "-" + request.target.name() + "-" + request.key.hex().substr(0, 16));
 }
 
-void Dump::write_sources() const {
-  const auto write_source = [&](const std::string& name, const std::string& text) {
-    // An untouched file keeps the time that line information has recorded for it.
-    const std::string path = join_path(source_folder(), name);
+void Dump::write_sources(const source::View& view) const {
+  const auto write_source = [&](const source::Spot& spot, const source::File& file) {
+    const std::string path = join_path(folder_, source::path_of(spot));
+    if (!source::normalized(path).starts_with(source::normalized(folder_) + "/")) return;
+    // An untouched file keeps the time that a profiler has seen.
+    const std::string& text = file.text->bytes;
     if (text.empty() || read_start(path, text.size() + 1) != text) dump_file(path, text);
   };
-  for (const source::File& file : request_.specialization.source().data().files)
-    write_source(file.name, file.text);
-  if (request_.needs_device_types()) {
-    write_source(source::types_header, source::builtin_headers().at(source::types_header));
+  const source::FileTree& tree = view.data().tree;
+  write_source({source::Place::source, 0, tree.source_name()}, tree.source());
+  for (const auto& [spot, file] : view.seen()) {
+    if (file) write_source(spot, *file);
   }
 }
 
 void Dump::write(const char* extension, std::string_view bytes) const {
   dump_file(folder_ + "/kernel." + extension, bytes);
+}
+
+void Dump::write_entry(const cache::Entry& entry) const {
+  write("log", entry.log);
+  write("cubin", entry.cubin);
 }
 
 bool Dump::has(const char* extension) const {

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "runtime/request.hpp"
+#include "runtime/source/view.hpp"
 
 namespace cukiln::compiler {
 
@@ -12,14 +13,16 @@ class Dump {
  public:
   Dump(const std::string& dump_dir, const Request& request);
 
-  std::string source_folder() const { return folder_ + "/src"; }
-  void write_sources() const;
+  std::string source_folder() const { return folder_; }
+  /// The source and the headers that a compiler read, where line information expects them.
+  void write_sources(const source::View& view) const;
   /// Writes kernel.<extension>.
   void write(const char* extension, std::string_view bytes) const;
+  /// Its log and cubin.
+  void write_entry(const cache::Entry& entry) const;
   bool has(const char* extension) const;
 
  private:
-  const Request& request_;
   std::string folder_;
 };
 

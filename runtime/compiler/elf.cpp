@@ -1,6 +1,7 @@
 #include "runtime/compiler/elf.hpp"
 
 #include <elf.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
@@ -34,9 +35,9 @@ Elf64_Ehdr elf_header(std::string_view bytes) {
   return record_at<Elf64_Ehdr>(bytes, 0);
 }
 
-bool is_named(std::string_view strings, std::uint64_t offset, std::string_view name) {
-  return offset + name.size() < strings.size() && strings.substr(offset, name.size()) == name &&
-         strings[offset + name.size()] == '\0';
+std::string_view string_at(std::string_view strings, std::uint64_t offset) {
+  const std::string_view rest = strings.substr(std::min<std::uint64_t>(offset, strings.size()));
+  return rest.substr(0, rest.find('\0'));
 }
 
 class Cubin {
@@ -48,31 +49,53 @@ class Cubin {
     names_ = contents(section_at(header.e_shstrndx));
   }
 
-  std::optional<Elf64_Shdr> section(std::string_view name) const {
+  std::optional<std::size_t> section_index(std::string_view name) const {
     for (std::size_t index = 0; index < table_.size() / sizeof(Elf64_Shdr); ++index) {
-      if (is_named(names_, section_at(index).sh_name, name)) return section_at(index);
+      if (string_at(names_, section_at(index).sh_name) == name) return index;
     }
     return std::nullopt;
   }
 
-  std::optional<std::uint32_t> symbol_index(std::string_view name) const {
+  std::optional<Elf64_Shdr> section(std::string_view name) const {
+    const std::optional<std::size_t> index = section_index(name);
+    return index ? std::optional(section_at(*index)) : std::nullopt;
+  }
+
+  /// Empty without the section.
+  std::string_view contents(std::string_view name) const {
+    const std::optional<Elf64_Shdr> found = section(name);
+    return found ? contents(*found) : std::string_view();
+  }
+
+  struct Symbol : Elf64_Sym {
+    std::string_view name;
+  };
+
+  std::vector<Symbol> symbols() const {
+    std::vector<Symbol> all;
     const std::optional<Elf64_Shdr> table = section(".symtab");
-    if (!table) return std::nullopt;
-    const std::string_view symbols = contents(*table);
+    if (!table) return all;
+    const std::string_view records = contents(*table);
     const std::string_view strings = contents(section_at(table->sh_link));
-    for (std::uint32_t index = 0; index < symbols.size() / sizeof(Elf64_Sym); ++index) {
-      if (is_named(strings, record_at<Elf64_Sym>(symbols, index * sizeof(Elf64_Sym)).st_name, name))
-        return index;
+    for (std::size_t at = 0; at + sizeof(Elf64_Sym) <= records.size(); at += sizeof(Elf64_Sym)) {
+      const auto symbol = record_at<Elf64_Sym>(records, at);
+      all.push_back({symbol, string_at(strings, symbol.st_name)});
     }
-    return std::nullopt;
+    return all;
+  }
+
+  std::optional<std::uint32_t> symbol_index(std::string_view name) const {
+    const std::vector<Symbol> all = symbols();
+    const auto found =
+        std::find_if(all.begin(), all.end(), [&](const Symbol& one) { return one.name == name; });
+    return found != all.end() ? std::optional<std::uint32_t>(found - all.begin()) : std::nullopt;
   }
 
   /// A record is a format, an attribute and a 16-bit value, which in format 4 is the length of a payload.
   template <class Visit>
   void for_each_attribute(const std::string& section_name, Visit visit) const {
     constexpr std::uint8_t with_payload = 4;
-    const std::optional<Elf64_Shdr> found = section(section_name);
-    const std::string_view records = found ? contents(*found) : std::string_view();
+    const std::string_view records = contents(section_name);
     for (std::size_t at = 0; at < records.size(); at += 4) {
       if (record_at<std::uint8_t>(records, at) != with_payload) continue;
       const std::string_view payload = slice(records, at + 4, record_at<std::uint16_t>(records, at + 2));
@@ -110,7 +133,8 @@ KernelResources read_resources(std::string_view bytes, std::string_view symbol) 
   const Cubin cubin(bytes);
   const std::string name(symbol);
   const std::optional<std::uint32_t> index = cubin.symbol_index(symbol);
-  if (!index || !cubin.section(".text." + name)) malformed("the cubin has no kernel '" + name + "'");
+  if (!index || !llvm::is_contained(kernel_symbols(bytes), name))
+    malformed("the cubin has no kernel '" + name + "'");
   const auto word = [](std::string_view payload, std::size_t at) {
     return record_at<std::uint32_t>(payload, 4 * at);
   };
@@ -137,6 +161,56 @@ KernelResources read_resources(std::string_view bytes, std::string_view symbol) 
   }
   return resources;
 }
+
+std::vector<std::string> kernel_symbols(std::string_view bytes) {
+  constexpr unsigned char entry_point = 0x10;
+  std::vector<std::string> names;
+  for (const Cubin::Symbol& symbol : Cubin(bytes).symbols()) {
+    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && (symbol.st_other & entry_point) != 0 &&
+        symbol.st_shndx != SHN_UNDEF)
+      names.emplace_back(symbol.name);
+  }
+  return names;
+}
+
+std::vector<std::string> uninitialised_variables(std::string_view bytes) {
+  const Cubin cubin(bytes);
+  const std::optional<std::size_t> section = cubin.section_index(".nv.global");
+  std::vector<std::string> names;
+  for (const Cubin::Symbol& symbol : section ? cubin.symbols() : std::vector<Cubin::Symbol>()) {
+    if (symbol.st_shndx == section && symbol.st_size > 1) names.emplace_back(symbol.name);
+  }
+  return names;
+}
+
+std::string symbol_pointed_at(std::string_view bytes, std::string_view pointer) {
+  const Cubin cubin(bytes);
+  const std::vector<Cubin::Symbol> symbols = cubin.symbols();
+  const std::optional<std::uint32_t> index = cubin.symbol_index(pointer);
+  for (const auto& [section, size] : {std::pair(".rela.nv.global.init", sizeof(Elf64_Rela)),
+                                      std::pair(".rel.nv.global.init", sizeof(Elf64_Rel))}) {
+    const std::string_view records = cubin.contents(section);
+    for (std::size_t at = 0; index && at < records.size(); at += size) {
+      const auto relocation = record_at<Elf64_Rel>(records, at);
+      if (relocation.r_offset == symbols[*index].st_value && ELF64_R_SYM(relocation.r_info) < symbols.size())
+        return std::string(symbols[ELF64_R_SYM(relocation.r_info)].name);
+    }
+  }
+  return {};
+}
+
+Target target_of(std::string_view bytes) {
+  const Cubin cubin(bytes);
+  const Elf64_Ehdr header = elf_header(bytes);
+  const bool is_old_layout = header.e_ident[EI_ABIVERSION] <= 7;
+  // CUDA 12 marks the "a" in the flags, and CUDA 13 in the first record of this section.
+  const bool is_specific = (header.e_flags & (is_old_layout ? 0x800 : 0x8)) != 0 ||
+                           cubin.contents(".nv.compat").starts_with("\x02\x09\x01");
+  return Target::parse("sm_" + std::to_string(header.e_flags >> (is_old_layout ? 0 : 8) & 0xff) +
+                       (is_specific ? "a" : ""));
+}
+
+bool is_relocatable(std::string_view bytes) { return elf_header(bytes).e_type == ET_REL; }
 
 std::string read_build_id(std::string_view start) {
   const Elf64_Ehdr header = elf_header(start);

@@ -57,33 +57,47 @@ struct Wire {
     }
   }
 
+  bool fields(auto&... values) const { return (field(values) && ...); }
+
   bool job(auto& job) const {
-    return field(job.names) && field(job.texts) && field(job.options) && field(job.instantiation) &&
-           field(job.want_ptx);
+    return fields(job.kind, job.label, job.name, job.inputs, job.options, job.instantiations, job.served,
+                  job.want_ptx);
   }
 
   bool result(auto& result) const {
-    return field(result.status) && field(result.log) && field(result.symbol) && field(result.cubin) &&
-           field(result.ptx) && field(result.version) && field(result.architectures);
+    return fields(result.status, result.log, result.symbols, result.product, result.ptx, result.version,
+                  result.architectures);
   }
 };
 
 }  // namespace
 
-bool send_message(int socket, const Job& job, Deadline deadline) {
-  return Wire<true>{socket, deadline}.job(job);
+// A worker sends paths, each of which is answered with its file, and then an empty one and the result.
+std::optional<JobResult> delegate(int socket, const Job& job, const FileServer& server, Deadline deadline) {
+  const Wire<true> out{socket, deadline};
+  const Wire<false> in{socket, deadline};
+  if (!out.job(job)) return std::nullopt;
+  for (std::string path; in.field(path);) {
+    if (JobResult result; path.empty())
+      return in.result(result) ? std::optional(std::move(result)) : std::nullopt;
+    const ServedFile file = server(path);
+    if (!out.field(file.number) || (file.number != 0 && !out.field(file.bytes))) break;
+  }
+  return std::nullopt;
 }
 
-bool send_message(int socket, const JobResult& result, Deadline deadline) {
-  return Wire<true>{socket, deadline}.result(result);
-}
-
-bool receive_message(int socket, Job& job, Deadline deadline) {
-  return Wire<false>{socket, deadline}.job(job);
-}
-
-bool receive_message(int socket, JobResult& result, Deadline deadline) {
-  return Wire<false>{socket, deadline}.result(result);
+bool work(int socket, const std::function<JobResult(const Job&, const FileServer&)>& run) {
+  const Wire<true> out{socket, Deadline::max()};
+  const Wire<false> in{socket, Deadline::max()};
+  Job job;
+  if (!in.job(job)) return false;
+  const JobResult result = run(job, [&](const std::string& path) {
+    ServedFile file;
+    if (path.empty() || !out.field(path) || !in.field(file.number)) return ServedFile{};
+    return file.number == 0 || in.field(file.bytes) ? file : ServedFile{};
+  });
+  const std::string end;
+  return out.field(end) && out.result(result);
 }
 
 }  // namespace cukiln::compiler

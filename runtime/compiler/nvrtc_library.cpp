@@ -3,13 +3,14 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
-#include <type_traits>
+#include "runtime/compiler/file_hooks.hpp"
+#include "runtime/compiler/shared_library.hpp"
 
 // clang-format off
 #define CUKILN_NVRTC_FUNCTIONS(X) \
   X(Version) X(GetErrorString) X(GetNumSupportedArchs) X(GetSupportedArchs) X(CreateProgram) X(DestroyProgram) \
   X(AddNameExpression) X(CompileProgram) X(GetLoweredName) X(GetProgramLogSize) X(GetProgramLog) \
-  X(GetCUBINSize) X(GetCUBIN) X(GetPTXSize) X(GetPTX)
+  X(GetCUBINSize) X(GetCUBIN) X(GetPTXSize) X(GetPTX) X(GetLTOIRSize) X(GetLTOIR)
 // clang-format on
 
 namespace cukiln::compiler {
@@ -21,44 +22,19 @@ struct NvrtcLibrary::Functions {
 #undef CUKILN_DECLARE
 };
 
-namespace {
-
-std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
-  std::vector<const char*> pointers;
-  pointers.reserve(strings.size());
-  for (const std::string& string : strings) pointers.push_back(string.c_str());
-  return pointers;
-}
-
-template <class GetSize, class Get>
-std::string program_output(nvrtcProgram program, GetSize get_size, Get get) {
-  std::size_t size = 0;
-  if (get_size(program, &size) != NVRTC_SUCCESS || size == 0) return {};
-  std::string output(size, '\0');
-  get(program, output.data());
-  return output;
-}
-
-std::string up_to_terminator(const std::string& text) { return text.substr(0, text.find('\0')); }
-
-}  // namespace
-
 NvrtcLibrary::NvrtcLibrary(const std::string& path, const std::string& builtins_path,
                            bool may_raise_stack_limit)
     : nvrtc_(std::make_unique<Functions>()) {
   // NVRTC asks the loader for its builtins by name alone, which finds them only if they are loaded already.
   if (!builtins_path.empty()) ::dlopen(builtins_path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  const auto bind = [&](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(::dlsym(library, name));
-    return function != nullptr;
-  };
-#define CUKILN_BIND(name) &&bind(nvrtc_->name, "nvrtc" #name)
+#define CUKILN_BIND(name) &&bind(library, nvrtc_->name, "nvrtc" #name)
   if (!(library != nullptr CUKILN_NVRTC_FUNCTIONS(CUKILN_BIND))) {
     about_ = {.status = JobResult::Status::no_library, .log = ::dlerror()};
     return;
   }
 #undef CUKILN_BIND
+  hook_file_calls(library);
 
   int major = 0;
   int minor = 0;
@@ -76,33 +52,43 @@ NvrtcLibrary::NvrtcLibrary(const std::string& path, const std::string& builtins_
 
 NvrtcLibrary::~NvrtcLibrary() = default;
 
-JobResult NvrtcLibrary::run(const Job& job) const {
+JobResult NvrtcLibrary::run(const Job& job, const FileServer& server) const {
   JobResult result = about_;
-  if (result.status != JobResult::Status::ok || job.names.empty()) return result;
+  if (result.status != JobResult::Status::ok || job.kind == Job::Kind::describe) return result;
 
-  const std::vector<const char*> names = c_strings(job.names);
-  const std::vector<const char*> texts = c_strings(job.texts);
   std::vector<const char*> options = c_strings(job.options);
   for (const std::string& option : own_options_) options.push_back(option.c_str());
 
   nvrtcProgram program = nullptr;
-  nvrtcResult status = nvrtc_->CreateProgram(&program, texts[0], names[0], static_cast<int>(names.size() - 1),
-                                             texts.data() + 1, names.data() + 1);
+  nvrtcResult status =
+      nvrtc_->CreateProgram(&program, job.inputs.front().c_str(), job.name.c_str(), 0, nullptr, nullptr);
   const auto destroy = [this](nvrtcProgram made) { nvrtc_->DestroyProgram(&made); };
   const std::unique_ptr<_nvrtcProgram, decltype(destroy)> owner(program, destroy);
-  const char* symbol = nullptr;
-  if (status == NVRTC_SUCCESS) status = nvrtc_->AddNameExpression(program, job.instantiation.c_str());
-  if (status == NVRTC_SUCCESS) {
-    status = nvrtc_->CompileProgram(program, static_cast<int>(options.size()), options.data());
-    result.log = up_to_terminator(program_output(program, nvrtc_->GetProgramLogSize, nvrtc_->GetProgramLog));
+  for (const std::string& instantiation : job.instantiations) {
+    if (status == NVRTC_SUCCESS) status = nvrtc_->AddNameExpression(program, instantiation.c_str());
   }
-  if (status == NVRTC_SUCCESS) status = nvrtc_->GetLoweredName(program, job.instantiation.c_str(), &symbol);
+  if (status == NVRTC_SUCCESS) {
+    std::optional<ServedFiles> files;
+    if (job.served) files.emplace(server);
+    status = nvrtc_->CompileProgram(program, static_cast<int>(options.size()), options.data());
+    result.log = up_to_terminator(output_of(program, nvrtc_->GetProgramLogSize, nvrtc_->GetProgramLog));
+    // Every job includes a built-in header first.
+    if (files && !files->was_opened_through() && status == NVRTC_ERROR_COMPILATION) {
+      result.status = JobResult::Status::unserved;
+      return result;
+    }
+  }
+  for (const std::string& instantiation : job.instantiations) {
+    const char* symbol = nullptr;
+    if (status == NVRTC_SUCCESS) status = nvrtc_->GetLoweredName(program, instantiation.c_str(), &symbol);
+    if (status == NVRTC_SUCCESS) result.symbols.emplace_back(symbol);
+  }
 
   if (status == NVRTC_SUCCESS) {
-    result.symbol = symbol;
-    result.cubin = program_output(program, nvrtc_->GetCUBINSize, nvrtc_->GetCUBIN);
-    if (job.want_ptx)
-      result.ptx = up_to_terminator(program_output(program, nvrtc_->GetPTXSize, nvrtc_->GetPTX));
+    result.product = output_of(program, nvrtc_->GetCUBINSize, nvrtc_->GetCUBIN);
+    if (result.product.empty()) result.product = output_of(program, nvrtc_->GetLTOIRSize, nvrtc_->GetLTOIR);
+    if (job.want_ptx || result.product.find(".nv.global") != std::string::npos)
+      result.ptx = up_to_terminator(output_of(program, nvrtc_->GetPTXSize, nvrtc_->GetPTX));
     return result;
   }
   result.status = status == NVRTC_ERROR_INVALID_OPTION              ? JobResult::Status::bad_option

@@ -14,7 +14,7 @@ class NvrtcLibrary {
   NvrtcLibrary(const std::string& path, const std::string& builtins_path, bool may_raise_stack_limit);
   ~NvrtcLibrary();
 
-  JobResult run(const Job& job) const;
+  JobResult run(const Job& job, const FileServer& server) const;
 
  private:
   struct Functions;

@@ -4,6 +4,7 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 
+#include <climits>
 #include <cstdio>
 #include <cukiln/device.hpp>
 #include <cukiln/error.hpp>
@@ -59,12 +60,14 @@ void add_installs(const std::string& folder, std::vector<NvrtcInstall>& installs
   }
 }
 
+std::string build_id_of(const std::string& path) {
+  const std::string id = read_build_id(read_start(path, 8192));
+  return id.empty() ? cache::Digest::of(read_bytes(path, std::size_t{1} << 30, "the compiler")).hex() : id;
+}
+
 NvrtcInstall identified(NvrtcInstall install) {
   try {
-    install.build_id = read_build_id(read_start(install.path, 8192));
-    if (install.build_id.empty()) {
-      install.build_id = cache::Digest::of(read_bytes(install.path, std::size_t{1} << 30, "NVRTC")).hex();
-    }
+    install.build_id = build_id_of(install.path);
   } catch (const Error& error) {
     throw Error(ErrorCode::nvrtc_missing,
                 "'" + install.path + "' is not an NVRTC library (" + error.what() + "); " + how_to_get_nvrtc);
@@ -114,6 +117,13 @@ std::string defined_value(const std::vector<std::string>& folders, const char* h
   return "none";
 }
 
+int release_of(const std::vector<std::string>& folders) {
+  int release = 0;
+  return llvm::to_integer(defined_value(folders, "cuda_runtime_api.h", "CUDART_VERSION"), release, 10)
+             ? release
+             : 0;
+}
+
 }  // namespace
 
 std::string cuda_version_text(int version) {
@@ -124,13 +134,31 @@ std::string NvrtcInstall::description() const {
   return "NVRTC " + cuda_version_text(version) + " (build " + build_id + ")";
 }
 
-const NvrtcInstall& prefer_loadable(const std::vector<NvrtcInstall>& candidates, int driver_major) {
-  const auto loadable =
-      llvm::find_if(candidates, [&](const auto& one) { return one.version / 1000 <= driver_major; });
-  return loadable != candidates.end() ? *loadable : candidates.front();
+bool knows(int version, Target target) {
+  if (version == 0) return true;
+  switch (target.sm()) {
+    case 75:
+    case 80:
+    case 86:
+    case 87:
+    case 89:
+    case 90:
+      return true;
+    case 100:
+    case 120:
+      return !target.is_family() || version >= 12090;
+    case 103:
+    case 121:
+      return version >= 12090;
+    case 88:
+    case 110:
+      return version >= 13000;
+    default:
+      return target.sm() <= 101 ? version < 13000 : version > 13000;
+  }
 }
 
-NvrtcInstall find_nvrtc(const std::string& chosen) {
+NvrtcInstall find_nvrtc(const std::string& chosen, std::optional<Target> target) {
   std::vector<NvrtcInstall> installs;
   if (!chosen.empty()) {
     if (llvm::sys::fs::is_regular_file(chosen)) return identified(install_at(chosen));
@@ -152,34 +180,99 @@ NvrtcInstall find_nvrtc(const std::string& chosen) {
     throw Error(ErrorCode::nvrtc_missing,
                 "no usable NVRTC in " + llvm::join(folders, ", ") + "; " + too_old + how_to_get_nvrtc);
   }
+  const auto prefer = [&](auto is_better) {
+    if (llvm::any_of(installs, is_better)) std::erase_if(installs, std::not_fn(is_better));
+  };
+  if (target) prefer([&](const NvrtcInstall& one) { return knows(one.version, *target); });
   const int major = installs.front().version / 1000;
-  const bool has_older = llvm::any_of(installs, [&](const auto& one) { return one.version / 1000 < major; });
-  return identified(has_older ? prefer_loadable(installs, driver_major(folders)) : installs.front());
-}
-
-bool is_toolkit_folder(const std::string& folder) {
-  // A system's folder may hold a toolkit's headers among others, whose edits must still be seen.
-  if (folder == "/usr/include" || folder == "/usr/local/include") return false;
-  const bool cccl = llvm::sys::path::filename(folder) == "cccl";
-  return has_file(folder, cccl ? "../cuda_runtime_api.h" : "cuda_runtime_api.h");
+  if (llvm::any_of(installs, [&](const auto& one) { return one.version / 1000 < major; }))
+    prefer(
+        [newest = driver_major(folders)](const NvrtcInstall& one) { return one.version / 1000 <= newest; });
+  return identified(installs.front());
 }
 
 ToolkitHeaders find_toolkit_headers(const NvrtcInstall& nvrtc, const std::vector<std::string>& named) {
+  // Lower is better: the same release, an earlier one of its major version, a later one, any other.
+  const auto distance = [&](const std::vector<std::string>& folders) {
+    const int release = release_of(folders);
+    if (folders.empty()) return INT_MAX;
+    if (release / 1000 != nvrtc.version / 1000) return 2000;
+    return release <= nvrtc.version ? nvrtc.version - release : 1000;
+  };
   std::vector<std::string> own = header_folders_beside(parent_path(nvrtc.path));
-  if (own.empty()) {
+  if (distance(own) != 0) {
     for (const std::string& folder : cuda_library_folders("cuda_runtime")) {
-      if (own.empty()) own = header_folders_beside(folder);
+      if (std::vector<std::string> other = header_folders_beside(folder); distance(other) < distance(own))
+        own = std::move(other);
     }
   }
   if (own.empty() && has_file("/usr/include", "cuda_fp16.h")) own = {"/usr/include"};
-  ToolkitHeaders headers{.folders = named};
+
+  ToolkitHeaders headers;
   for (const std::string& folder : named) {
     if (has_file(folder, "cccl")) headers.folders.push_back(folder + "/cccl");
   }
   headers.folders.insert(headers.folders.end(), own.begin(), own.end());
-  headers.version = "CUDA " + defined_value(headers.folders, "cuda_runtime_api.h", "CUDART_VERSION") +
-                    ", CCCL " + defined_value(headers.folders, "cuda/std/__cccl/version.h", "CCCL_VERSION");
+  std::vector<std::string> searched = named;
+  searched.insert(searched.end(), headers.folders.begin(), headers.folders.end());
+  headers.release = release_of(searched);
+  headers.version = "CUDA " + (headers.release != 0 ? std::to_string(headers.release) : "none") + ", CCCL " +
+                    defined_value(searched, "cuda/std/__cccl/version.h", "CCCL_VERSION");
   return headers;
+}
+
+Tool find_nvcc(const std::string& chosen) {
+  std::vector<std::string> paths{chosen, join_path(chosen, "bin/nvcc"), join_path(chosen, "nvcc")};
+  if (chosen.empty()) {
+    paths = {environment("CUDA_HOME") + "/bin/nvcc", environment("CUDA_PATH") + "/bin/nvcc"};
+    for (const std::string& folder : split_list(environment("PATH"))) paths.push_back(folder + "/nvcc");
+    for (const std::string& folder : cuda_library_folders("cuda_nvcc")) {
+      for (const char* up : {"/../bin/nvcc", "/../../../bin/nvcc"}) paths.push_back(folder + up);
+    }
+  }
+  const auto found =
+      llvm::find_if(paths, [](const std::string& path) { return llvm::sys::fs::can_execute(path); });
+  if (found == paths.end()) {
+    throw Error(ErrorCode::nvrtc_missing,
+                (chosen.empty() ? "this template is compiled by nvcc, which is not on PATH or in CUDA_HOME"
+                                : "there is no nvcc at '" + chosen + "' (CUKILN_NVCC)") +
+                    "; install it (pip install nvidia-cuda-nvcc, or conda-forge's cuda-nvcc), or set "
+                    "CUKILN_NVCC to its path");
+  }
+  Tool nvcc{real_path(*found)};
+  const std::string folder = parent_path(nvcc.path);
+  nvcc.version = release_of(header_folders_beside(folder));
+  // Wheels can pair one nvcc with another release's back end, and the environment can add options.
+  cache::Hasher build;
+  for (const std::string& part :
+       {nvcc.path, folder + "/ptxas", folder + "/cudafe++", folder + "/../nvvm/bin/cicc"}) {
+    const std::string start = read_start(part, 8192);
+    std::uint64_t size = 0;
+    build.add(start).add(llvm::sys::fs::file_size(part, size) ? 0 : size);
+  }
+  for (const char* variable : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"})
+    build.add(environment(variable));
+  nvcc.description = "nvcc " + cuda_version_text(nvcc.version) + " (build " + build.finish().hex() + ")";
+  return nvcc;
+}
+
+Tool find_linker(const std::string& compiler, int version) {
+  const std::string beside = parent_path(compiler);
+  std::vector<std::string> folders = cuda_library_folders("nvjitlink");
+  if (!beside.empty())
+    folders.insert(folders.begin(),
+                   {beside, beside + "/../../nvjitlink/lib", beside + "/../lib64", beside + "/../lib"});
+  const std::vector<int> majors = version != 0 ? std::vector{version / 1000} : std::vector{15, 14, 13, 12};
+  for (const int major : majors) {
+    for (const std::string& folder : folders) {
+      const std::string path = real_path(folder + "/libnvJitLink.so." + std::to_string(major));
+      if (!path.empty()) return {path, major * 1000, "nvJitLink (build " + build_id_of(path) + ")"};
+    }
+  }
+  throw Error(ErrorCode::nvrtc_missing,
+              "linking needs the nvJitLink of CUDA " + (version != 0 ? cuda_version_text(version) : "12.8") +
+                  " or a later minor version, which is in none of " + llvm::join(folders, ", ") +
+                  "; install it (pip install nvidia-nvjitlink, or conda-forge's libnvjitlink)");
 }
 
 }  // namespace cukiln::compiler

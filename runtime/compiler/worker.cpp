@@ -81,14 +81,13 @@ Worker::~Worker() {
   ::close(socket_);
 }
 
-JobResult Worker::run(const Job& job, std::chrono::milliseconds time_limit) {
+JobResult Worker::run(const Job& job, const FileServer& server, std::chrono::milliseconds time_limit) {
   const Deadline deadline = std::chrono::steady_clock::now() + time_limit;
-  JobResult result;
-  if (send_message(socket_, job, deadline) && receive_message(socket_, result, deadline)) return result;
+  if (std::optional<JobResult> result = delegate(socket_, job, server, deadline)) return std::move(*result);
 
   const bool late = std::chrono::steady_clock::now() >= deadline;
   const std::string ending = reap();
-  const std::string task = job.names.empty() ? "opening NVRTC" : "compiling " + job.instantiation;
+  const std::string task = job.kind == Job::Kind::describe ? "opening NVRTC" : "compiling " + job.label;
   if (late) {
     detail::fail(ErrorCode::timeout, task, " timed out after ", time_limit.count(),
                  " ms; CUKILN_COMPILE_TIMEOUT sets the limit");
@@ -109,7 +108,7 @@ std::string Worker::reap() {
   // A host that reaps its own children may have taken this one, and its id could then be another process's.
   pid_t ended = ::waitpid(pid, &status, WNOHANG);
   if (ended == 0) {
-    ::kill(pid, SIGKILL);
+    ::kill(-pid, SIGKILL);
     do {
       ended = ::waitpid(pid, &status, 0);
     } while (ended < 0 && errno == EINTR);

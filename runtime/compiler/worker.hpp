@@ -13,7 +13,7 @@ namespace cukiln::compiler {
 /// The worker program that belongs to this library. Throws worker_failed.
 std::string find_worker();
 
-/// One child process that runs NVRTC.
+/// One child process that runs jobs.
 class Worker {
  public:
   /// Throws worker_failed.
@@ -23,7 +23,7 @@ class Worker {
   ~Worker();
 
   /// Throws timeout or worker_failed, and the worker is then of no further use.
-  JobResult run(const Job& job, std::chrono::milliseconds time_limit);
+  JobResult run(const Job& job, const FileServer& server, std::chrono::milliseconds time_limit);
 
   /// False once an idle worker has died.
   bool is_alive() const;

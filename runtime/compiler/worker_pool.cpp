@@ -22,11 +22,11 @@ void WorkerPool::cancel() {
   wake_.notify_all();
 }
 
-JobResult WorkerPool::run(const Job& job) {
+JobResult WorkerPool::run(const Job& job, const FileServer& server) {
   const auto slot = acquire();
   JobResult result;
   try {
-    result = slot->worker.run(job, options_.time_limit);
+    result = slot->worker.run(job, server, options_.time_limit);
   } catch (...) {
     const std::lock_guard lock(mutex_);
     busy_.erase(slot);

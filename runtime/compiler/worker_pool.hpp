@@ -26,7 +26,7 @@ class WorkerPool {
 
   /// Runs a job in an idle worker or a new one; the caller limits how many run at once.
   /// Throws timeout, worker_failed or cancelled.
-  JobResult run(const Job& job);
+  JobResult run(const Job& job, const FileServer& server = {});
 
   /// Ends the jobs in progress and refuses later ones.
   void cancel();

@@ -5,21 +5,25 @@
 #include <cukiln/detail/text.hpp>
 
 #include "runtime/deploy/manifest.hpp"
-#include "runtime/tool_api.hpp"
+#include "runtime/request.hpp"
 
 namespace cukiln {
 namespace {
 
-std::vector<cache::Digest> planned_keys(Runtime& runtime, const Catalogue& catalogue,
-                                        const std::string& entry, const std::string& target) {
+/// For each kernel, the keys under which a bundle may have it.
+using PlannedKeys = std::vector<std::vector<cache::Digest>>;
+
+PlannedKeys planned_keys(Runtime& runtime, const Catalogue& catalogue, const std::string& entry,
+                         Target target) {
   const JsonDocument document("its entry", detail::concat(R"({"kernels": [)", entry, "]}"));
-  const Manifest manifest = expand_manifest(runtime, document, "", {&catalogue, {Target::parse(target)}});
+  const Manifest manifest = expand_manifest(runtime, document, "", {&catalogue, {target}});
   if (!manifest.failures.empty()) throw Error(manifest.failures.front().error);
-  std::vector<cache::Digest> keys;
-  keys.reserve(manifest.variants.size());
-  for (const Variant& variant : manifest.variants)
-    keys.push_back(detail::request_key(runtime, variant.specialization, variant.target));
-  return keys;
+  PlannedKeys planned;
+  for (const Variant& variant : manifest.variants) {
+    const Request request(variant.specialization, variant.target, *runtime.options().debug);
+    planned.push_back({request.key, request.format1_key().value_or(request.key)});
+  }
+  return planned;
 }
 
 }  // namespace
@@ -30,8 +34,8 @@ void BundleAudit::add(const cache::Entry& entry) {
     operations_[{entry.manifest_entry, entry.inputs.target}].push_back(entry.request_key);
 }
 
-BundleAudit::Findings BundleAudit::run(Runtime& runtime, const Catalogue& catalogue,
-                                       const std::string& path) const {
+BundleAudit::Findings BundleAudit::run(Runtime& runtime, const Catalogue& catalogue, const std::string& path,
+                                       const std::vector<Target>& gpu_targets) const {
   using detail::concat;
   Findings findings;
   std::set<cache::Digest> reachable;
@@ -39,10 +43,17 @@ BundleAudit::Findings BundleAudit::run(Runtime& runtime, const Catalogue& catalo
     const auto& [entry, target] = operation;
     findings.unreachable.insert(held.begin(), held.end());
     try {
-      const std::vector<cache::Digest> planned = planned_keys(runtime, catalogue, entry, target);
+      const auto on_gpu = llvm::find(gpu_targets, Target::parse(target));
+      std::set<cache::Digest> planned;
+      bool has_all = true;
+      for (const auto& keys : planned_keys(runtime, catalogue, entry,
+                                           on_gpu != gpu_targets.end() ? *on_gpu : Target::parse(target))) {
+        planned.insert(keys.begin(), keys.end());
+        has_all &= llvm::any_of(keys, [&](const cache::Digest& key) { return present_.contains(key); });
+      }
       reachable.insert(planned.begin(), planned.end());
-      if (llvm::all_of(planned, [&](const cache::Digest& key) { return has(key); })) continue;
-      if (llvm::all_of(held, [&](const cache::Digest& key) { return llvm::is_contained(planned, key); })) {
+      if (has_all) continue;
+      if (llvm::all_of(held, [&](const cache::Digest& key) { return planned.contains(key); })) {
         findings.incomplete.push_back(concat(path, " has only some ", target, " kernels of ", entry));
       } else {
         findings.stale.push_back(concat(path, " has ", target, " kernels of ", entry,

@@ -21,10 +21,11 @@ class BundleAudit {
   };
 
   void add(const cache::Entry& entry);
-  bool has(const cache::Digest& request_key) const { return present_.contains(request_key); }
 
-  /// Plans each operation afresh. `path` names the bundle in the findings.
-  Findings run(Runtime& runtime, const Catalogue& catalogue, const std::string& path) const;
+  /// Plans each operation afresh. `path` names the bundle in the findings. Those of `gpu_targets` are planned
+  /// within the limits of their GPU.
+  Findings run(Runtime& runtime, const Catalogue& catalogue, const std::string& path,
+               const std::vector<Target>& gpu_targets = {}) const;
 
  private:
   std::set<cache::Digest> present_;

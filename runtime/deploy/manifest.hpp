@@ -27,17 +27,25 @@ struct ManifestEntry {
   std::vector<Field> fields;
   std::vector<std::string> kernels;
   SourceFiles headers;
+  /// TemplateOptions::kernels.
+  std::vector<std::string> compiled_together;
+  Compiler compiler = Compiler::nvrtc;
+  /// Each has one combination and no kernels.
+  std::vector<ManifestEntry> link;
   std::size_t combinations = 1;
 
   /// The value of each field in one combination.
   std::vector<const Value*> combination(std::size_t index) const;
 };
 
-/// Throws invalid_file or limit_exceeded.
-std::vector<ManifestEntry> parse_manifest(const JsonDocument& document, const ManifestOptions& options);
+/// With `one_target_each`, an entry keeps only the first of its targets. Throws invalid_file or
+/// limit_exceeded.
+std::vector<ManifestEntry> parse_manifest(const JsonDocument& document, const ManifestOptions& options,
+                                          bool one_target_each);
 
-/// Expands a parsed manifest. Its paths are relative to `folder`.
+/// Expands a parsed manifest. Its paths are relative to `folder`. With a `device`, each entry that has a
+/// target which it loads is expanded for the one that would serve it.
 Manifest expand_manifest(Runtime& runtime, const JsonDocument& document, const std::string& folder,
-                         const ManifestOptions& options);
+                         const ManifestOptions& options, const DeviceInfo* device = nullptr);
 
 }  // namespace cukiln

@@ -14,8 +14,8 @@ using detail::concat;
 
 class ManifestParser {
  public:
-  ManifestParser(const JsonDocument& document, const ManifestOptions& options)
-      : document_(document), options_(options) {}
+  ManifestParser(const JsonDocument& document, const ManifestOptions& options, bool one_target_each)
+      : document_(document), options_(options), one_target_each_(one_target_each) {}
 
   std::vector<ManifestEntry> run() {
     const json::Object& root = object(document_.root(), "");
@@ -31,6 +31,7 @@ class ManifestParser {
       ManifestEntry entry{.place = concat("kernels[", entries.size(), "]")};
       const json::Object& fields = object(item, entry.place);
       entry.targets = targets_of(fields, entry.place, options_.targets.empty() ? written : options_.targets);
+      if (one_target_each_ && !entry.targets.empty()) entry.targets = {entry.targets.front()};
       fields.get("op") != nullptr ? read_operation(fields, entry) : read_template(fields, entry);
       count(entry);
       entries.push_back(std::move(entry));
@@ -113,7 +114,7 @@ class ManifestParser {
         } catch (const Error& error) {
           document_.fail(
               inside(place, "archs"),
-              error.what() + suggestion(name, {"sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120"}));
+              error.what() + suggestion(name, {"sm_80", "sm_86", "sm_89", "sm_90a", "sm_100a", "sm_120a"}));
         }
       }
     }
@@ -162,10 +163,12 @@ class ManifestParser {
     return bytes;
   }
 
-  void read_template(const json::Object& fields, ManifestEntry& entry) const {
-    refuse_unknown(fields, entry.place,
-                   {"op", "source", "kernel", "include_dirs", "defines", "options", "text", "name", "headers",
-                    "header_dirs", "archs", "comment"});
+  /// What a template and a source that it links have in common.
+  void read_source(const json::Object& fields, ManifestEntry& entry,
+                   std::vector<std::string> also_known) const {
+    also_known.insert(also_known.end(), {"source", "include_dirs", "defines", "options", "text", "name",
+                                         "headers", "header_dirs", "compiler", "comment"});
+    refuse_unknown(fields, entry.place, also_known);
     for (const char* name : {"source", "name"}) add_field(fields, name, false, entry);
     const bool has_source = !entry.fields.empty() && entry.fields.front().name == "source";
     const json::Value* text = fields.get("text");
@@ -175,15 +178,40 @@ class ManifestParser {
       entry.fields.push_back({"text", {{file_contents(*text, inside(entry.place, "text"))}}});
     for (const char* name : {"include_dirs", "header_dirs", "defines", "options"})
       add_field(fields, name, true, entry);
-
-    if (const json::Value* kernel = fields.get("kernel"))
-      entry.kernels = items(*kernel, inside(entry.place, "kernel"), false);
-    if (entry.kernels.empty())
-      document_.fail(entry.place, R"(expected "kernel", such as "scale<float, 128>")");
     if (const json::Value* headers = fields.get("headers")) {
       const std::string place = inside(entry.place, "headers");
       for (const auto& [name, contents] : object(*headers, place))
         entry.headers[name.str()] = file_contents(contents, place);
+    }
+    if (const json::Value* compiler = fields.get("compiler")) {
+      if (*compiler != "nvrtc" && *compiler != "nvcc")
+        document_.fail(inside(entry.place, "compiler"), R"(expected "nvrtc" or "nvcc")");
+      entry.compiler = *compiler == "nvcc" ? Compiler::nvcc : Compiler::nvrtc;
+    }
+  }
+
+  void read_template(const json::Object& fields, ManifestEntry& entry) const {
+    read_source(fields, entry, {"op", "kernel", "kernels", "link", "archs"});
+    if (const json::Value* together = fields.get("kernels"))
+      entry.compiled_together = items(*together, inside(entry.place, "kernels"), false);
+    if (const json::Value* kernel = fields.get("kernel"))
+      entry.kernels = items(*kernel, inside(entry.place, "kernel"), false);
+    // All of those are one variant.
+    if (entry.kernels.empty() && !entry.compiled_together.empty())
+      entry.kernels = {entry.compiled_together.front()};
+    if (entry.kernels.empty())
+      document_.fail(entry.place, R"(expected "kernel", such as "scale<float, 128>")");
+
+    const json::Value* link = fields.get("link");
+    if (link == nullptr) return;
+    if (link->getAsArray() == nullptr)
+      document_.fail(inside(entry.place, "link"), R"(expected a list such as [{"source": "hook.cu"}])");
+    for (const json::Value& item : *link->getAsArray()) {
+      ManifestEntry other{.place = concat(entry.place, ".link[", entry.link.size(), "]")};
+      read_source(object(item, other.place), other, {});
+      if (llvm::any_of(other.fields, [](const auto& field) { return field.values.size() != 1; }))
+        document_.fail(other.place, "a linked source cannot sweep; give each of its fields one value");
+      entry.link.push_back(std::move(other));
     }
   }
 
@@ -205,6 +233,7 @@ class ManifestParser {
 
   const JsonDocument& document_;
   const ManifestOptions& options_;
+  const bool one_target_each_;
   std::size_t variants_ = 0;
 };
 
@@ -219,8 +248,9 @@ std::vector<const ManifestEntry::Value*> ManifestEntry::combination(std::size_t 
   return chosen;
 }
 
-std::vector<ManifestEntry> parse_manifest(const JsonDocument& document, const ManifestOptions& options) {
-  return ManifestParser(document, options).run();
+std::vector<ManifestEntry> parse_manifest(const JsonDocument& document, const ManifestOptions& options,
+                                          bool one_target_each) {
+  return ManifestParser(document, options, one_target_each).run();
 }
 
 }  // namespace cukiln

@@ -19,18 +19,25 @@ struct Finished {
   std::optional<Error> error;
 };
 
-/// Bypasses the memory tier, so that a large manifest's cubins do not pile up there.
-Finished build_variant(Runtime::State& state, std::size_t index, const Variant& variant, bool dry_run) {
+/// Bypasses the memory tier, so that a large manifest's cubins do not pile up there, and the bundles, which
+/// another compiler may have built.
+Finished build_variant(Runtime::State& state, std::size_t index, const Variant& variant,
+                       const PrecompileOptions& options) {
+  const bool dry_run = options.dry_run;
   Finished finished{index};
   try {
     const Request request(variant.specialization, variant.target, *state.options.debug);
     Tiers& tiers = state.resolver().tiers();
     std::optional<cache::Found> found =
-        dry_run ? tiers.find(request, OnMiss::fail) : tiers.obtain(request, OnMiss::compile);
+        dry_run ? tiers.find_built(request, OnMiss::fail) : tiers.build(request, OnMiss::compile);
     if (!found) return finished;
     finished.outcome = found->origin == Origin::compiled ? Outcome::compiled : Outcome::cached;
+    if (!found->entry.vouched && !options.bundle.empty())
+      detail::fail(ErrorCode::io, "it cannot go into a bundle, since what its compiler read is not certain");
+    if (found->origin == Origin::disk && !dry_run) tiers.seed_fleet(request, found->entry);
     // A hit may have been stored under other names, and a bundle must depend on its manifest alone.
     finished.entry = std::move(found->entry);
+    finished.entry.key = artifact_key(request.key, finished.entry.inputs);
     finished.entry.inputs.parts = request.inputs().parts;
     finished.entry.manifest_entry = request.stored_manifest_entry();
   } catch (const Error& error) {
@@ -98,7 +105,7 @@ PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const Pr
   const auto stop = llvm::make_scope_exit([&] { stopped = true; });
   for (std::size_t index = 0; index < variants.size(); ++index) {
     threads.add([&, index] {
-      if (!stopped) results.push(build_variant(runtime.state(), index, *variants[index], options.dry_run));
+      if (!stopped) results.push(build_variant(runtime.state(), index, *variants[index], options));
     });
   }
 

@@ -1,16 +1,30 @@
+#include <llvm/ADT/STLExtras.h>
+
 #include <cukiln/deploy.hpp>
 #include <cukiln/detail/text.hpp>
 #include <set>
 
 #include "cache/bundle.hpp"
 #include "runtime/deploy/bundle_audit.hpp"
+#include "runtime/deploy/manifest.hpp"
 #include "runtime/files.hpp"
+#include "runtime/limits.hpp"
 #include "runtime/runtime_state.hpp"
 
 namespace cukiln {
 namespace {
 
 using detail::concat;
+
+/// The same for entries that do the same work on different targets.
+cache::Digest work_of(const cache::Entry& entry) {
+  cache::Hasher hasher;
+  if (!entry.manifest_entry.empty()) return hasher.add(entry.manifest_entry).finish();
+  hasher.add(entry.inputs.instantiation);
+  for (const cache::Part& part : entry.inputs.parts) hasher.add(part.digest);
+  for (const std::string& option : entry.inputs.options) hasher.add(option);
+  return hasher.finish();
+}
 
 /// Loads for the device that is current.
 class Preloader {
@@ -19,7 +33,11 @@ class Preloader {
       : runtime_(runtime), state_(runtime.state()), catalogue_(catalogue) {}
 
   void load_manifest(const std::string& path) {
-    const Manifest manifest = read_manifest(runtime_, path, {catalogue_, {device_of().target}});
+    const DeviceInfo& device = device_of();
+    const JsonDocument document(path, read_bytes(path, limits::manifest_bytes, "manifest"));
+    const Manifest manifest =
+        expand_manifest(runtime_, document, parent_path(path),
+                        {catalogue_, Target::compatible_with(device.target.sm())}, &device);
     for (const Failure& failure : manifest.failures) note(failure.error);
     std::vector<std::shared_future<BinaryPtr>> binaries;
     binaries.reserve(manifest.variants.size());
@@ -29,7 +47,13 @@ class Preloader {
       attempt([&] {
         const BinaryPtr& binary = binaries[at].get();
         load(binary);
-        if (binary->origin != Origin::bundle && !state_.options.bundles->empty()) {
+        const Template& source = manifest.variants[at].specialization.source();
+        for (const std::string& kernel : source.data().kernels) {
+          if (kernel != binary->instantiation)
+            load(runtime_.compile(source.specialize(kernel), binary->target));
+        }
+        if (binary->origin != Origin::bundle && binary->origin != Origin::given &&
+            !state_.options.bundles->empty()) {
           stale(concat(binary->instantiation, " for ", binary->target.name(), " is in no bundle"));
         }
       });
@@ -39,15 +63,20 @@ class Preloader {
   void load_bundle(const std::string& path) {
     const cache::Bundle bundle = cache::Bundle::open(path);
     const DeviceInfo& device = device_of();
-    const std::string target = device.target.name();
+    const std::vector<Target> loadable = Target::compatible_with(device.target.sm());
+    const auto rank_of = [&](const cache::Entry& entry) {
+      return llvm::find(loadable, Target::parse(entry.inputs.target)) - loadable.begin();
+    };
+    std::map<cache::Digest, std::ptrdiff_t> best_rank;
     std::set<std::string> targets;
     BundleAudit audit;
     std::vector<cache::Entry> entries;
     bundle.for_each(
         [&](cache::Entry&& entry, std::uint64_t) {
           targets.insert(entry.inputs.target);
-          if (entry.inputs.target != target) return;
-          audit.add(entry);
+          if (rank_of(entry) == std::ssize(loadable)) return;
+          std::ptrdiff_t& best = best_rank.emplace(work_of(entry), rank_of(entry)).first->second;
+          best = std::min(best, rank_of(entry));
           entries.push_back(std::move(entry));
         },
         [&](const std::string& problem) {
@@ -56,17 +85,24 @@ class Preloader {
     if (!targets.empty() && entries.empty()) {
       std::string held;
       for (const std::string& name : targets) held += concat(held.empty() ? "" : ", ", name);
-      note({ErrorCode::unsupported_target, concat("the bundle ", path, " is for ", held, ", but GPU ",
-                                                  device.index, " (", device.name, ") needs ", target)});
+      note({ErrorCode::unsupported_target,
+            concat("the bundle ", path, " is for ", held, ", but GPU ", device.index, " (", device.name,
+                   ") needs ", device.target.name())});
     }
 
+    std::erase_if(entries,
+                  [&](const cache::Entry& entry) { return rank_of(entry) != best_rank[work_of(entry)]; });
+    for (const cache::Entry& entry : entries) audit.add(entry);
     BundleAudit::Findings findings;
-    if (catalogue_ != nullptr) findings = audit.run(runtime_, *catalogue_, path);
+    if (catalogue_ != nullptr) findings = audit.run(runtime_, *catalogue_, path, loadable);
     for (const std::string& what : findings.stale) stale(what);
     for (const std::string& what : findings.incomplete) stale(what);
     for (cache::Entry& entry : entries) {
       if (findings.unreachable.contains(entry.request_key)) continue;
-      attempt([&] { load(state_.resolver().adopt({std::move(entry), Origin::bundle})); });
+      attempt([&] {
+        for (const BinaryPtr& binary : state_.resolver().adopt({std::move(entry), Origin::bundle}))
+          load(binary);
+      });
     }
   }
 

@@ -45,6 +45,9 @@ void make_relative(json::Object& entry, const std::string& folder) {
   };
   if (json::Value* source = entry.get("source")) shorten(*source);
   if (json::Array* dirs = entry.getArray("include_dirs")) llvm::for_each(*dirs, shorten);
+  if (json::Array* link = entry.getArray("link")) {
+    for (json::Value& other : *link) make_relative(*other.getAsObject(), folder);
+  }
 }
 
 /// A sweep is a field that is one value or a list of them.

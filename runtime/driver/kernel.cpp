@@ -164,8 +164,8 @@ DeviceVariable Kernel::variable(std::string_view name, Stream stream) const {
   const driver::StreamScope scope(stream);
   CUdeviceptr address = 0;
   std::size_t bytes = 0;
-  const CUresult status =
-      state().api.cuLibraryGetGlobal(&address, &bytes, state().library, variable_symbol(name).c_str());
+  const CUresult status = state().api.cuLibraryGetGlobal(&address, &bytes, state().module->library,
+                                                         variable_symbol(name).c_str());
   detail::require(status != CUDA_ERROR_NOT_FOUND, binary().instantiation,
                   " has no __device__ or __constant__ variable named '", name, "'");
   driver::check(status, "finding a variable");

@@ -10,9 +10,25 @@
 
 namespace cukiln {
 
-/// One cubin in the driver. A CUkernel belongs to no context, so it outlives any of them.
+/// One cubin in the driver. Its kernels share its variables.
+struct driver::Module {
+  explicit Module(BinaryPtr compiled) : first(std::move(compiled)) {}
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module();
+
+  /// The kernel whose cubin it is.
+  const BinaryPtr first;
+  /// Null until a kernel is loaded from it.
+  CUlibrary library = nullptr;
+  /// Whether it is the one for its template's plain kernels.
+  bool is_common = false;
+};
+
+/// One kernel in the driver. A CUkernel belongs to no context, so it outlives any of them.
 struct Kernel::State {
-  State(BinaryPtr compiled, driver::Loader::Retarget for_other_gpu);
+  State(BinaryPtr compiled, std::shared_ptr<driver::Module> in_module,
+        driver::Loader::Retarget for_other_gpu);
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State();
@@ -35,7 +51,7 @@ struct Kernel::State {
   const BinaryPtr binary;
   const driver::Loader::Retarget retarget;
   const driver::Api& api;
-  CUlibrary library = nullptr;
+  const std::shared_ptr<driver::Module> module;
   CUkernel kernel = nullptr;
   /// The GPU it was last loaded on: where a thread with no context launches it.
   mutable std::atomic<int> home_device{0};

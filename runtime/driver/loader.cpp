@@ -1,7 +1,11 @@
 #include "runtime/driver/loader.hpp"
 
+#include <llvm/ADT/STLExtras.h>
+#include <llvm/Demangle/Demangle.h>
+
 #include <cukiln/detail/text.hpp>
 
+#include "runtime/compiler/elf.hpp"
 #include "runtime/driver/context.hpp"
 #include "runtime/driver/kernel_state.hpp"
 
@@ -32,22 +36,27 @@ void require_loadable(const Binary& binary, const DeviceInfo& device) {
 
 }  // namespace
 
-Kernel::State::State(BinaryPtr compiled, driver::Loader::Retarget for_other_gpu)
-    : binary(std::move(compiled)), retarget(std::move(for_other_gpu)), api(driver::api()) {
-  const std::string action = "loading " + binary->instantiation;
-  driver::check(
-      api.cuLibraryLoadData(&library, binary->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-      action);
-  const CUresult status = api.cuLibraryGetKernel(&kernel, library, binary->symbol.c_str());
-  if (status != CUDA_SUCCESS) api.cuLibraryUnload(library);
-  driver::check(status, action);
+// The status is ignored: at exit the driver may have shut down already.
+driver::Module::~Module() {
+  if (library != nullptr) api().cuLibraryUnload(library);
 }
 
-// The status is ignored: at exit the driver may have shut down already.
-Kernel::State::~State() {
-  api.cuLibraryUnload(library);
-  delete loaded_.load();
+Kernel::State::State(BinaryPtr compiled, std::shared_ptr<driver::Module> in_module,
+                     driver::Loader::Retarget for_other_gpu)
+    : binary(std::move(compiled)),
+      retarget(std::move(for_other_gpu)),
+      api(driver::api()),
+      module(std::move(in_module)) {
+  const std::string action = "loading " + binary->instantiation;
+  if (module->library == nullptr) {
+    driver::check(api.cuLibraryLoadData(&module->library, module->first->cubin.data(), nullptr, nullptr, 0,
+                                        nullptr, nullptr, 0),
+                  action);
+  }
+  driver::check(api.cuLibraryGetKernel(&kernel, module->library, binary->symbol.c_str()), action);
 }
+
+Kernel::State::~State() { delete loaded_.load(); }
 
 bool Kernel::State::is_loaded_in(CUcontext context) const {
   return loaded_function(context_id(context)) != nullptr;
@@ -83,14 +92,50 @@ bool Kernel::State::load_in_current_context() const {
 
 namespace driver {
 
+std::string kernel_key(const Binary& binary) { return binary.cubin_key + binary.instantiation; }
+
+const std::shared_ptr<Module>& Loader::module_for(const BinaryPtr& binary) {
+  std::shared_ptr<Module>& chosen = module_of_kernel_[kernel_key(*binary)];
+  if (chosen) return chosen;
+  std::vector<std::shared_ptr<Module>>& modules = sources_[binary->source_key].modules;
+  auto found = llvm::find_if(modules, [&](const auto& module) {
+    return binary->is_in_every_compile && module->is_common &&
+           llvm::is_contained(compiler::kernel_symbols(module->first->cubin), binary->symbol);
+  });
+  if (found == modules.end())
+    found = llvm::find_if(modules,
+                          [&](const auto& module) { return module->first->cubin_key == binary->cubin_key; });
+  chosen = found != modules.end() ? *found : modules.emplace_back(std::make_shared<Module>(binary));
+  chosen->is_common |= binary->is_in_every_compile;
+  return chosen;
+}
+
+void Loader::claim_variables(const BinaryPtr& binary) {
+  if (binary->variables.empty()) return;
+  const std::lock_guard lock(mutex_);
+  std::map<std::string, BinaryPtr>& users = sources_[binary->source_key].first_users;
+  for (const std::string& variable : binary->variables) {
+    const auto other = users.find(variable);
+    if (other == users.end() || module_for(other->second) == module_for(binary)) continue;
+    detail::fail(
+        ErrorCode::invalid_argument, binary->instantiation, " and ", other->second->instantiation,
+        " both use the __device__ variable '", llvm::demangle(variable),
+        "', but were compiled apart, so each would have its own copy. List the instantiations in the "
+        "template's `kernels`, which compiles them together, or pass the variable's memory as an argument");
+  }
+  for (const std::string& variable : binary->variables) users.emplace(variable, binary);
+}
+
 Kernel Loader::load(const BinaryPtr& binary, Stream stream, const Retarget& retarget) {
   require_loadable(*binary, device_of(stream));
   std::shared_ptr<Kernel::State> state;
   {
     const std::lock_guard lock(mutex_);
-    auto found = by_key_.find(binary->key);
+    const std::string key = kernel_key(*binary);
+    auto found = by_key_.find(key);
     if (found == by_key_.end()) {
-      found = by_key_.emplace(binary->key, std::make_shared<Kernel::State>(binary, retarget)).first;
+      found =
+          by_key_.emplace(key, std::make_shared<Kernel::State>(binary, module_for(binary), retarget)).first;
     }
     state = found->second;
   }
@@ -104,7 +149,7 @@ Kernel Loader::load(const BinaryPtr& binary, Stream stream, const Retarget& reta
 
 bool Loader::is_loaded(const Binary& binary, Stream stream) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_key_.find(binary.key);
+  const auto found = by_key_.find(kernel_key(binary));
   if (found == by_key_.end()) return false;
   CUcontext context = context_of(stream);
   if (context != nullptr) return found->second->is_loaded_in(context);

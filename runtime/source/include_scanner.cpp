@@ -117,7 +117,7 @@ class IncludeLexer {
     } else if (name == "__has_include" || name == "__has_include_next") {
       const bool next = name.ends_with("next");
       skip_blanks();
-      if (take('(')) header_name(next);
+      if (take('(') && !header_name(next)) found_.push_back({.form = Include::Form::macro_probe});
     }
   }
 
@@ -125,37 +125,22 @@ class IncludeLexer {
     skip_blanks();
     const std::string& name = word();
     const bool next = name == "include_next";
-    if ((name == "include" || name == "import" || next) && !header_name(next)) macro_operand();
+    if ((name == "include" || name == "import" || next) && !header_name(next) && !ends_line(peek()))
+      found_.push_back({.form = Include::Form::macro});
   }
 
   bool header_name(bool next) {
     skip_blanks();
     const bool angled = peek() == '<';
     if (!angled && peek() != '"') return false;
-    Include include{
-        .form = angled ? Include::Form::angled : Include::Form::quoted, .offset = at_, .next = next};
+    Include include{.form = angled ? Include::Form::angled : Include::Form::quoted, .next = next};
     const char close = angled ? '>' : '"';
     for (advance(); !ends_line(peek()) && peek() != close; advance()) include.name += peek();
     if (peek() == close) {
-      include.length = at_ + 1 - include.offset;
       advance();
       if (!include.name.empty()) found_.push_back(std::move(include));
     }
     return true;
-  }
-
-  void macro_operand() {
-    Include include{.form = Include::Form::macro, .offset = at_};
-    while (!ends_line(peek())) {
-      const std::size_t before = at_;
-      skip_blanks();
-      if (ends_line(peek())) break;
-      if (at_ != before) include.name += ' ';
-      include.name += peek();
-      include.length = at_ + 1 - include.offset;
-      advance();
-    }
-    if (!include.name.empty()) found_.push_back(std::move(include));
   }
 
   std::string_view text_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,14 +8,12 @@ namespace cukiln::source {
 
 /// The operand of one #include, #include_next or __has_include.
 struct Include {
-  enum class Form { quoted, angled, macro };
+  /// A `macro` names the file of an #include, and a `macro_probe` that of a __has_include.
+  enum class Form { quoted, angled, macro, macro_probe };
 
   Form form = Form::quoted;
-  /// Without its quotes or brackets; for a macro, the rest of the line.
+  /// Without its quotes or brackets; empty behind a macro.
   std::string name;
-  /// Where the operand stands in the text, delimiters included.
-  std::size_t offset = 0;
-  std::size_t length = 0;
   bool next = false;
 };
 

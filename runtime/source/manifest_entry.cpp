@@ -5,52 +5,64 @@
 #include "runtime/source/template_data.hpp"
 
 namespace cukiln {
+namespace {
 
-std::string Specialization::manifest_entry() const {
-  if (!manifest_entry_.empty()) return manifest_entry_;
-  using Kind = source::Location::Kind;
-  const Template::Data& data = source_.data();
-  const source::File& main = data.files.front();
+std::string as_utf8(const std::string& bytes) {
+  return llvm::json::isUTF8(bytes) ? bytes : llvm::json::fixUTF8(bytes);
+}
 
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  llvm::json::OStream json(stream);
-  const auto utf8 = [](const std::string& bytes) {
-    return llvm::json::isUTF8(bytes) ? bytes : llvm::json::fixUTF8(bytes);
-  };
-  // JSON cannot hold a Latin-1 comment as a string, and a changed byte would change the key.
-  const auto contents = [&](const std::string& name, const std::string& bytes) {
-    if (llvm::json::isUTF8(bytes)) return json.attribute(utf8(name), bytes);
-    json.attributeObject(utf8(name), [&] { json.attribute("hex", llvm::toHex(bytes, true)); });
-  };
-  const auto list = [&](llvm::StringRef name, const std::vector<std::string>& items) {
-    if (items.empty()) return;
-    json.attributeArray(name, [&] {
-      for (const std::string& item : items) json.value(utf8(item));
-    });
-  };
-  const auto in_memory = [&](const source::File& file) {
-    return &file != &main && file.location.kind == Kind::memory;
-  };
+/// JSON cannot hold a Latin-1 comment or a cubin as a string, and a changed byte would change the key.
+void write_contents(llvm::json::OStream& json, const std::string& name, const std::string& bytes) {
+  if (llvm::json::isUTF8(bytes) && bytes.find('\0') == std::string::npos)
+    return json.attribute(as_utf8(name), bytes);
+  json.attributeObject(as_utf8(name), [&] { json.attribute("hex", llvm::toHex(bytes, true)); });
+}
 
-  std::vector<std::string> folders = data.folders;
-  folders.insert(folders.end(), data.toolkit_dirs.begin(), data.toolkit_dirs.end());
+void write_list(llvm::json::OStream& json, llvm::StringRef name, const std::vector<std::string>& items) {
+  if (items.empty()) return;
+  json.attributeArray(name, [&] {
+    for (const std::string& item : items) json.value(as_utf8(item));
+  });
+}
+
+/// All but its kernels and what it links.
+void write_source(llvm::json::OStream& json, const Template::Data& data) {
+  const source::File& main = data.tree.source();
+  std::map<std::string, source::TextPtr> headers = data.tree.memory();
+  if (!data.scan.reaches_source && !main.on_disk) headers.erase(main.path);
+  std::vector<std::string> folders;
+  for (const source::FileTree::Folder& folder : data.tree.folders()) folders.push_back(folder.path);
   std::vector<std::string> options = data.flags.options;
   for (const std::string& name : data.flags.pre_includes) options.push_back("--pre-include=" + name);
 
+  json.attribute(main.on_disk ? "source" : "name", as_utf8(main.path));
+  write_list(json, "include_dirs", folders);
+  write_list(json, "defines", data.flags.defines);
+  write_list(json, "options", options);
+  if (data.compiler == Compiler::nvcc) json.attribute("compiler", "nvcc");
+  if (!main.on_disk) write_contents(json, "text", main.text->bytes);
+  if (headers.empty()) return;
+  write_list(json, "header_dirs", data.flags.include_dirs);
+  json.attributeObject("headers", [&] {
+    for (const auto& [name, text] : headers) write_contents(json, name, text->bytes);
+  });
+}
+
+}  // namespace
+
+std::string Specialization::manifest_entry() const {
+  if (!manifest_entry_.empty()) return manifest_entry_;
+  const Template::Data& data = source_.data();
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  llvm::json::OStream json(stream);
   json.object([&] {
-    json.attribute(main.location.kind == Kind::disk ? "source" : "name", utf8(main.location.path));
-    json.attribute("kernel", utf8(instantiation_));
-    list("include_dirs", folders);
-    list("defines", data.flags.defines);
-    list("options", options);
-    if (main.location.kind != Kind::disk) contents("text", main.text);
-    if (llvm::none_of(data.files, in_memory)) return;
-    list("header_dirs", data.flags.include_dirs);
-    json.attributeObject("headers", [&] {
-      for (const source::File& file : data.files) {
-        if (in_memory(file)) contents(file.location.path, file.text);
-      }
+    json.attribute("kernel", as_utf8(instantiation_));
+    write_source(json, data);
+    write_list(json, "kernels", data.kernels);
+    if (data.link.empty()) return;
+    json.attributeArray("link", [&] {
+      for (const Template& other : data.link) json.object([&] { write_source(json, other.data()); });
     });
   });
   return text;

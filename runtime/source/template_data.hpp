@@ -1,69 +1,47 @@
 #pragma once
 
 #include <cukiln/template.hpp>
-#include <optional>
+#include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
-#include "cache/digest.hpp"
-#include "runtime/source/search_path.hpp"
+#include "runtime/source/scan.hpp"
 
 namespace cukiln {
-namespace source {
-
-struct Edge {
-  Include include;
-  /// An index into the template's files. Without one the name is the toolkit's, a macro, or in a dead branch.
-  std::optional<std::size_t> file;
-};
-
-struct File {
-  /// Unique within the template, relative, and the same wherever the files lie.
-  std::string name;
-  Location location;
-  std::string text;
-  cache::Digest digest;
-  std::vector<Edge> edges;
-};
-
-/// A user's options with the include folders and defines taken out of `options`.
-struct Flags {
-  std::vector<std::string> include_dirs;
-  std::vector<std::string> defines;
-  std::vector<std::string> options;
-  std::vector<std::string> pre_includes;
-};
-
-/// Throws invalid_argument for an option that would defeat the cache or that cuKiln sets itself.
-Flags sort_flags(const TemplateOptions& options);
-
-}  // namespace source
 
 struct Template::Data {
+  /// `memory` holds the headers that win over the disk. `folder_paths`, if given, say where each of the
+  /// include folders is on disk.
+  Data(std::string called, source::File source, const std::vector<const SourceFiles*>& memory,
+       const TemplateOptions& options, const std::vector<std::string>& folder_paths = {});
+
   /// What messages call the source.
   std::string name;
-  /// The source, then each file that it can reach.
-  std::vector<source::File> files;
-  /// Indices into `files`, one for each of `flags.pre_includes`.
-  std::vector<source::Edge> pre_includes;
   source::Flags flags;
-  /// The include folders as absolute paths, and those among them that are a CUDA toolkit's.
-  std::vector<std::string> folders;
-  std::vector<std::string> toolkit_dirs;
-  /// Whether some include is not among `files`, so that NVRTC may look for it in the toolkit.
-  bool uses_toolkit = false;
-  bool has_macro_includes = false;
-  /// With macro includes: every header in memory, reached or not, with no contents.
-  SourceFiles header_names;
-  /// Of the files' contents, how they include each other, and the flags.
-  cache::Digest digest;
+  Compiler compiler;
+  /// Whether the source is a cubin that was built elsewhere.
+  bool is_cubin;
+  /// Sorted, with normal spacing.
+  std::vector<std::string> kernels;
+  /// With those that they link in turn.
+  std::vector<Template> link;
+  source::FileTree tree;
+  source::Scan scan;
+
+  /// Whether each result in memory serves this template, by the result's number, so that it is checked once.
+  mutable std::map<std::uint64_t, bool> verdicts;
+  mutable std::mutex verdicts_mutex;
 };
 
 namespace source {
 
-/// Reads all that `text` can reach. `memory` holds the headers that win over the disk.
-Template::Data gather(std::string name, Location location, std::string text,
-                      const std::vector<const SourceFiles*>& memory, const TemplateOptions& options);
+/// A template's own source or cubin.
+File main_on_disk(const std::string& path);
+File main_in_memory(std::string bytes, const std::string& name);
+
+/// An instantiation with only the spaces that matter.
+std::string with_normal_spacing(std::string_view text);
 
 }  // namespace source
 }  // namespace cukiln

@@ -111,7 +111,7 @@ TEST(DiskStore, RacingWritersNeverShowAMixture) {
       return ++*writers_done > 0;
     }
     do {
-      EntryFile file = store.find(sample_key(1));
+      EntryFile file = store.find(sample_key(1), {}).file;
       if (file.state != EntryState::good || encode(file.entry) != rivals[file.entry.resources.registers])
         return false;
     } while (*writers_done < 2);

@@ -31,8 +31,32 @@ TEST(Entry, Format1FixtureOpensWithEveryField) {
   EXPECT_EQ(entry.cubin, expected.cubin);
 }
 
-TEST(Entry, IsStillWrittenAsFormat1) {
-  EXPECT_EQ(encode(sample_entry(1, 256, 32)), read_file(CUKILN_CACHE_FIXTURES "/format1.cukiln"));
+// A merged bundle must still serve the release that wrote them.
+TEST(Entry, OneOfFormat1IsWrittenAgainAsItWas) {
+  const std::string stored = read_file(CUKILN_CACHE_FIXTURES "/format1.cukiln");
+  Entry entry;
+  decode(stored, entry);
+  EXPECT_EQ(encode(entry), stored);
+}
+
+TEST(Entry, Format2FixtureOpensWithEveryFieldAndIsWhatIsWritten) {
+  Entry expected = sample_entry(1, 256, 32);
+  expected.reads = {
+      {2,
+       "scale.cu",
+       {{{Place::folder, 0, "a/b.h"}}, {{Place::folder, 1, "a/b.h"}, Owner::neighbour, Digest::of("b"), 1}}},
+      {}};
+  expected.variables = {"counter"};
+  expected.further_kernels = {{"other<1>", "_Z5otherILi1EEvv", {7, 6, 5, 4, 3, 2, {1}}, {"counter", "flag"}}};
+  expected.candidate = 3;
+  const std::string stored = read_file(CUKILN_CACHE_FIXTURES "/format2.cukiln");
+  EXPECT_EQ(encode(expected), stored);
+  Entry entry;
+  ASSERT_EQ(decode(stored, entry), Verdict::good);
+  EXPECT_EQ(entry.reads, expected.reads);
+  EXPECT_EQ(entry.resources.registers, 32);
+  EXPECT_EQ(entry.further_kernels.at(0).resources.registers, 7);
+  EXPECT_EQ(encode(entry), stored);
 }
 
 TEST(Entry, EveryFlippedBitAndEveryCutIsDamage) {

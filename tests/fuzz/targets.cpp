@@ -106,14 +106,11 @@ bool bundle(std::string_view bytes) {
 
 bool includes(std::string_view bytes) {
   const std::vector<source::Include> found = source::scan_includes(bytes);
-  std::size_t end = 0;
   for (const source::Include& include : found) {
-    // Operands are rewritten in place, which relies on this.
-    uphold(include.offset >= end && include.offset + include.length <= bytes.size(),
-           "operands are in order and in the text");
-    uphold(!include.name.empty() && include.name.size() <= include.length,
-           "a name is no longer than its operand");
-    end = include.offset + include.length;
+    const bool is_spelt =
+        include.form == source::Include::Form::quoted || include.form == source::Include::Form::angled;
+    uphold(include.name.empty() != is_spelt && include.name.size() < bytes.size(),
+           "only a literal operand has a name");
   }
   const std::string after_a_line = "#include <first>\n" + std::string(bytes);
   uphold(source::scan_includes(after_a_line).size() == found.size() + 1,
@@ -123,6 +120,8 @@ bool includes(std::string_view bytes) {
 
 bool cubin(std::string_view bytes) {
   accepted_by([&] { compiler::read_build_id(bytes); });
+  accepted_by([&] { compiler::uninitialised_variables(bytes); });
+  accepted_by([&] { compiler::symbol_pointed_at(bytes, "_Z5scaleIfLi128EEvPT_f"); });
   return accepted_by([&] {
     const KernelResources resources = compiler::read_resources(bytes, "_Z5scaleIfLi128EEvPT_f");
     uphold(resources.parameter_bytes.size() <= 1U << 16, "parameters are numbered in 16 bits");

@@ -34,6 +34,17 @@ TEST(RequestKey, ChangesWithEveryInput) {
       [](Keyed& k) { k.options.defines = {"AB"}; },
       [](Keyed& k) { k.options.options = {"AB"}; },
       [](Keyed& k) { k.options.options = {"--pre-include=unused.h"}; },
+      [](Keyed& k) {
+        k.options.options = {"-UA", "-DA"};
+      },
+      [](Keyed& k) {
+        k.options.options = {"-DA", "-UA"};
+      },
+      [](Keyed& k) {
+        k.options.kernels = {"k<1>", "k<3>"};
+      },
+      [](Keyed& k) { k.options.link = {Template::from_string("")}; },
+      [](Keyed& k) { k.options.compiler = Compiler::nvcc; },
       [](Keyed& k) { k.kernel = "k<2>"; },
       [](Keyed& k) { k.target = Target::parse("sm_90"); },
       [](Keyed& k) { k.debug = DebugInfo::lineinfo; },
@@ -64,7 +75,13 @@ TEST(RequestKey, HoldsNoPath) {
 }
 
 // Bundles are indexed by it, so a change here makes every user's bundle stale.
-TEST(RequestKey, IsTheSameInEveryRelease) { EXPECT_EQ(Keyed().key(), "fe5621c35d2d166305e2d4e56204c161"); }
+TEST(RequestKey, IsTheSameInEveryRelease) {
+  const Keyed keyed;
+  const Request request(Template::from_string(keyed.source, keyed.options).specialize(keyed.kernel), hopper(),
+                        DebugInfo::none);
+  EXPECT_EQ(request.format1_key().value().hex(), "fe5621c35d2d166305e2d4e56204c161");
+  EXPECT_EQ(request.key.hex(), "86b8c45740ea1df7bc1618a378a46a67");
+}
 
 TEST(ArtifactKey, AddsTheCompilerAndTheToolkitHeaders) {
   const cache::Digest request = cache::Digest::of("request");

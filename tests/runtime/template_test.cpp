@@ -35,7 +35,17 @@ TEST(Template, NamesWhatIsWrongWithItsInput) {
 
 TEST(Target, KnowsItsSpellingAndWhereItRuns) {
   EXPECT_EQ(Target::for_gpu(90).name(), "sm_90a");
-  EXPECT_EQ(Target::for_gpu(120).name(), "sm_120");
+  EXPECT_EQ(Target::for_gpu(120).name(), "sm_120a");
+  const auto compatible = [](int sm) {
+    std::string names;
+    for (const Target target : Target::compatible_with(sm)) names += target.name() + " ";
+    return names;
+  };
+  EXPECT_EQ(compatible(90), "sm_90a sm_90 ");
+  EXPECT_THAT(compatible(103), ::testing::ContainsRegex("^sm_103a sm_103f sm_103 .*sm_100f sm_100 $"));
+  EXPECT_EQ(compatible(87), "sm_87 ");
+  EXPECT_EQ(Target::compatible_with(86).back(), ampere());
+  EXPECT_EQ(Target::compatible_with(86).back().max_shared_bytes(), 99 << 10);
   EXPECT_TRUE(ampere().runs_on(86));
   EXPECT_FALSE(ampere().runs_on(90));
   EXPECT_FALSE(Target::parse("sm_100a").runs_on(103));

@@ -4,7 +4,7 @@ file(GLOB files CONFIGURE_DEPENDS *_scenarios.py)
 foreach(file IN LISTS files)
   get_filename_component(module ${file} NAME_WE)
   # A sanitized library cannot be linked into a plain outside project.
-  if(CUKILN_SANITIZE AND module STREQUAL "cmake_scenarios")
+  if(CUKILN_SANITIZE AND module MATCHES "^(cmake|embed)_scenarios$")
     continue()
   endif()
   add_test(NAME Tool.${module} COMMAND Python3::Interpreter -B -m unittest -v ${module}

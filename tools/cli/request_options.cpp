@@ -2,6 +2,8 @@
 
 #include <cukiln/device.hpp>
 
+#include "runtime/source/template_data.hpp"
+
 namespace cukiln::cli {
 
 namespace cl = llvm::cl;
@@ -11,12 +13,30 @@ SourceOptions::SourceOptions()
       include_dirs_("I", cl::Prefix, cl::value_desc("dir"), cl::desc("A folder of headers")),
       defines_("D", cl::Prefix, cl::value_desc("NAME=VALUE"), cl::desc("A macro")),
       options_("option", cl::value_desc("flag"),
-               cl::desc("A further NVRTC option, as in --option=--use_fast_math")) {}
+               cl::desc("A further option of the compiler, as in --option=--use_fast_math")),
+      kernels_("with", cl::value_desc("kernel"),
+               cl::desc("An instantiation to compile together with the others")),
+      link_(
+          "link", cl::value_desc("file"),
+          cl::desc(
+              "A source or relocatable cubin to link; a source gets the same folders, defines and options")),
+      compiler_("compiler", cl::desc("The compiler"), cl::init(Compiler::nvrtc),
+                cl::values(clEnumValN(Compiler::nvrtc, "nvrtc", "NVRTC (default)"),
+                           clEnumValN(Compiler::nvcc, "nvcc", "nvcc, for a file that has host code too"))) {}
 
 Template SourceOptions::read() const {
   const auto items = [](const TextList& list) { return std::vector<std::string>(list.begin(), list.end()); };
-  return Template::from_file(
-      file_, {.include_dirs = items(include_dirs_), .defines = items(defines_), .options = items(options_)});
+  const TemplateOptions shared{.include_dirs = items(include_dirs_),
+                               .defines = items(defines_),
+                               .options = items(options_),
+                               .compiler = compiler_};
+  TemplateOptions options = shared;
+  options.kernels = items(kernels_);
+  for (const std::string& path : link_) {
+    const Template alone = Template::from_file(path);
+    options.link.push_back(alone.data().is_cubin ? alone : Template::from_file(path, shared));
+  }
+  return Template::from_file(file_, options);
 }
 
 RequestOptions::RequestOptions()

@@ -7,7 +7,8 @@
 
 namespace cukiln::cli {
 
-/// FILE -I -D --option: how a command line names a template. Declare it before `parse`.
+/// FILE -I -D --option --with --link --compiler: how a command line names a template. Declare it before
+/// `parse`.
 class SourceOptions {
  public:
   SourceOptions();
@@ -19,6 +20,9 @@ class SourceOptions {
   TextList include_dirs_;
   TextList defines_;
   TextList options_;
+  TextList kernels_;
+  TextList link_;
+  Option<Compiler> compiler_;
 };
 
 /// The same with --kernel and --arch, which makes it one specialisation.

@@ -3,11 +3,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <string_view>
 #include <thread>
 
-#include "runtime/compiler/nvrtc_library.hpp"
+#include "runtime/compiler/executor.hpp"
 
 int main(int argc, char** argv) {
   using namespace cukiln::compiler;
@@ -25,13 +26,14 @@ int main(int argc, char** argv) {
     pollfd watched{.fd = worker_socket, .events = POLLRDHUP};
     while (::poll(&watched, 1, -1) <= 0) {
     }
+    // The group is the worker's own, and holds any nvcc that it started.
+    if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);
     ::_exit(0);
   }).detach();
 
-  const NvrtcLibrary nvrtc(argv[2], argv[3], true);
-  Job job;
-  while (receive_message(worker_socket, job, Deadline::max()) &&
-         send_message(worker_socket, nvrtc.run(job), Deadline::max())) {
+  Executor executor(argv[2], argv[3], true);
+  while (work(worker_socket,
+              [&](const Job& job, const FileServer& server) { return executor.run(job, server); })) {
   }
   ::_exit(0);
 }

@@ -110,7 +110,7 @@ TEST_P(Nvrtc, ABrokenSourceGivesItsFileAndLineOnceAndStoresNothing) {
 
 TEST_P(Nvrtc, AnUnknownKernelListsThoseThatExist) {
   EXPECT_TRUE(fails_with([&] { compile(add_source, "ad<1>"); }, ErrorCode::unknown_kernel,
-                         {"ad<1>", "kernels are add"}));
+                         {"ad<1>", "kernels are add at kernel.cu(1)"}));
   EXPECT_TRUE(fails_with([&] { compile(add_source, "add<float>"); }, ErrorCode::unknown_kernel));
   EXPECT_TRUE(fails_with([&] { compile("__device__ int v;", "&v"); }, ErrorCode::unknown_kernel));
 }
@@ -136,18 +136,120 @@ TEST_P(Nvrtc, AnAbsentHeaderMattersOnlyWhereItIsNeeded) {
   const std::string text = std::string("#ifdef NEEDED\n#include \"absent.h\"\n#endif\n") + add_source;
   EXPECT_NO_THROW(compile(text, "add<1>"));
   EXPECT_TRUE(fails_with([&] { compile(text, "add<1>", {.defines = {"NEEDED"}}); }, ErrorCode::compile_failed,
-                         {"absent.h", "include folders"}));
+                         {"kernel.cu(2)", "absent.h", "include folders"}));
 }
 
-TEST_P(Nvrtc, AMacroNamedIncludeIsInTheKeyOrAnError) {
-  dir.write("hidden.h", add_source);
-  const std::string text = "#define NAME \"hidden.h\"\n#include NAME\n";
-  EXPECT_TRUE(fails_with([&] { compile(Template::from_file(dir.write("k.cu", text)), "add<1>"); },
-                         ErrorCode::compile_failed, {"hidden.h", "through a macro"}));
-  const std::string path = dir.write("k.cu", "#if 0\n#include \"hidden.h\"\n#endif\n" + text);
-  const BinaryPtr before = compile(Template::from_file(path), "add<1>");
-  dir.write("hidden.h", "template <int N> __global__ void add(int* x) { *x -= N; }");
-  EXPECT_NE(compile(Template::from_file(path), "add<1>")->cubin, before->cubin);
+TEST_P(Nvrtc, AnOverloadedKernelListsItsCandidatesAndACastChooses) {
+  const char* text =
+      "__global__ void k(int*) {}\n__global__ void k(float*, int) {}\n__global__ void other() {}";
+  const Error error = error_of([&] { compile(text, "k"); });
+  EXPECT_EQ(error.code(), ErrorCode::unknown_kernel);
+  EXPECT_THAT(error.what(), HasSubstr("k at kernel.cu(1), k at kernel.cu(2). Choose one by a cast"));
+  EXPECT_EQ(compile(text, "(void(*)(float*, int))k")->symbol, "_Z1kPfi");
+}
+
+TEST_P(Nvrtc, TooMuchSharedMemoryIsNamedWithItsKernelsLine) {
+  const char* text =
+      "\n__global__ void k(float* x) { __shared__ float t[70000]; t[threadIdx.x] = *x; __syncthreads(); *x = "
+      "t[int(x[1])]; }";
+  EXPECT_TRUE(fails_with([&] { compile(text, "k"); }, ErrorCode::compile_failed,
+                         {"kernel.cu(2)", "too much shared", "shared_bytes"}));
+}
+
+TEST_P(Nvrtc, HostCodeIsNamedAndSoIsNvcc) {
+  for (const char* host : {"void run() { k<<<1, 1>>>(); }", "__host__ void run() {}",
+                           "#include <string>\nstd::string name();"}) {
+    EXPECT_TRUE(fails_with([&] { compile(std::string("__global__ void k() {}\n") + host, "k"); },
+                           ErrorCode::compile_failed, {"kernel.cu(", "host code", "nvcc"}));
+  }
+}
+
+TEST_P(Nvrtc, TakesWhatNvccDeclaresUnasked) {
+  EXPECT_NO_THROW(compile(R"(
+    __global__ void k(float* p, uint32_t* q, unsigned long long* r) {
+      constexpr float lowest = -INFINITY;
+      cudaGridDependencySynchronize();
+      *p = lowest + NAN + M_PI;
+      *q = INT_MAX;
+      *r = static_cast<unsigned __int128>(r[0]) * r[1] >> 64;
+      cudaTriggerProgrammaticLaunchCompletion();
+    })",
+                          "k"));
+  EXPECT_NO_THROW(compile("__global__ void k(float* p) { *p = std::sqrt(*p); }", "k"));
+  // As sources written for NVRTC do.
+  EXPECT_NO_THROW(compile(
+      "typedef unsigned long uint64_t; constexpr float INFINITY = 1e38f; __global__ void k(uint64_t*) {}",
+      "k"));
+}
+
+constexpr const char* standard_library_use = R"(
+    #include <algorithm>
+    #include <array>
+    #include <assert.h>
+    #include <cassert>
+    #include <cfloat>
+    #include <climits>
+    #include <cmath>
+    #include <complex>
+    #include <cstdio>
+    #include <cstdlib>
+    #include <cstring>
+    #include <float.h>
+    #include <functional>
+    #include <initializer_list>
+    #include <iostream>
+    #include <limits>
+    #include <math.h>
+    #include <numeric>
+    #include <optional>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string>
+    #include <tuple>
+    #include <type_traits>
+    #include <unistd.h>
+    #include <utility>
+    #include <vector>
+    struct Mine {};
+    template <> class std::numeric_limits<Mine> { public: static constexpr int digits = 3; };
+    static_assert(std::numeric_limits<Mine>::digits == 3 && std::gcd(4, 6) == 2 && std::max(1, 2) == 2);
+    static_assert(std::is_default_constructible_v<Mine> && std::is_trivial_v<Mine> && std::extent_v<int[3]> == 3);
+    static_assert(std::is_same_v<std::invoke_result_t<std::plus<int>, int, int>, int> && std::make_index_sequence<3>::size() == 3);
+    __global__ void k(float* p) {
+      std::array<float, 2> both{p[0], p[1]};
+      std::swap(both[0], both[1]);
+      const auto [low, high] = std::make_tuple(std::min(both[0], FLT_MAX), std::pair(p[2], INT_MAX).first);
+      std::memcpy(p, &low, sizeof low);
+      assert(!std::isnan(high));
+      p[1] = std::fmax(std::exp(high), -std::numeric_limits<float>::infinity()) + std::abs(low) + INFINITY +
+             std::clamp(low, 0.F, 1.F) + std::optional<float>(std::move(low)).value_or(0) + std::complex<float>(low, 1).real();
+      std::printf("%d\n", int(std::size_t{1}));
+    })";
+
+TEST_P(Nvrtc, HasTheStandardHeadersAloneAndBesideNvidiasLibraries) {
+  const std::string libraries = R"(
+    #include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    #include <cub/block/block_reduce.cuh>
+    #include <cuda.h>
+    #include <cuda_runtime.h>
+    #include <mma.h>
+    #include <thrust/pair.h>
+    __global__ void takes_map(const __grid_constant__ CUtensorMap) { cooperative_groups::this_thread_block().sync(); }
+  )";
+  EXPECT_NO_THROW(compile(standard_library_use, "k"));
+  EXPECT_NO_THROW(compile(libraries + standard_library_use, "k"));
+  if (cutlass_headers().empty()) GTEST_SKIP() << "no CUTLASS; run scripts/provision.sh --tests";
+  const std::string cute = "\n#include <cute/tensor.hpp>\n#include <cutlass/numeric_conversion.h>\n";
+  EXPECT_NO_THROW(
+      compile(standard_library_use + libraries + cute, "k", {.include_dirs = {cutlass_headers()}}));
+}
+
+TEST_P(Nvrtc, UsesTheHeadersOfItsOwnRelease) {
+  const std::string text =
+      "#include <cuda.h>\n#include <cuda_fp8.h>\nstatic_assert(CUDA_VERSION == __CUDACC_VER_MAJOR__ * 1000 + "
+      "__CUDACC_VER_MINOR__ * 10);";
+  EXPECT_NO_THROW(compile(text + "__global__ void k(__nv_fp8_e4m3* p) { *p = __nv_fp8_e4m3(1.F); }", "k"));
 }
 
 TEST_P(Nvrtc, GivesTheSameBytesInEveryProcess) {
@@ -157,9 +259,9 @@ TEST_P(Nvrtc, GivesTheSameBytesInEveryProcess) {
   EXPECT_TRUE(chosen.compile(hidden, hopper())->cubin == other.compile(hidden, hopper())->cubin);
 }
 
-using Compiler = RuntimeTest;
+using Compiling = RuntimeTest;
 
-TEST_F(Compiler, AnotherNvrtcBuildHasAnotherArtifactKey) {
+TEST_F(Compiling, AnotherNvrtcBuildHasAnotherArtifactKey) {
   if (old_nvrtc().empty() || runtime.compiler_info().version == compiler::oldest_nvrtc)
     GTEST_SKIP() << "only one NVRTC";
   const BinaryPtr recent = runtime.compile(add_kernel(1), hopper());
@@ -169,7 +271,7 @@ TEST_F(Compiler, AnotherNvrtcBuildHasAnotherArtifactKey) {
   EXPECT_EQ(old->origin, Origin::compiled);
 }
 
-TEST_F(Compiler, DumpsSourcesPtxCubinAndLogOfAHitToo) {
+TEST_F(Compiling, DumpsSourcesPtxCubinAndLogOfAHitToo) {
   const BinaryPtr binary = runtime.compile(add_kernel(1), hopper());
   Runtime(with({.dump_dir = dir / "dump"})).compile(add_kernel(1), hopper());
   std::map<std::string, std::string> files;

@@ -46,17 +46,23 @@ TEST_F(Discovery, AChosenLibraryThatIsUnusableIsAnErrorAndNoOtherIsTried) {
   }
 }
 
-TEST_F(Discovery, AToolkitsHeadersAreKeyedByVersionAndNotScanned) {
-  const auto key_with = [&](const std::string& version, const std::string& header) {
-    dir.write("toolkit/cuda_runtime_api.h", "#define CUDART_VERSION " + version + "\n");
-    dir.write("toolkit/extra.h", header);
-    const Template source = Template::from_string(std::string("#include <extra.h>\n") + add_source,
-                                                  {.include_dirs = {dir / "toolkit"}});
-    return Runtime(with()).compile(source.specialize("add", 1), hopper())->key;
-  };
-  const std::string key = key_with("13000", "// one");
-  EXPECT_EQ(key_with("13000", "// two"), key);
-  EXPECT_NE(key_with("13010", "// two"), key);
+TEST_F(Discovery, PrefersAnNvrtcThatKnowsTheGpu) {
+  const std::string old = pretend_nvrtc("old", "12", "8");
+  const std::string recent = pretend_nvrtc("new", "12", "9");
+  const ScopedEnv path("LD_LIBRARY_PATH", dir / "old:" + dir / "new");
+  EXPECT_EQ(compiler::find_nvrtc("", hopper()).path, old);
+  EXPECT_EQ(compiler::find_nvrtc("", Target::for_gpu(103)).path, recent);
+}
+
+TEST_F(Discovery, AFailureWithHeadersOfAnotherReleaseNamesBoth) {
+  dir.write("toolkit/cuda_runtime_api.h", "#define CUDART_VERSION 11040\n");
+  dir.write("toolkit/cuda_fp8.h", "unknown_to_this_compiler x;");
+  const Template source = Template::from_string(std::string("#include <cuda_fp8.h>\n") + add_source,
+                                                {.include_dirs = {dir / "toolkit"}});
+  EXPECT_TRUE(fails_with([&] { runtime.compile(source.specialize("add", 1), hopper()); },
+                         ErrorCode::compile_failed,
+                         {"cuda_fp8.h(1)", "CUDA 11.4",
+                          "NVRTC is " + compiler::cuda_version_text(runtime.compiler_info().version)}));
 }
 
 }  // namespace

@@ -110,13 +110,12 @@ TEST_F(Manifests, LimitsAreCheckedBeforeAnyWork) {
   EXPECT_TRUE(fails_with([&] { read(dir / "m.json"); }, ErrorCode::limit_exceeded, {"64 MiB"}));
 }
 
-// With no toolkit header among its includes, a compile is given no include folder at all.
 TEST_F(Manifests, EveryOperationsOwnEntryExpandsToKernelsThatNeedNoToolkit) {
   for (const detail::Operation* operation : detail::operations()) {
     const Manifest manifest = manifest_of(operation->manifest_entry(operation->usual()));
     EXPECT_TRUE(manifest.failures.empty() && !manifest.variants.empty()) << operation->name();
     for (const Variant& variant : manifest.variants)
-      EXPECT_FALSE(variant.specialization.source().data().uses_toolkit)
+      EXPECT_FALSE(variant.specialization.source().data().scan.is_open)
           << variant.specialization.instantiation();
   }
 }

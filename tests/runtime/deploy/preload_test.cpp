@@ -69,6 +69,87 @@ TEST_F(Preload, NamesBothArchitecturesWhenABundleLacksTheDevices) {
                          {"sm_90a", "sm_80"}));
 }
 
+TEST_F(Preload, ABundleServesEveryGpuThatLoadsItAndTheMostSpecificWins) {
+  const DeviceScope scope(0);
+  build(write_manifest(std::string(cast_entry) + "," + two +
+                           R"(, {"source": "add.cu", "kernel": "add<2>", "archs": ["sm_90a"]})",
+                       R"(["sm_90"])"));
+  Runtime preloaded(server());
+  EXPECT_TRUE(preload(preloaded, bundle, {&ops::catalogue()}).stale.empty());
+  Runtime by_manifest(server({.bundles = std::vector{bundle}}));
+  EXPECT_TRUE(preload(by_manifest, dir / "m.json", {&ops::catalogue()}).stale.empty());
+  for (Runtime* serving : {&preloaded, &by_manifest}) {
+    freeze(*serving, {.forbid_loads = true});
+    EXPECT_EQ(serving->kernel(add_kernel(1)).binary().target.name(), "sm_90");
+    EXPECT_EQ(serving->kernel(add_kernel(2)).binary().target.name(), "sm_90a");
+    EXPECT_NO_THROW(call_cast(*serving, 7));
+  }
+}
+
+TEST_F(Preload, ALessSpecificCubinOnDiskServesOnlyWhereNothingMayCompile) {
+  const DeviceScope scope(0);
+  runtime.compile(add_kernel(1), Target::parse("sm_90"));
+  EXPECT_EQ(Runtime(with({.on_miss = OnMiss::fail})).kernel(add_kernel(1)).binary().target.name(), "sm_90");
+  EXPECT_EQ(runtime.kernel(add_kernel(1)).binary().target.name(), "sm_90a");
+}
+
+TEST_F(Preload, AnOperationsKernelsForALargerCardAreNotTaken) {
+  const char* attention =
+      R"({"op": "attention.paged_decode", "num_qo_heads": 32, "num_kv_heads": 8, "head_dim": 128, "page_size": 16})";
+  const DeviceInfo card{.target = Target::for_gpu(86)};
+  const auto target_of = [&](const char* name, const Settings& settings) {
+    Runtime serving(server({.bundles = std::vector{bundle}}));
+    return serving
+        .target_for(card,
+                    [&](Target target) { return ops::catalogue().variants(serving, name, settings, target); })
+        .name();
+  };
+  build(write_manifest(std::string(cast_entry) + "," + attention, R"(["sm_80"])"));
+  EXPECT_EQ(target_of("quant.per_token_cast",
+                      {{"hidden", "256"}, {"dtype", "bf16"}, {"fmt", "e4m3"}, {"num_per_channels", "128"}}),
+            "sm_80");
+  EXPECT_EQ(
+      target_of("attention.paged_decode",
+                {{"num_qo_heads", "32"}, {"num_kv_heads", "8"}, {"head_dim", "128"}, {"page_size", "16"}}),
+      "sm_86");
+}
+
+TEST_F(Preload, ABundlesReadsAreCheckedButNotTheToolkits) {
+  const DeviceScope scope(0);
+  const auto add_amount = [&](int amount) {
+    dir.write("inc/amount.h", "#define AMOUNT " + std::to_string(amount));
+  };
+  dir.write("env/cuda_runtime_api.h", "");
+  dir.write("env/lib/step.h", "#define STEP 1");
+  dir.write("add.cu",
+            "#include <cuda_fp16.h>\n#include <lib/step.h>\n#define NAME <amount.h>\n#include "
+            "NAME\n__global__ void k(int* x) { *x += AMOUNT * STEP; }");
+  add_amount(1);
+  build(write_manifest(R"({"source": "add.cu", "kernel": "k", "include_dirs": ["inc", "env"]})"));
+  Runtime serving(server({.on_miss = OnMiss::fail}));
+  preload(serving, bundle);
+  const auto serves = [&](const std::vector<std::string>& more = {}) {
+    TemplateOptions options{.include_dirs = {dir / "inc", dir / "env"}};
+    options.include_dirs.insert(options.include_dirs.end(), more.begin(), more.end());
+    try {
+      return static_cast<bool>(serving.kernel(Template::from_file(dir / "add.cu", options).specialize("k")));
+    } catch (const Error& error) {
+      EXPECT_EQ(error.code(), ErrorCode::frozen);
+      return false;
+    }
+  };
+  EXPECT_TRUE(serves());
+  dir.write("env/lib/step.h", "#define STEP 2");
+  EXPECT_FALSE(serves());
+  std::filesystem::remove_all(dir / "env");
+  EXPECT_TRUE(serves());
+  EXPECT_TRUE(serves({dir / "unrelated"}));
+  dir.write("override/cuda_fp16.h", "");
+  EXPECT_FALSE(serves({dir / "override"}));
+  add_amount(2);
+  EXPECT_FALSE(serves());
+}
+
 TEST_F(Preload, NeverLoadsADamagedEntry) {
   build(write_manifest(two));
   std::string bytes = read_file(bundle);

@@ -26,13 +26,13 @@ TEST(IncludeScanner, SkipsCommentsAndLiterals) {
               ElementsAre("real"));
 }
 
-TEST(IncludeScanner, GivesEachOperandsFormAndPlace) {
-  const std::string text = "#include \"a\"\n#include HEADER(x) // why\n";
-  const std::vector<Include> found = scan_includes(text);
-  ASSERT_EQ(found.size(), 2U);
-  EXPECT_EQ(text.substr(found[0].offset, found[0].length), "\"a\"");
-  EXPECT_EQ(found[1].form, Include::Form::macro);
-  EXPECT_EQ(text.substr(found[1].offset, found[1].length), "HEADER(x)");
+TEST(IncludeScanner, GivesEachOperandsForm) {
+  std::vector<Include::Form> forms;
+  for (const Include& include :
+       scan_includes("#include \"a\"\n#include <b>\n#include HEADER(x) // why\n#if __has_include(X)\n"))
+    forms.push_back(include.form);
+  using enum Include::Form;
+  EXPECT_THAT(forms, ElementsAre(quoted, angled, macro, macro_probe));
 }
 
 }  // namespace

@@ -62,6 +62,7 @@ void print_verdict_json(const detail::BundleVerdict& verdict, bool ok) {
                              {"good", json_count(verdict.good)},
                              {"damaged", json_texts(verdict.damaged)},
                              {"stale", json_texts(verdict.stale)},
+                             {"untrusted", json_texts(verdict.untrusted)},
                              {"incomplete", json_texts(verdict.incomplete)}};
   print_json_list(summary, "missing", verdict.missing.size(), [&](std::size_t index) {
     const auto& [specialization, target] = verdict.missing[index];
@@ -70,7 +71,7 @@ void print_verdict_json(const detail::BundleVerdict& verdict, bool ok) {
 }
 
 void print_verdict(const detail::BundleVerdict& verdict) {
-  for (const auto* problems : {&verdict.damaged, &verdict.stale, &verdict.incomplete}) {
+  for (const auto* problems : {&verdict.damaged, &verdict.stale, &verdict.untrusted, &verdict.incomplete}) {
     for (const std::string& problem : *problems) print_line(cache::printable(problem));
   }
   for (const auto& [specialization, target] : verdict.missing)

@@ -1,6 +1,5 @@
 #include "cache/explain.hpp"
 
-#include "cache/bundle_set.hpp"
 #include "runtime/tool_api.hpp"
 #include "tools/cli/request_options.hpp"
 #include "tools/commands/cache/common.hpp"
@@ -25,18 +24,24 @@ Explanation explain_request(const RequestOptions& request, const CacheFolderOpti
   const std::vector<std::string>& bundles = *runtime.options().bundles;
   cache::FileSystem& files = cache::FileSystem::real();
 
-  cache::Tally faults([](const std::string& message, bool) { print_note("cukiln: " + message); });
-  if (auto entry = cache::BundleSet(files, bundles, faults)
-                       .find(detail::request_key(runtime, specialization, target))) {
-    return {entry->key, Origin::bundle};
-  }
+  if (const auto key = detail::bundled_key(runtime, specialization, target)) return {*key, Origin::bundle};
   const cache::Entry wanted = detail::identify(runtime, specialization, target);
   const std::optional<cache::Folder> folder = where.open();
-  cache::EntryFile file =
-      folder ? read_entry_file(*folder, wanted.key, cache::ReadPurpose::inspection) : cache::EntryFile{};
-  if (file.state == cache::EntryState::good) return {wanted.key, Origin::disk};
-  if (file.state != cache::EntryState::absent) return {wanted.key, std::nullopt, std::move(file)};
-  return {wanted.key, std::nullopt, {}, cache::nearest_entry(files, where.dir(), bundles, wanted.inputs)};
+  std::optional<cache::Nearest> outdated;
+  const auto serves = [&](const cache::Entry& entry) {
+    const std::optional<cache::Difference> change =
+        detail::first_change(runtime, specialization, target, entry);
+    if (change) outdated = {entry.key, {}, {*change}};
+    return !change;
+  };
+  auto [file, key] = folder ? find_candidate(*folder, wanted.key, serves, cache::ReadPurpose::inspection)
+                            : cache::Candidate{{}, wanted.key};
+  if (file.state == cache::EntryState::good) return {key, Origin::disk};
+  if (file.state != cache::EntryState::absent) return {key, std::nullopt, std::move(file)};
+  return {key,
+          std::nullopt,
+          {},
+          outdated ? outdated : cache::nearest_entry(files, where.dir(), bundles, wanted.inputs)};
 }
 
 json::Object explanation_json(const Explanation& explanation) {

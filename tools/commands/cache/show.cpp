@@ -25,7 +25,19 @@ json::Object entry_json(const cache::Entry& entry, const cache::StoredFile& file
   for (const cache::Part& part : entry.inputs.parts) {
     sources.push_back(json::Object{{"name", json_text(part.name)}, {"digest", part.digest.hex()}});
   }
-  return json::Object{{"key", entry.key.hex()},
+  json::Array reads;
+  for (const cache::Reads& unit : entry.reads) {
+    for (const cache::Read& read : unit.files) {
+      constexpr const char* places[] = {"source", "memory", "folder", "builtin", "toolkit", "absolute"};
+      reads.push_back(json::Object{{"place", places[static_cast<int>(read.spot.place)]},
+                                   {"position", read.spot.position},
+                                   {"name", json_text(read.spot.name)},
+                                   {"digest", read.digest ? json::Value(read.digest->hex()) : nullptr}});
+    }
+  }
+  return json::Object{{"format", entry.format},
+                      {"reads", std::move(reads)},
+                      {"key", entry.key.hex()},
                       {"request_key", entry.request_key.hex()},
                       {"path", json_text(path)},
                       {"bytes", json_count(file.bytes)},
@@ -63,6 +75,13 @@ void print_entry(const cache::Entry& entry, const std::string& path) {
     table.add({&part == entry.inputs.parts.data() ? "source" : "header",
                concat(part.digest.hex(), "  ", part.name)});
   }
+  for (const cache::CompiledKernel& kernel : entry.further_kernels)
+    table.add({"compiled with", kernel.instantiation});
+  for (const cache::Reads& unit : entry.reads) {
+    const auto found = llvm::count_if(unit.files, [](const cache::Read& read) { return read.digest; });
+    table.add({"compiler read",
+               concat(found, " headers, and found nothing in ", std::ssize(unit.files) - found, " places")});
+  }
   table.add({"cubin", cache::format_size(entry.cubin.size())});
   table.add({"registers", concat(used.registers)});
   table.add({"shared memory", concat(used.static_shared_bytes, " B static")});
@@ -89,7 +108,7 @@ int run_cache_show(Arguments& arguments) {
   const std::string path = folder.value().entry_path(file.key);
   const cache::EntryFile read = read_entry_file(*folder, file.key, cache::ReadPurpose::inspection);
   if (read.state == cache::EntryState::newer_format) {
-    detail::fail(ErrorCode::invalid_file, path, " has a newer format; this release reads format ",
+    detail::fail(ErrorCode::invalid_file, path, " has a newer format; this release reads up to format ",
                  cache::entry_format);
   }
   if (read.state != cache::EntryState::good) {

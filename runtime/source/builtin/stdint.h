@@ -28,6 +28,18 @@ typedef unsigned long long uint64_t, uint_least64_t, uint_fast64_t, uintptr_t, u
 #define SIZE_MAX 18446744073709551615UL
 #define INT64_C(value) value##LL
 #define UINT64_C(value) value##ULL
+#define INTPTR_MAX INT64_MAX
+#define INTPTR_MIN INT64_MIN
+#define UINTPTR_MAX UINT64_MAX
+#define INTMAX_MAX INT64_MAX
+#define INTMAX_MIN INT64_MIN
+#define UINTMAX_MAX UINT64_MAX
+#define PTRDIFF_MAX INT64_MAX
+#define PTRDIFF_MIN INT64_MIN
+#define INT8_C(value) value
+#define UINT8_C(value) value
+#define INT16_C(value) value
+#define UINT16_C(value) value
 #define INT32_C(value) value
 #define UINT32_C(value) value##U
 #endif

@@ -8,12 +8,12 @@ using ::testing::ElementsAre;
 
 std::vector<std::string> headers_of(const Template& source) {
   std::vector<std::string> texts;
-  for (const source::File& file : source.data().files) texts.push_back(file.text);
+  for (const auto& reached : source.data().scan.files) texts.push_back(reached.file.text->bytes);
   texts.erase(texts.begin());
   return texts;
 }
 
-TEST(Gather, SearchesMemoryThenBesideTheIncluderThenEachFolder) {
+TEST(Scan, SearchesMemoryThenBesideTheIncluderThenEachFolder) {
   const ScratchDir dir;
   for (const char* file : {"src/a.h", "src/b.h", "src/c.h", "one/b.h", "one/c.h", "two/c.h", "two/d.h"})
     dir.write(file, file);
@@ -22,10 +22,10 @@ TEST(Gather, SearchesMemoryThenBesideTheIncluderThenEachFolder) {
   const Template source =
       Template::from_file(path, {.headers = {{"a.h", "memory"}}, .include_dirs = {dir / "one", dir / "two"}});
   EXPECT_THAT(headers_of(source), ElementsAre("memory", "src/b.h", "one/c.h", "two/d.h"));
-  EXPECT_FALSE(source.data().uses_toolkit);
+  EXPECT_FALSE(source.data().scan.is_open);
 }
 
-TEST(Gather, ReadsEachFileOnceThroughCyclesAndLinks) {
+TEST(Scan, ReadsEachFileOnceThroughCyclesAndLinks) {
   const ScratchDir dir;
   std::filesystem::create_symlink(dir.write("a.h", "#include \"k.cu\"\n#include \"./a.h\"\n"),
                                   dir / "link.h");
@@ -34,7 +34,7 @@ TEST(Gather, ReadsEachFileOnceThroughCyclesAndLinks) {
       1U);
 }
 
-TEST(Gather, RefusesIncludesNestedPastTheLimit) {
+TEST(Scan, RefusesIncludesNestedPastTheLimit) {
   SourceFiles headers;
   for (int level = 0; level < 300; ++level)
     headers[std::to_string(level)] = "#include <" + std::to_string(level + 1) + ">";
@@ -52,7 +52,7 @@ TEST(Flags, FoldersAndDefinesAmongTheOptionsAreSeen) {
 }
 
 TEST(Flags, ThoseThatWouldDefeatTheCacheAreRefused) {
-  for (const char* option : {"--pch", "-arch=sm_80", "--use-pch=old.pch", "-dlto"})
+  for (const char* option : {"--pch", "-arch=sm_80", "--use-pch=old.pch", "--optix-ir"})
     EXPECT_TRUE(fails_with([&] { source::sort_flags({.options = {option}}); }, ErrorCode::invalid_argument,
                            {option}));
   EXPECT_TRUE(fails_with([] { source::sort_flags({.defines = {"-DX"}}); }, ErrorCode::invalid_argument,
