@@ -204,7 +204,10 @@ void check_library(const JobResult& result, const NvrtcInstall& nvrtc) {
   }
 }
 
-bool shows_host_code(const std::string& log) {
+bool shows_host_code(std::string log) {
+  // These are named like the host's runtime API, but are device functions.
+  const llvm::Regex dependent_launch("cuda(GridDependency|TriggerProgrammatic)");
+  while (dependent_launch.match(log)) log = dependent_launch.sub("", log);
   return llvm::Regex(
              "marked as a __host__|host variables|host functions|kernel launch (from|could not)|exception "
              "handling|"

@@ -25,7 +25,7 @@ Error diagnose_link(const Request& request, const std::string& log);
 void check_library(const JobResult& result, const NvrtcInstall& nvrtc);
 
 /// Whether NVRTC's log has errors that host code causes.
-bool shows_host_code(const std::string& log);
+bool shows_host_code(std::string log);
 
 /// Says where headers are looked for, and how to add a folder.
 std::string where_it_searched(const source::View& view);

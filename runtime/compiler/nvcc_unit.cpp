@@ -84,7 +84,8 @@ UnitResult compile_with_nvcc(JobRunner& runner, const Tool& nvcc, const Request&
           .options = {nvcc.path, "unit.cu", "--cubin", "-o", "unit.cubin", "--keep", "-MD", "-MF", "unit.d",
                       "-Xptxas=-v", "-Xcompiler=-imacros,macros.h",
                       "-gencode=arch=compute" + target.substr(2) + ",code=" + target}};
-  // Otherwise the symbols of anonymous namespaces depend on the temporary folder.
+  // Otherwise the symbols of anonymous namespaces depend on the temporary folder and the process.
+  job.options.insert(job.options.end(), {"-Xcicc", "--orig_src_path_name,/cukiln/unit.cu"});
   if (nvcc.version >= 12090) job.options.push_back("--frandom-seed=0x" + request.key.hex().substr(0, 7));
   llvm::append_range(job.options, request.standard_options());
   for (const std::string& folder : staged.include_folders()) job.options.push_back("-I" + folder);

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <cukiln/dlpack.hpp>
+#include <cukiln/runtime.hpp>
 #include <cukiln/version.hpp>
 #include <thread>
 
@@ -146,6 +147,42 @@ TEST_F(CApi, TemplateOptionsReachTheCompilerWhoseLogComesBack) {
       scratch.write("k.cu", "#include \"check.cuh\"\n__global__ void k() {}").c_str(), &options, &source));
   EXPECT_EQ(cukiln_compile(runtime, source, "k", "sm_80"), CUKILN_ERROR_COMPILE_FAILED);
   EXPECT_THAT(cukiln_error_log(), HasSubstr("too wide"));
+}
+
+TEST_F(CApi, LinksListsKernelsAndTakesACubin) {
+  const char* library =
+      "__device__ int hook(); template <int N> __global__ void k(int* p) { *p = hook() + N; }";
+  cukiln_template* hook = nullptr;
+  ASSERT_OK(cukiln_template_from_string("__device__ int hook() { return 1; }", nullptr, &hook));
+  const char* const kernels[] = {"k<1>", "k<2>", nullptr};
+  const cukiln_template* const link[] = {hook, nullptr};
+  cukiln_template_options options{.struct_size = sizeof options, .kernels = kernels, .link = link};
+  const auto compile = [&](const char* name) {
+    cukiln_template_destroy(source);
+    const cukiln_status status = cukiln_template_from_string(library, &options, &source);
+    return status == CUKILN_OK ? cukiln_compile(runtime, source, name, "sm_80") : status;
+  };
+  std::uint64_t compiles = 0;
+  ASSERT_OK(compile("k<1>"));
+  ASSERT_OK(compile("k<2>"));
+  ASSERT_OK(cukiln_runtime_counter(runtime, "compiles", &compiles));
+  EXPECT_EQ(compiles, 2) << "one for each source";
+
+  options.compiler = "gcc";
+  EXPECT_REFUSED(compile("k<1>"), "gcc.*nvcc");
+  options.struct_size = offsetof(cukiln_template_options, kernels);
+  EXPECT_REFUSED(compile("k<1>"), "hook");
+  cukiln_template_destroy(hook);
+
+  const std::string cubin =
+      Runtime({.cache_dir = ""})
+          .compile(Template::from_string(kFill).specialize("fill<float>"), Target::parse("sm_90"))
+          ->cubin;
+  cukiln_template_destroy(source);
+  ASSERT_OK(cukiln_template_from_cubin(cubin.data(), cubin.size(), &source));
+  ASSERT_OK(cukiln_kernel_load(runtime, source, "fill<float>", nullptr, &kernel));
+  EXPECT_REFUSED(cukiln_kernel_launch(kernel, &config, arguments, nullptr, 1), "argument");
+  ASSERT_OK(cukiln_kernel_launch(kernel, &config, arguments, nullptr, 2));
 }
 
 TEST_F(CApi, AFailureBelongsToItsThreadAndLeavesANullHandle) {

@@ -12,15 +12,22 @@ using namespace test;
 
 class BundleFile : public testing::Test {
  protected:
-  std::string write(const std::string& name, const std::vector<int>& numbers) const {
+  static Entry sample_in(int number, std::uint32_t format) {
+    Entry entry = sample_entry(number);
+    entry.format = format;
+    return entry;
+  }
+
+  std::string write(const std::string& name, const std::vector<int>& numbers,
+                    std::uint32_t format = entry_format) const {
     BundleWriter writer;
-    for (int number : numbers) writer.add(sample_entry(number));
+    for (int number : numbers) writer.add(sample_in(number, format));
     writer.write(dir / name);
     return dir / name;
   }
 
-  static bool is_sample(const std::optional<Entry>& entry, int number) {
-    Entry expected = sample_entry(number);
+  static bool is_sample(const std::optional<Entry>& entry, int number, std::uint32_t format = entry_format) {
+    Entry expected = sample_in(number, format);
     expected.log.clear();
     return entry && same_entry(*entry, expected);
   }
@@ -36,9 +43,9 @@ TEST_F(BundleFile, Format1FixtureOpensAndIsStillWhatIsWritten) {
   const std::string fixture = CUKILN_CACHE_FIXTURES "/format1.bundle";
   Bundle bundle = Bundle::open(fixture);
   EXPECT_EQ(bundle.size(), 3U);
-  for (int number : {1, 2, 3}) EXPECT_TRUE(is_sample(bundle.find(sample_request_key(number)), number));
+  for (int number : {1, 2, 3}) EXPECT_TRUE(is_sample(bundle.find(sample_request_key(number)), number, 1));
   EXPECT_FALSE(bundle.find(sample_request_key(4)));
-  EXPECT_EQ(read_file(write("new", {1, 2, 3})), read_file(fixture));
+  EXPECT_EQ(read_file(write("new", {1, 2, 3}, 1)), read_file(fixture));
 }
 
 TEST_F(BundleFile, FindsEveryKeyHoweverTheyAreSpread) {

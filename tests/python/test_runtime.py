@@ -57,6 +57,20 @@ def test_compiles_once_and_counts(runtime, tmp_path):
     assert cukiln.Runtime(cache_dir=tmp_path / "cache").compile(fill("float", 3), "sm_80").origin == "disk"
 
 
+def test_links_lists_kernels_and_takes_a_cubin(runtime):
+    library = "__device__ int hook(); template <int N> __global__ void k(int* p) { *p = hook() + N; }"
+    hook = cukiln.Template.from_string("__device__ int hook() { return 1; }")
+    linked = cukiln.Template.from_string(library, kernels=["k<1>", "k<2>"], link=[hook])
+    first, second = (runtime.compile(linked.specialize("k", n), "sm_80") for n in (1, 2))
+    assert first.cubin == second.cubin and first.symbol != second.symbol
+    given = runtime.compile(cukiln.Template.from_cubin(first.cubin).specialize("k", 2), "sm_80")
+    assert (given.origin, given.symbol) == ("given", second.symbol)
+    with pytest.raises(cukiln.CompileError, match="hook"):
+        runtime.compile(cukiln.Template.from_string(library).specialize("k", 1), "sm_80")
+    with pytest.raises(cukiln.ArgumentError, match="nvcc"):
+        cukiln.Template.from_string(library, compiler="gcc")
+
+
 def test_a_compile_error_has_the_log_and_every_template_option_arrives(runtime, tmp_path):
     (tmp_path / "a b").mkdir()
     (tmp_path / "a b" / "one.cuh").write_bytes(b"\xef\xbb\xbf#define ONE 1 // caf\xe9\r\n")

@@ -21,8 +21,9 @@ class Embed(Scenario):
     def test_headers_named_by_a_macro_are_carried_into_the_program_and_its_recording(self):
         self.write(
             "src/k.cu",
-            "#if __CUDA_ARCH__ >= 900\n#define NAME <new.h>\n#else\n#define NAME <old.h>\n#endif\n#include NAME\n"
-            "#include <lib/step.h>\n__device__ int hook();\n__global__ void k(int* p) { *p = V + STEP + hook(); }\n",
+            "#if __CUDA_ARCH__ >= 900\n#define NAME <new.h>\n#else\n#define NAME <old.h>\n#endif\n"
+            "#include NAME\n#include <lib/step.h>\n__device__ int hook();\n"
+            "__global__ void k(int* p) { *p = V + STEP + hook(); }\n",
         )
         self.write("src/hook.cu", "__device__ int hook() { return 1; }")
         self.write("src/inc/new.h", "#define V 1")

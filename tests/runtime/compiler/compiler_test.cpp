@@ -234,7 +234,9 @@ TEST_P(Nvrtc, HasTheStandardHeadersAloneAndBesideNvidiasLibraries) {
     #include <cuda.h>
     #include <cuda_runtime.h>
     #include <mma.h>
+    #if __CUDACC_VER_MAJOR__ >= 13  // Earlier, each header of Thrust has host code.
     #include <thrust/pair.h>
+    #endif
     __global__ void takes_map(const __grid_constant__ CUtensorMap) { cooperative_groups::this_thread_block().sync(); }
   )";
   EXPECT_NO_THROW(compile(standard_library_use, "k"));
