@@ -43,8 +43,9 @@ int main() {
   } else {
     const test::RedisServer server;
     met &= report("hosts on one server", 8, [&](int rank) {
-      return RuntimeOptions{
-          .cache_dir = dir / std::to_string(rank), .remote = server.url(), .remote_key = "benchmark"};
+      return RuntimeOptions{.cache_dir = dir / std::to_string(rank),
+                            .remote = server.url(),
+                            .remote_key = std::string(32, 'k')};
     });
   }
   return met ? 0 : 1;

@@ -16,9 +16,10 @@ namespace {
 RuntimeOptions read_runtime_options(const cukiln_runtime_options* given) {
   RuntimeOptions options;
   if (given == nullptr) return options;
-  for (const std::string& setting : read_list(checked_input(*given, "options").settings)) {
+  for (int place = 0; const std::string& setting : read_list(checked_input(*given, "options").settings)) {
     const std::size_t equals = setting.find('=');
-    detail::require(equals != std::string::npos, "'", setting, "' is not a setting; expected name=value");
+    // By its place, since it may be a secret.
+    detail::require(equals != std::string::npos, "settings[", place++, "] has no '='; expected name=value");
     detail::set_option(options, setting.substr(0, equals), setting.substr(equals + 1));
   }
   if (given->log != nullptr) {

@@ -203,6 +203,12 @@ void BundleWriter::add(const Bundle& bundle) {
   bundle.for_each([&](Entry&& entry, std::uint64_t) { add(std::move(entry)); });
 }
 
+bool BundleWriter::has_kept(const Bundle& bundle) const {
+  BundleWriter alone;
+  alone.add(bundle);
+  return std::ranges::includes(entries_, alone.entries_);
+}
+
 std::uint64_t BundleWriter::write(const std::string& path, FileSystem& files) const {
   std::map<Digest, std::string_view> by_index_key;
   std::deque<std::string> renumbered;
@@ -237,7 +243,7 @@ std::uint64_t BundleWriter::write(const std::string& path, FileSystem& files) co
 
   pieces[0] = head;
   pieces[1] = index;
-  replace_file(files, path, pieces);
+  OutputFile(path, output_kind).write(pieces, files);
   return end;
 }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "cache/entry.hpp"
-#include "cache/files.hpp"
+#include "cache/output_file.hpp"
 
 namespace cukiln::cache {
 
@@ -54,14 +54,19 @@ class Bundle {
 /// The file depends only on the set of entries, not on their order or their logs. Not thread-safe.
 class BundleWriter {
  public:
+  static constexpr OutputKind output_kind{"a bundle", Bundle::starts_like_one, false};
+
   /// Of two entries for one request and the same files, that of the older NVRTC stays, since it loads on more
   /// drivers.
   void add(Entry entry);
   /// Adds all of another bundle; throws if any of it is damaged.
   void add(const Bundle& bundle);
 
+  /// Whether every entry of a bundle that was added has stayed.
+  bool has_kept(const Bundle& bundle) const;
+
   std::size_t size() const { return entries_.size(); }
-  /// Replaces `path` atomically, or throws io and leaves it as it was. Returns the file's size.
+  /// Replaces `path` atomically, as an OutputFile. Returns the file's size.
   std::uint64_t write(const std::string& path, FileSystem& files = FileSystem::real()) const;
 
  private:

@@ -97,6 +97,7 @@ void DiskStore::publish(const Digest& key, std::string_view bytes) {
 void DiskStore::keep_within_limit(const Folder& place, const Digest& key, std::uint64_t bytes) {
   unrecorded_bytes_ += bytes;
   File file = File::open_or_create(files_, place.ledger_path(), place.file_mode());
+  place.share_with_group(file.path());
   if (!wait_for_ledger(file)) return;
 
   Ledger ledger = Ledger::read(file);

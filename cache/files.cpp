@@ -8,7 +8,10 @@
 
 #include <cstdio>
 #include <random>
+#include <thread>
 #include <utility>
+
+#include "cache/fork_guard.hpp"
 
 namespace cukiln::cache {
 
@@ -37,6 +40,7 @@ int FileSystem::stat(const std::string& path, struct stat& status) { return ::st
 int FileSystem::lstat(const std::string& path, struct stat& status) { return ::lstat(path.c_str(), &status); }
 int FileSystem::mkdir(const std::string& path, mode_t mode) { return ::mkdir(path.c_str(), mode); }
 int FileSystem::chmod(const std::string& path, mode_t mode) { return ::chmod(path.c_str(), mode); }
+int FileSystem::chgrp(const std::string& path, gid_t group) { return ::lchown(path.c_str(), -1, group); }
 int FileSystem::rename(const std::string& from, const std::string& to) {
   return ::rename(from.c_str(), to.c_str());
 }
@@ -71,8 +75,16 @@ std::optional<File> File::open(FileSystem& files, const std::string& path, int f
   throw file_error(creating ? "create" : "open", path);
 }
 
+File File::open_to_lock(FileSystem& files, const std::string& path, int flags, mode_t mode) {
+  const auto open_once = [&] { return files.open(path, flags | O_CLOEXEC | O_NONBLOCK, mode); };
+  File file(files, path, open_unshared([&] { return RetryAfterSignal(-1, open_once); }));
+  if (file.fd_ < 0) throw file_error((flags & O_CREAT) != 0 ? "create" : "open", path);
+  file.is_unshared_ = true;
+  return file;
+}
+
 File File::open_or_create(FileSystem& files, const std::string& path, mode_t mode) {
-  File file = *open(files, path, O_RDWR | O_CREAT | O_NOFOLLOW, mode);
+  File file = open_to_lock(files, path, O_RDWR | O_CREAT | O_NOFOLLOW, mode);
   if (file.status().st_size == 0) file.set_mode(mode);
   return file;
 }
@@ -81,12 +93,15 @@ File::File(File&& other) noexcept
     : files_(other.files_),
       path_(std::move(other.path_)),
       fd_(std::exchange(other.fd_, -1)),
-      locker_(other.locker_) {}
+      is_unshared_(other.is_unshared_) {}
 
 File::~File() {
   if (fd_ < 0) return;
-  // Closing is not enough: a child forked meanwhile shares the lock.
-  if (locker_ != 0 && locker_ == ::getpid()) files_->flock(fd_, LOCK_UN);
+  if (is_unshared_) {
+    // Closing is not enough: a child may be forked just before it.
+    files_->flock(fd_, LOCK_UN);
+    forget_unshared(fd_);
+  }
   files_->close(fd_);
 }
 
@@ -129,11 +144,16 @@ void File::sync_and_close() {
 }
 
 LockState File::try_lock() {
-  if (files_->flock(fd_, LOCK_EX | LOCK_NB) == 0) {
-    locker_ = ::getpid();
-    return LockState::held;
-  }
+  if (files_->flock(fd_, LOCK_EX | LOCK_NB) == 0) return LockState::held;
   return errno == EWOULDBLOCK || errno == EINTR ? LockState::busy : LockState::unsupported;
+}
+
+LockState File::wait_for_lock(std::chrono::steady_clock::time_point deadline) {
+  while (true) {
+    const LockState state = try_lock();
+    if (state != LockState::busy || std::chrono::steady_clock::now() >= deadline) return state;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 std::string unique_token() {

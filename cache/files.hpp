@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <sys/stat.h>
 
+#include <chrono>
 #include <cstdint>
 #include <cukiln/error.hpp>
 #include <optional>
@@ -33,6 +34,8 @@ class FileSystem {
   virtual int lstat(const std::string& path, struct stat& status);
   virtual int mkdir(const std::string& path, mode_t mode);
   virtual int chmod(const std::string& path, mode_t mode);
+  /// lchown of the group alone.
+  virtual int chgrp(const std::string& path, gid_t group);
   virtual int rename(const std::string& from, const std::string& to);
   virtual int unlink(const std::string& path);
   /// The names in a folder, by opendir and readdir.
@@ -49,7 +52,9 @@ class File {
  public:
   /// Nothing when the file does not exist. It never blocks on a pipe and never outlives an exec.
   static std::optional<File> open(FileSystem& files, const std::string& path, int flags, mode_t mode = 0);
-  /// Opens for writing, creating it if need be. A new file gets `mode` whatever the umask.
+  /// The same for a file that will be locked, which a forked child does not get. Throws if it does not exist.
+  static File open_to_lock(FileSystem& files, const std::string& path, int flags, mode_t mode = 0);
+  /// Opens to write and lock, creating it if need be. A new file gets `mode` whatever the umask.
   static File open_or_create(FileSystem& files, const std::string& path, mode_t mode);
 
   File(File&& other) noexcept;
@@ -69,6 +74,8 @@ class File {
 
   /// An exclusive flock, without waiting. It ends with this object or this process.
   LockState try_lock();
+  /// Gives `busy` only after the deadline.
+  LockState wait_for_lock(std::chrono::steady_clock::time_point deadline);
 
  private:
   File(FileSystem& files, std::string path, int fd) : files_(&files), path_(std::move(path)), fd_(fd) {}
@@ -76,7 +83,7 @@ class File {
   FileSystem* files_;
   std::string path_;
   int fd_;
-  pid_t locker_ = 0;
+  bool is_unshared_ = false;
 };
 
 constexpr std::string_view temporary_suffix = ".cukiln-tmp";

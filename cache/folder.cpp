@@ -4,6 +4,9 @@
 #include <llvm/Support/Path.h>
 #include <unistd.h>
 
+#include <cukiln/detail/text.hpp>
+#include <filesystem>
+
 #include "cache/cache.hpp"
 
 namespace cukiln::cache {
@@ -40,6 +43,28 @@ void make_folder_and_parents(FileSystem& files, llvm::StringRef path, mode_t mod
   constexpr mode_t sharing = S_ISGID | S_IWGRP;
   if (mode != S_IRWXU && above && (above->st_mode & (sharing | S_IWOTH)) == sharing) {
     files.chmod(path.str(), above->st_mode & 02775);
+  }
+}
+
+bool is_a_strangers(const struct stat& status) { return status.st_uid != 0 && status.st_uid != ::geteuid(); }
+
+/// Anyone can take a name in a folder such as /tmp before its user does. Above the cache itself, a folder
+/// that this user's group can write is a team's.
+void refuse_if_planted(FileSystem& files, const std::string& dir) {
+  std::error_code ignored;
+  for (const std::filesystem::path& route : {std::filesystem::absolute(dir, ignored).lexically_normal() / "",
+                                             std::filesystem::canonical(dir, ignored) / ""}) {
+    for (auto path = route.parent_path(); path.has_relative_path(); path = path.parent_path()) {
+      const auto own = status_of(files, path, false);
+      const auto above = status_of(files, path.parent_path(), true);
+      if (!own || !above || !is_a_strangers(*own) || (above->st_mode & S_IWOTH) == 0) continue;
+      const bool is_teams = path != route.parent_path() && (own->st_mode & (S_IWGRP | S_IWOTH)) == S_IWGRP &&
+                            (own->st_gid == ::getegid() || ::group_member(own->st_gid) != 0);
+      if (is_teams) continue;
+      detail::fail(ErrorCode::io, "the cache folder is not trusted: user ", own->st_uid, " owns ",
+                   path.string(), ", and everyone can write to ", path.parent_path().string(),
+                   "; set CUKILN_CACHE_DIR to a folder of yours or of root's");
+    }
   }
 }
 
@@ -81,7 +106,10 @@ std::optional<Folder> Folder::open(FileSystem& files, const std::string& dir) {
   auto status = status_of(files, dir, true);
   if (!status) return std::nullopt;
   if (!S_ISDIR(status->st_mode)) throw Error(ErrorCode::io, "the cache folder " + dir + " is not a folder");
-  if ((status->st_mode & S_IWOTH) == 0) return Folder(files, dir, status->st_mode & 02775, false);
+  if ((status->st_mode & S_IWOTH) == 0) {
+    if (is_a_strangers(*status)) refuse_if_planted(files, dir);
+    return Folder(files, dir, status->st_mode & 02775, status->st_gid, false);
+  }
 
   std::string path = private_subfolder(dir);
   status = status_of(files, path, false);
@@ -90,7 +118,7 @@ std::optional<Folder> Folder::open(FileSystem& files, const std::string& dir) {
     throw Error(ErrorCode::io, "everyone can write to " + dir + ", and " + path +
                                    " is not a private folder of this user; set CUKILN_CACHE_DIR to one");
   }
-  return Folder(files, path, S_IRWXU, true);
+  return Folder(files, path, S_IRWXU, status->st_gid, true);
 }
 
 Folder Folder::create(FileSystem& files, const std::string& dir) {
@@ -117,8 +145,13 @@ std::string Folder::lock_path(const Digest& key) const { return stem(key).append
 
 void Folder::make_shard(const Digest& key) const {
   std::string shard = llvm::sys::path::parent_path(stem(key)).str();
-  // The umask must not shut out the group that shares the folder.
-  if (make_folder(*files_, shard, mode_) && (mode_ & (S_IRWXG | S_IRWXO)) != 0) files_->chmod(shard, mode_);
+  if (!make_folder(*files_, shard, mode_) || (mode_ & (S_IRWXG | S_IRWXO)) == 0) return;
+  // Neither the umask nor this user's own group may shut out those who share the folder.
+  files_->chmod(shard, share_with_group(shard) ? mode_ | S_ISGID : mode_);
+}
+
+bool Folder::share_with_group(const std::string& path) const {
+  return (mode_ & (S_IWGRP | S_ISGID)) == S_IWGRP && files_->chgrp(path, group_) == 0;
 }
 
 void Folder::scan(const std::function<void(const StoredFile&, const std::string&)>& visit,

@@ -43,6 +43,8 @@ class Folder {
   std::string ledger_path() const { return path_ + "/cukiln.usage"; }
   /// Creates the subfolder that holds a key's files.
   void make_shard(const Digest& key) const;
+  /// Gives a new file the group of a team's folder that lacks set-group-id. Returns whether it did.
+  bool share_with_group(const std::string& path) const;
 
   /// Visits the regular files that have exactly the name and place that cuKiln gives its own, in no order.
   /// It follows no link. With `shard`, two hex digits, it visits only keys that start so.
@@ -50,14 +52,15 @@ class Folder {
             std::string_view shard = {}) const;
 
  private:
-  Folder(FileSystem& files, std::string path, mode_t mode, bool is_private)
-      : files_(&files), path_(std::move(path)), mode_(mode), is_private_(is_private) {}
+  Folder(FileSystem& files, std::string path, mode_t mode, gid_t group, bool is_private)
+      : files_(&files), path_(std::move(path)), mode_(mode), group_(group), is_private_(is_private) {}
 
   std::string stem(const Digest& key) const;
 
   FileSystem* files_;
   std::string path_;
   mode_t mode_;
+  gid_t group_;
   bool is_private_;
 };
 

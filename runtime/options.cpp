@@ -1,14 +1,19 @@
 #include "runtime/options.hpp"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/Regex.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cukiln/detail/named.hpp>
 #include <cukiln/detail/text.hpp>
 
 #include "cache/cache.hpp"
 #include "cache/text.hpp"
+#include "runtime/deploy/json_document.hpp"
 #include "runtime/files.hpp"
 #include "runtime/job_count.hpp"
+#include "runtime/tool_api.hpp"
 
 namespace cukiln {
 namespace {
@@ -20,7 +25,10 @@ constexpr int max_jobs = 4096;
 constexpr milliseconds longest_wait = std::chrono::hours(24 * 365);
 
 [[noreturn]] void bad_value(const char* variable, const std::string& text, const std::string& expected) {
-  detail::fail(ErrorCode::invalid_argument, variable, " is '", text, "'; expected ", expected);
+  // Settings that were run together may hold a secret.
+  const std::size_t harmless = text.find_first_of("=:");
+  detail::fail(ErrorCode::invalid_argument, variable, " is '", text.substr(0, harmless),
+               harmless == std::string::npos ? "" : "…", "'; expected ", expected);
 }
 
 template <class Value>
@@ -53,7 +61,10 @@ template <class Visit>
 void for_each_option(RuntimeOptions& options, const Visit& visit) {
   const auto as_is = [](const std::string& text, const char*) { return text; };
   visit(options.cache_dir, "CUKILN_CACHE_DIR", as_is);
-  visit(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", cache::parse_size);
+  visit(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", [](const std::string& text, const char* variable) {
+    if (text.find_first_of("=:") != std::string::npos) bad_value(variable, text, "a size, such as 2G");
+    return cache::parse_size(text, variable);
+  });
   visit(options.bundles, "CUKILN_BUNDLES",
         [](const std::string& text, const char*) { return split_list(text); });
   visit(options.on_miss, "CUKILN_ON_MISS",
@@ -98,8 +109,30 @@ void detail::set_option(RuntimeOptions& options, std::string_view name, const st
     names.push_back(variable.split('_').second.lower());
     if (names.back() == name) option = parse(text, names.back().c_str());
   });
-  require(llvm::is_contained(names, name), "a runtime has no option '", name, "'; expected one of ",
+  // Anything but the start or a slip of a real name may be a misplaced secret.
+  const auto resembles = [&](llvm::StringRef known) {
+    return known.contains(name) || known.edit_distance(name) <= 3;
+  };
+  require(llvm::is_contained(names, name), "a runtime has no option ",
+          llvm::any_of(names, resembles) ? concat("'", name, "'") : "of the name given", "; expected one of ",
           llvm::join(names, ", "));
+}
+
+std::vector<std::string> detail::take_unknown_variables() {
+  std::vector<std::string> known;
+  RuntimeOptions unused;
+  for_each_option(unused, [&](auto&, const char* variable, const auto&) { known.emplace_back(variable); });
+  // The project's own builds and tests set these.
+  const llvm::Regex is_for_development("^CUKILN_(TEST_.*|REQUIRE_GPU|BUILD|CUDA_ROOT|PREFIX|GIT_.*)$");
+  std::vector<std::string> warnings;
+  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("CUKILN_")) continue;
+    const llvm::StringRef name = llvm::StringRef(*variable).split('=').first;
+    if (!llvm::is_contained(known, name) && !is_for_development.match(name))
+      warnings.push_back(concat(name.str(), " is no setting, and is ignored", suggestion(name, known)));
+  }
+  static std::atomic<bool> taken{false};
+  return warnings.empty() || taken.exchange(true) ? std::vector<std::string>() : warnings;
 }
 
 RuntimeOptions with_defaults(RuntimeOptions options) {

@@ -150,8 +150,12 @@ void Resolver::start(const WaiterPtr& waiter) {
       resolve(waiter, [&] { return tiers_.obtain(waiter->request, waiter->on_miss); });
     };
     if (waiter->on_miss == OnMiss::fail) return obtain();
-    if (!resolve(waiter, [&] { return tiers_.find(waiter->request, waiter->on_miss); }))
+    if (resolve(waiter, [&] { return tiers_.find(waiter->request, waiter->on_miss); })) return;
+    try {
       compiles_.add(obtain);
+    } catch (const std::bad_alloc&) {
+      obtain();
+    }
   });
 }
 

@@ -6,8 +6,10 @@
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
 
+#include "cache/process.hpp"
 #include "runtime/options.hpp"
 #include "runtime/runtime_state.hpp"
+#include "runtime/tool_api.hpp"
 
 namespace cukiln {
 
@@ -99,7 +101,12 @@ Kernel Runtime::State::load(const BinaryPtr& binary, Stream stream) {
       });
 }
 
-Runtime::Runtime(RuntimeOptions options) : state_(std::make_shared<State>(std::move(options))) {}
+Runtime::Runtime(RuntimeOptions options) {
+  cache::prepare_process();
+  state_ = std::make_shared<State>(std::move(options));
+  for (const std::string& warning : detail::take_unknown_variables())
+    state_->log().write(LogLevel::warn, warning);
+}
 
 // Attachments may use the runtime as they go, so they go first.
 Runtime::~Runtime() { delete state_->attachments.exchange(nullptr); }

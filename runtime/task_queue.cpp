@@ -1,7 +1,5 @@
 #include "runtime/task_queue.hpp"
 
-#include <system_error>
-
 namespace cukiln {
 
 TaskQueue::~TaskQueue() {
@@ -20,20 +18,20 @@ void TaskQueue::add(std::function<void()> task) {
   std::unique_lock lock(mutex_);
   for (std::thread& thread : finished_) thread.join();
   finished_.clear();
-  if (working_.size() < max_threads_) {
-    const auto slot = working_.emplace(working_.end());
-    try {
-      *slot = std::thread([this, slot] { work(slot); });
-    } catch (const std::system_error&) {
-      // The process may have no more threads, so the work falls to those it has, or to the caller.
-      working_.erase(slot);
-      if (working_.empty()) {
-        lock.unlock();
-        return task();
-      }
-    }
-  }
   tasks_.push_back(std::move(task));
+  if (working_.size() >= max_threads_) return;
+  try {
+    working_.emplace_back();
+    working_.back() = std::thread([this, slot = std::prev(working_.end())] { work(slot); });
+  } catch (const std::exception&) {
+    // The process has no more threads or memory, so the work falls to those it has, or to the caller.
+    working_.remove_if([](const std::thread& thread) { return !thread.joinable(); });
+    if (!working_.empty()) return;
+    task = std::move(tasks_.back());
+    tasks_.pop_back();
+    lock.unlock();
+    task();
+  }
 }
 
 void TaskQueue::work(std::list<std::thread>::iterator self) {

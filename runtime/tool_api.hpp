@@ -40,6 +40,9 @@ struct BundleVerdict {
 CUKILN_API BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Catalogue& catalogue,
                                        const std::vector<Variant>& wanted);
 
+/// A warning for each CUKILN_ variable that is no setting. A process gets them once.
+CUKILN_API std::vector<std::string> take_unknown_variables();
+
 /// A file as an editor saved it, as UTF-8. `kind` names it in errors.
 CUKILN_API std::string read_text_file(const std::string& path, std::string_view kind);
 

@@ -1,5 +1,6 @@
 #include "cache/remote/redis_client.hpp"
 
+#include <llvm/ADT/StringExtras.h>
 #include <unistd.h>
 
 #include <cukiln/error.hpp>
@@ -66,7 +67,9 @@ Error refusal(std::string_view command, std::string_view reply) {
       {"OOM", "it is out of memory"},
       {"READONLY", "it is a read-only replica"},
       {"LOADING", "it is still starting"},
-      {"MOVED", "it is a cluster node"},
+      {"MOVED", "its cluster's redirections lead nowhere"},
+      {"ASK", "its cluster's redirections lead nowhere"},
+      {"CLUSTERDOWN", "its cluster is down"},
       {"DENIED", "it is in protected mode"}};
   std::string message = "it refused " + std::string(command);
   for (auto [code, cause] : causes) {
@@ -82,20 +85,48 @@ std::optional<std::string> value_of(const Reply& reply, std::string_view command
   return std::string(reply->str, reply->len);
 }
 
-}  // namespace
+struct Redirection {
+  RemoteAddress node;
+  /// The key is on its way to that node, which must be told so first.
+  bool is_asking;
+};
 
-std::unique_ptr<ByteStream> RedisClient::take_idle() {
-  std::lock_guard lock(mutex_);
-  if (std::exchange(owner_, ::getpid()) != ::getpid()) idle_.clear();
-  if (idle_.empty()) return nullptr;
-  std::unique_ptr<ByteStream> stream = std::move(idle_.back());
-  idle_.pop_back();
-  return stream;
+/// From "MOVED slot host:port" or "ASK slot host:port". No host means that of the node which says so.
+std::optional<Redirection> redirection_in(const Reply& reply, RemoteAddress node) {
+  if (reply->type != REDIS_REPLY_ERROR) return std::nullopt;
+  const auto [code, rest] = llvm::StringRef(reply->str, reply->len).split(' ');
+  const auto [host, port] = rest.split(' ').second.rsplit(':');
+  const auto is_in_a_host = [](char c) { return llvm::isAlnum(c) || llvm::StringRef(".-_:").contains(c); };
+  if ((code != "MOVED" && code != "ASK") || !llvm::all_of(host, is_in_a_host) ||
+      port.getAsInteger(10, node.port) || node.port > 65535)
+    return std::nullopt;
+  if (!host.empty()) node.host = host.str();
+  return Redirection{std::move(node), code == "ASK"};
 }
 
-std::unique_ptr<ByteStream> RedisClient::connect(Deadline deadline) const {
-  std::unique_ptr<ByteStream> stream = connect_tcp(address_, deadline);
-  if (address_.tls) stream = start_tls(std::move(stream), address_, deadline);
+bool is_numeric_host(const std::string& host) {
+  return host.find(':') != std::string::npos || host.find_first_not_of("0123456789.") == std::string::npos;
+}
+
+}  // namespace
+
+std::unique_ptr<ByteStream> RedisClient::take_idle(const RemoteAddress& node) {
+  std::lock_guard lock(mutex_);
+  if (std::exchange(owner_, ::getpid()) != ::getpid()) idle_.clear();
+  auto idle = idle_.extract(node.name());
+  return idle ? std::move(idle.mapped()) : nullptr;
+}
+
+void RedisClient::keep_idle(const RemoteAddress& node, std::unique_ptr<ByteStream> stream) {
+  std::lock_guard lock(mutex_);
+  idle_.emplace(node.name(), std::move(stream));
+}
+
+std::unique_ptr<ByteStream> RedisClient::connect(const RemoteAddress& node, Deadline deadline) const {
+  std::unique_ptr<ByteStream> stream = connect_tcp(node, deadline);
+  // Nodes that go by number carry the certificate of their cluster's name.
+  if (address_.tls)
+    stream = start_tls(std::move(stream), is_numeric_host(node.host) ? address_ : node, deadline);
   if (!address_.user.empty()) {
     value_of(round_trip(*stream, {"AUTH", address_.user, address_.password}, deadline), "AUTH");
   } else if (!address_.password.empty()) {
@@ -113,22 +144,32 @@ std::optional<std::string> RedisClient::call(const std::vector<std::string_view>
   if (address_.tls) Ssl::get();
   Deadline deadline = std::chrono::steady_clock::now() + address_.timeout;
 
-  Reply reply(nullptr, nullptr);
-  std::unique_ptr<ByteStream> stream = take_idle();
-  try {
-    if (stream) reply = round_trip(*stream, command, deadline);
-  } catch (const Error& error) {
-    // Servers and proxies close idle connections, which is no fault of theirs.
-    if (error.code() == ErrorCode::timeout) throw;
+  constexpr int max_redirections = 5;
+  Redirection route{address_, false};
+  for (int redirections = 0;; ++redirections) {
+    const auto exchange = [&](ByteStream& stream) {
+      if (route.is_asking) value_of(round_trip(stream, {"ASKING"}, deadline), "ASKING");
+      return round_trip(stream, command, deadline);
+    };
+    Reply reply(nullptr, nullptr);
+    std::unique_ptr<ByteStream> stream = take_idle(route.node);
+    try {
+      if (stream) reply = exchange(*stream);
+    } catch (const Error& error) {
+      // Servers and proxies close idle connections, which is no fault of theirs.
+      if (error.code() == ErrorCode::timeout) throw;
+    }
+    if (!reply) {
+      stream = connect(route.node, deadline);
+      reply = exchange(*stream);
+    }
+    std::optional<Redirection> next =
+        redirections < max_redirections ? redirection_in(reply, route.node) : std::nullopt;
+    std::optional<std::string> value = next ? std::nullopt : value_of(reply, command.front());
+    keep_idle(route.node, std::move(stream));
+    if (!next) return value;
+    route = std::move(*next);
   }
-  if (!reply) {
-    stream = connect(deadline);
-    reply = round_trip(*stream, command, deadline);
-  }
-  std::optional<std::string> value = value_of(reply, command.front());
-  std::lock_guard lock(mutex_);
-  idle_.push_back(std::move(stream));
-  return value;
 }
 
 }  // namespace cukiln::cache

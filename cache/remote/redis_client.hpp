@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,7 +13,8 @@
 
 namespace cukiln::cache {
 
-/// Commands to one Redis or Valkey server over a pool of connections, made on demand. Thread-safe.
+/// Commands to a Redis or Valkey server, or to the node of its cluster that it names, over a pool of
+/// connections made on demand. Thread-safe.
 class RedisClient {
  public:
   explicit RedisClient(RemoteAddress address) : address_(std::move(address)) {}
@@ -24,12 +26,14 @@ class RedisClient {
   std::optional<std::string> call(const std::vector<std::string_view>& command);
 
  private:
-  std::unique_ptr<ByteStream> take_idle();
-  std::unique_ptr<ByteStream> connect(Deadline deadline) const;
+  std::unique_ptr<ByteStream> take_idle(const RemoteAddress& node);
+  void keep_idle(const RemoteAddress& node, std::unique_ptr<ByteStream> stream);
+  std::unique_ptr<ByteStream> connect(const RemoteAddress& node, Deadline deadline) const;
 
   RemoteAddress address_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<ByteStream>> idle_;
+  /// By the node's name.
+  std::multimap<std::string, std::unique_ptr<ByteStream>> idle_;
   /// A forked child must not speak on its parent's connections.
   pid_t owner_ = 0;
 };

@@ -13,6 +13,7 @@ namespace {
 // With an expiry, entries can be evicted under Redis's volatile policies too.
 constexpr std::string_view entry_lifetime_seconds = "2592000";
 constexpr int beats_per_lease = 5;
+constexpr std::size_t shortest_secret = 32;
 
 }  // namespace
 
@@ -22,6 +23,12 @@ RemoteStore::RemoteStore(std::string_view url, const std::string& secret, Tally&
     throw Error(ErrorCode::invalid_argument,
                 "CUKILN_REMOTE is set and CUKILN_REMOTE_KEY is not; a cubin is code, so the fleet's entries "
                 "must be signed with a shared secret");
+  }
+  if (secret.size() < shortest_secret) {
+    throw Error(
+        ErrorCode::invalid_argument,
+        "CUKILN_REMOTE_KEY has fewer than 32 characters, so whoever can read the server could guess it; "
+        "make one with `openssl rand -hex 32`");
   }
 }
 

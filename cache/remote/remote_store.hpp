@@ -16,7 +16,7 @@ namespace cukiln::cache {
 /// miss at once. Thread-safe.
 class RemoteStore {
  public:
-  /// Throws invalid_argument for a malformed address or an empty secret; touches nothing.
+  /// Throws invalid_argument for a malformed address or a short secret; touches nothing.
   RemoteStore(std::string_view url, const std::string& secret, Tally& tally);
 
   /// One request's dealings with the server. Faults go to the tally and are never thrown.

@@ -40,6 +40,13 @@ void construct(Runtime* self, const nb::kwargs& keywords) {
     const auto name = nb::cast<std::string>(key);
     if (name == "bundles") {
       options.bundles = read_strings(value, name);
+    } else if (name.starts_with("remote")) {
+      // Unlike `refuse`, this shows nothing of a value that may be a secret.
+      std::string text;
+      detail::require(nb::try_cast(value, text) || nb::isinstance<nb::bytes>(value), name,
+                      " is not a string");
+      detail::set_option(options, name,
+                         nb::isinstance<nb::bytes>(value) ? nb::borrow<nb::bytes>(value).c_str() : text);
     } else if (PyNumber_Check(value.ptr()) != 0) {
       detail::set_option(options, name, nb::str(nb::str(value).attr("lower")()).c_str());
     } else {

@@ -5,6 +5,7 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
+#include "runtime/deploy/recording.hpp"
 #include "runtime/files.hpp"
 #include "runtime/limits.hpp"
 #include "runtime/request.hpp"
@@ -145,7 +146,8 @@ Manifest expand_manifest(Runtime& runtime, const JsonDocument& document, const s
 }
 
 Manifest read_manifest(Runtime& runtime, const std::string& path, const ManifestOptions& options) {
-  const JsonDocument document(path, read_bytes(path, limits::manifest_bytes, "manifest"));
+  const JsonDocument document(path,
+                              Recording::finished_part(read_bytes(path, limits::manifest_bytes, "manifest")));
   return expand_manifest(runtime, document, parent_path(path), options);
 }
 

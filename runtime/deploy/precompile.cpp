@@ -42,6 +42,8 @@ Finished build_variant(Runtime::State& state, std::size_t index, const Variant& 
     finished.entry.manifest_entry = request.stored_manifest_entry();
   } catch (const Error& error) {
     finished.error = error;
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     finished.error = Error(ErrorCode::internal, error.what());
   }
@@ -58,9 +60,17 @@ class FinishedQueue {
     arrived_.notify_one();
   }
 
+  /// Allocates nothing.
+  void report_no_memory() {
+    const std::lock_guard lock(mutex_);
+    out_of_memory_ = true;
+    arrived_.notify_one();
+  }
+
   Finished pop() {
     std::unique_lock lock(mutex_);
-    arrived_.wait(lock, [&] { return !items_.empty(); });
+    arrived_.wait(lock, [&] { return out_of_memory_ || !items_.empty(); });
+    if (out_of_memory_) throw std::bad_alloc();
     Finished finished = std::move(items_.front());
     items_.pop_front();
     return finished;
@@ -70,6 +80,7 @@ class FinishedQueue {
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::deque<Finished> items_;
+  bool out_of_memory_ = false;
 };
 
 std::vector<const Variant*> shard_of(const Manifest& manifest, const PrecompileOptions& options) {
@@ -85,18 +96,20 @@ std::vector<const Variant*> shard_of(const Manifest& manifest, const PrecompileO
 
 /// Before the compiles, not after an hour of them.
 void prepare_bundle_folder(const std::string& bundle) {
-  const std::string folder = parent_path(absolute_path(bundle));
+  const cache::OutputFile checked(bundle, cache::BundleWriter::output_kind);
+  const std::string folder = parent_path(cache::link_target(absolute_path(bundle)));
   std::error_code error = llvm::sys::fs::create_directories(folder);
   if (!error) error = llvm::sys::fs::access(folder + "/.", llvm::sys::fs::AccessMode::Write);
-  if (!error && llvm::sys::fs::is_directory(bundle)) error = std::make_error_code(std::errc::is_a_directory);
   if (error) detail::fail(ErrorCode::io, "cannot write the bundle '", bundle, "': ", error.message());
 }
 
-}  // namespace
-
-PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const PrecompileOptions& options) {
+PrecompileReport build_all(Runtime& runtime, const Manifest& manifest, const PrecompileOptions& options) {
   const std::vector<const Variant*> variants = shard_of(manifest, options);
   const bool writes_bundle = !options.bundle.empty() && !options.dry_run;
+  // A shard may be empty, so that a job array can be larger than its manifest.
+  detail::require(!writes_bundle || !manifest.variants.empty() || !manifest.failures.empty(), "the bundle ",
+                  options.bundle,
+                  " would be empty: the manifest has no kernel for the architectures asked for");
   if (writes_bundle) prepare_bundle_folder(options.bundle);
 
   FinishedQueue results;
@@ -105,7 +118,11 @@ PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const Pr
   const auto stop = llvm::make_scope_exit([&] { stopped = true; });
   for (std::size_t index = 0; index < variants.size(); ++index) {
     threads.add([&, index] {
-      if (!stopped) results.push(build_variant(runtime.state(), index, *variants[index], options));
+      try {
+        if (!stopped) results.push(build_variant(runtime.state(), index, *variants[index], options));
+      } catch (const std::bad_alloc&) {
+        results.report_no_memory();
+      }
     });
   }
 
@@ -133,6 +150,17 @@ PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const Pr
   }
   if (writes_bundle && report.failures.empty()) bundle.write(options.bundle);
   return report;
+}
+
+}  // namespace
+
+PrecompileReport precompile(Runtime& runtime, const Manifest& manifest, const PrecompileOptions& options) {
+  try {
+    return build_all(runtime, manifest, options);
+  } catch (const std::bad_alloc&) {
+    detail::fail(ErrorCode::out_of_memory, "out of memory with ", *runtime.options().jobs,
+                 " compiles at once; lower -j or CUKILN_JOBS, and what is done is kept in the cache");
+  }
 }
 
 }  // namespace cukiln

@@ -3,10 +3,12 @@
 #include <cukiln/runtime_options.hpp>
 #include <cukiln/target.hpp>
 #include <cukiln/template.hpp>
+#include <deque>
 #include <mutex>
 #include <set>
 
 #include "cache/digest.hpp"
+#include "runtime/deploy/recording_file.hpp"
 #include "runtime/log.hpp"
 
 namespace cukiln {
@@ -28,7 +30,8 @@ class Recorder {
   std::mutex mutex_;
   std::set<cache::Digest> seen_;
   /// Entries and their architectures that are not in the file yet; a failed write is retried with the next.
-  std::vector<std::pair<std::string, std::string>> pending_;
+  std::deque<std::pair<std::string, std::string>> pending_;
+  std::optional<RecordingFile> file_;
   bool warned_ = false;
 };
 

@@ -1,14 +1,12 @@
 #include <fcntl.h>
-#include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/FileSystem.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cmath>
 #include <cukiln/detail/text.hpp>
 #include <cukiln/tuning.hpp>
 
-#include "cache/files.hpp"
+#include "cache/output_file.hpp"
 #include "runtime/deploy/json_document.hpp"
 #include "runtime/files.hpp"
 #include "runtime/runtime_state.hpp"
@@ -144,13 +142,14 @@ const Tuning& Tuning::of(Runtime& runtime) {
 }
 
 void Tuning::store(const std::string& path, const TuningRecord& record) {
-  const bool exists = !real_path(path).empty();
-  const std::string file = exists ? real_path(path) : absolute_path(path);
-  // The file is replaced by a rename, so the lock is its folder's. If that cannot be made, the write says so.
+  const std::string file = cache::link_target(absolute_path(path));
+  // Reading it below is what refuses a file of another kind.
+  const cache::OutputFile output(file, {"tuning results", [](std::string_view) { return true; }, false});
+  // The file is replaced by a rename, so the lock is its folder's.
   static_cast<void>(llvm::sys::fs::create_directories(parent_path(file)));
-  const int folder = ::open(parent_path(file).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  const auto unlock = llvm::make_scope_exit([folder] { ::close(folder); });
-  ::flock(folder, LOCK_EX);
+  cache::File folder =
+      cache::File::open_to_lock(cache::FileSystem::real(), parent_path(file), O_RDONLY | O_DIRECTORY);
+  folder.wait_for_lock(std::chrono::steady_clock::time_point::max());
 
   TuningRecord added = record;
   added.max_count = count_class(added.max_count);
@@ -163,7 +162,7 @@ void Tuning::store(const std::string& path, const TuningRecord& record) {
   const std::string text = tuning_text(records);
   // A record that would make the file unreadable, such as one that names a setting twice, stops here.
   parse_tuning("the new tuning record", text);
-  cache::replace_file(cache::FileSystem::real(), file, {text});
+  output.write({text});
 }
 
 void Tuning::report_stale(Runtime& runtime, const TuningRecord& record, const std::string& reason) {

@@ -229,6 +229,11 @@ TEST_F(CApi, RefusesWrongSettingsAndNames) {
   EXPECT_REFUSED(create_runtime("cache=x"), "no option 'cache'.*cache_dir");
   EXPECT_REFUSED(create_runtime("on_miss=maybe"), "on_miss is 'maybe'; expected one of compile");
   EXPECT_REFUSED(create_runtime("jobs"), "expected name=value");
+  for (const char* slip : {"remote_key hunter2", "redis://:hunter2@host?timeout=1", "hunter2hunter2==",
+                           "jobs=1,remote_key=hunter2", "cache_max_size=1G remote=redis://:hunter2@host"}) {
+    EXPECT_THAT(outcome(create_runtime(slip)),
+                ::testing::AllOf(HasSubstr("invalid_argument"), ::testing::Not(HasSubstr("hunter2"))));
+  }
 }
 
 TEST_F(CApi, GivesLayoutsAndRunsAnOperation) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <grp.h>
 
+#include "cache/key_lock.hpp"
 #include "tests/cache/support/client.hpp"
 #include "tests/cache/support/processes.hpp"
 #include "tests/support/scratch.hpp"
@@ -84,14 +85,48 @@ TEST_F(CacheFolder, AReadOnlyOneServesHitsSilentlyAndMissesWithOneWarning) {
 TEST_F(CacheFolder, AGroupSharesOneWhateverItsUmask) {
   if (!can_be_others()) GTEST_SKIP() << "needs root, to act as two users";
   ASSERT_EQ(::chown(dir.c_str(), 0, team), 0);
-  ::chmod(dir.c_str(), 02770);
-  std::string shared = dir + "/made/by/cukiln";
-  EXPECT_TRUE(as_user(first_user, [&] { return CacheClient({.dir = shared}).get(1) == Origin::compiled; }));
-  EXPECT_TRUE(as_user(second_user, [&] {
-    CacheClient client({.dir = shared, .max_bytes = 1000});
-    return client.get(1) == Origin::disk && client.get(2) == Origin::compiled &&
-           client.counters().evictions == 1 && client.log.empty();
-  }));
+  for (const auto& [mode, path] : {std::pair(0770, dir), std::pair(02770, dir + "/made/by/cukiln")}) {
+    ::chmod(dir.c_str(), mode);
+    const std::string& shared = path;
+    EXPECT_TRUE(as_user(first_user, [&] { return CacheClient({.dir = shared}).get(1) == Origin::compiled; }));
+    EXPECT_TRUE(as_user(second_user, [&] {
+      CacheClient client({.dir = shared, .max_bytes = 1000});
+      return client.get(1) == Origin::disk && client.get(2) == Origin::compiled &&
+             client.counters().evictions == 1 && client.log.empty();
+    })) << shared;
+  }
+}
+
+TEST_F(CacheFolder, OneThatAStrangerMadeInAPublicFolderIsNotTrustedButRootsIs) {
+  if (!can_be_others()) GTEST_SKIP() << "needs root, to act as two users";
+  ::chmod(dir.c_str(), 01777);
+  const auto origin_is = [](const std::string& path, Origin origin, const std::string& warning = "") {
+    ::umask(022);
+    CacheClient client({.dir = path});
+    return client.get(1) == origin && client.log.find(warning) != std::string::npos;
+  };
+  for (const std::string& planted : {dir + "/direct", dir + "/deep/below"}) {
+    EXPECT_TRUE(as_user(first_user, [&] { return origin_is(planted, Origin::compiled); }));
+    EXPECT_TRUE(as_user(second_user, [&] { return origin_is(planted, Origin::compiled, "not trusted"); }));
+    EXPECT_TRUE(as_user(first_user, [&] { return origin_is(planted, Origin::disk); }));
+  }
+  EXPECT_TRUE(Child([&] { return origin_is(dir + "/roots", Origin::compiled); }).succeeded());
+  EXPECT_TRUE(as_user(second_user, [&] { return origin_is(dir + "/roots", Origin::disk); }));
+}
+
+TEST_F(CacheFolder, AChildDoesNotKeepTheLockOfAParentThatWasKilled) {
+  const Folder folder = Folder::create(FileSystem::real(), dir);
+  Shared<std::atomic<pid_t>> orphan;
+  Child parent([&] {
+    const std::optional<KeyLock> lock = KeyLock::try_acquire(folder, sample_key(1));
+    if (lock && ::fork() == 0) *orphan = ::getpid();
+    return ::sleep(60) == 0;
+  });
+  ASSERT_TRUE(eventually([&] { return *orphan != 0; }));
+  EXPECT_FALSE(KeyLock::try_acquire(folder, sample_key(1)));
+  parent.kill();
+  EXPECT_TRUE(KeyLock::try_acquire(folder, sample_key(1)));
+  ::kill(*orphan, SIGKILL);
 }
 
 TEST_F(CacheFolder, OneThatEveryoneCanWriteGetsAPrivateSubfolder) {

@@ -41,10 +41,11 @@ class Compile(Scenario):
 
     def test_a_broken_source_shows_its_log_and_keeps_the_output(self):
         self.write("add.cu", ADD + "\nint broken = ;\n")
-        self.write("out.cubin", "earlier")
+        self.compile(1, "-o", "out.cubin")
+        earlier = self.read("out.cubin")
         result = self.tool("compile", "add.cu", "--kernel", "add<1>", "-o", "out.cubin", status=1)
         self.assertIn("add.cu(3): error", result.stderr)
-        self.assertEqual(self.read("out.cubin"), b"earlier")
+        self.assertEqual(self.read("out.cubin"), earlier)
         self.assertEqual(self.json("cache", "ls")["entries"], [])
 
     def test_each_bad_input_has_its_own_error(self):
@@ -90,9 +91,25 @@ class Fleet(Scenario):
         self.assertTrue(any("Ready to accept" in line for line in server.stdout))
         return f"127.0.0.1:{port}?timeout=30"
 
+    def test_precompile_seeds_the_fleet_and_doctor_checks_it(self):
+        address = self.start_server("right-hush")
+        manifest = self.manifest({"source": "add.cu", "kernel": "add<1>"})
+        self.tool("precompile", manifest)
+        self.env.update(CUKILN_REMOTE=f"redis://:right-hush@{address}", CUKILN_REMOTE_KEY=4 * "key-hush")
+        self.assertTrue(self.json("doctor")["fleet"]["answers"])
+        self.assert_holds(self.json("precompile", manifest), cached=1)
+        self.assert_holds(self.compile(CUKILN_CACHE_DIR="elsewhere"), origin="remote")
+        for variables, cause in (
+            ({"CUKILN_REMOTE": f"redis://:wrong-hush@{address}"}, "password is wrong"),
+            ({"CUKILN_REMOTE_KEY": 3 * "key-hush"}, "fewer than 32"),
+        ):
+            printed = self.tool("doctor", status=1, **variables).stdout
+            self.assertIn(cause, printed)
+            self.assertNotIn("hush", printed)
+
     def test_hosts_share_a_compile_and_no_log_holds_a_secret(self):
         address = self.start_server("right-hush")
-        self.env.update(CUKILN_REMOTE_KEY="key-hush", CUKILN_LOG="trace")
+        self.env.update(CUKILN_REMOTE_KEY=4 * "key-hush", CUKILN_LOG="trace")
         for host, password, origin in (
             ("a", "right", "compiled"),
             ("b", "right", "remote"),

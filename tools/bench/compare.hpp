@@ -21,6 +21,10 @@ struct Change {
 
   const Row& row() const { return after != nullptr ? *after : *before; }
   bool is_regression() const { return verdict == Verdict::slower || verdict == Verdict::now_fails; }
+  /// It was timed, and is now missing or skipped.
+  bool is_lost() const {
+    return before != nullptr && before->is_timed() && (after == nullptr || !after->is_timed());
+  }
 };
 
 /// Pairs rows by routine, settings, back end and L2 state; repeats pair in order. A change counts when the

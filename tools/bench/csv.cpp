@@ -29,7 +29,8 @@ std::string csv_line(const std::vector<std::string>& cells) {
   return line + "\n";
 }
 
-std::vector<std::vector<std::string>> parse_csv(const std::string& path, std::string_view text) {
+std::vector<std::vector<std::string>> parse_csv(const std::string& path, std::string_view text,
+                                                char separator) {
   std::vector<std::vector<std::string>> lines;
   std::vector<std::string> cells;
   std::string cell;
@@ -48,7 +49,7 @@ std::vector<std::vector<std::string>> parse_csv(const std::string& path, std::st
       cell += text[++at];
     } else if (text[at] == '"') {
       quoted = !quoted;
-    } else if (!quoted && text[at] == ',') {
+    } else if (!quoted && text[at] == separator) {
       end_cell();
     } else if (!quoted && (text[at] == '\n' || text[at] == '\r')) {
       end_line();

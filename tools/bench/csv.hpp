@@ -11,6 +11,7 @@ namespace cukiln::bench {
 std::string csv_line(const std::vector<std::string>& cells);
 
 /// Blank lines are skipped. Throws invalid_file, naming `path`.
-std::vector<std::vector<std::string>> parse_csv(const std::string& path, std::string_view text);
+std::vector<std::vector<std::string>> parse_csv(const std::string& path, std::string_view text,
+                                                char separator = ',');
 
 }  // namespace cukiln::bench

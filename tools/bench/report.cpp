@@ -146,8 +146,7 @@ class Section {
 
 std::string html_report(const std::string& title, const std::vector<NamedResults>& runs) {
   std::string page =
-      concat(R"(<!doctype html><html lang="en"><meta charset="utf-8">)",
-             R"(<meta name="viewport" content="width=device-width, initial-scale=1"><title>)",
+      concat(report_start, R"(<meta name="viewport" content="width=device-width, initial-scale=1"><title>)",
              html_text(title), "</title><style>", kStyleSheet, "</style><h1>", html_text(title), "</h1>\n");
   std::map<std::string, Section> sections;
   for (const auto& [name, results] : runs) {

@@ -4,6 +4,8 @@
 
 namespace cukiln::bench {
 
+constexpr std::string_view report_start = R"(<!doctype html><html lang="en"><meta charset="utf-8">)";
+
 struct NamedResults {
   std::string name;
   Results results;

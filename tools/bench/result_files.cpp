@@ -191,7 +191,10 @@ Results read_json_results(const std::string& path, const std::string& text) {
 }
 
 Results read_csv_results(const std::string& path, const std::string& text) {
-  const std::vector<std::vector<std::string>> lines = parse_csv(path, text);
+  // Spreadsheets save with semicolons or tabs too. No heading holds any of the three.
+  const std::size_t first_separator = text.find_first_of(",;\t");
+  const char separator = first_separator == std::string::npos ? ',' : text[first_separator];
+  std::vector<std::vector<std::string>> lines = parse_csv(path, text, separator);
   if (lines.empty() || !llvm::is_contained(lines.front(), "median_us")) {
     detail::fail(ErrorCode::invalid_file, path, " does not hold results of `cukiln bench`");
   }
@@ -204,6 +207,9 @@ Results read_csv_results(const std::string& path, const std::string& text) {
     }
     json::Object object;
     for (const auto& [heading, cell] : llvm::zip(lines.front(), lines[index])) {
+      // Semicolons are what a spreadsheet uses where the comma is the decimal point.
+      if (separator == ';' && cell.find_first_not_of("0123456789,Ee+-") == std::string::npos)
+        std::ranges::replace(cell, ',', '.');
       object.try_emplace(plain_text(json_text(heading)), json_text(cell));
     }
     results.rows.push_back(read_row(object, place));
@@ -229,12 +235,22 @@ Results parse_results(const std::string& path, const std::string& text) {
                                                           : read_csv_results(path, text);
 }
 
+void ResultFile::check_path(const std::string& path) {
+  const auto starts_like_results = [](std::string_view start) {
+    return start.substr(0, start.find('\n')).find("median_us") != std::string_view::npos ||
+           start.find("\"cukiln-bench\"") != std::string_view::npos;
+  };
+  const cache::OutputFile checked(path, {"results", starts_like_results});
+}
+
 ResultFile::ResultFile(std::string path, Settings environment, std::vector<std::string> setting_names)
     : path_(std::move(path)),
       environment_(std::move(environment)),
       setting_names_(std::move(setting_names)),
-      file_(std::fopen(path_.c_str(), "we"), std::fclose),
+      file_(nullptr, std::fclose),
       is_json_(llvm::StringRef(path_).lower().ends_with(".json")) {
+  check_path(path_);
+  file_.reset(std::fopen(path_.c_str(), "we"));
   std::vector<std::string> headings;
   for (const auto& [name, value] : columns_of({})) headings.emplace_back(name);
   headings.insert(headings.end(), std::begin(kEnvironmentNames), std::end(kEnvironmentNames));

@@ -22,6 +22,9 @@ class ResultFile {
   ResultFile(std::string path, Settings environment, std::vector<std::string> setting_names);
   ResultFile(ResultFile&&) = default;
 
+  /// Throws invalid_argument if the file holds something other than results.
+  static void check_path(const std::string& path);
+
   void add(const Row& row);
 
  private:

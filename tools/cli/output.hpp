@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/output_file.hpp"
+
 namespace cukiln::cli {
 
 namespace json = llvm::json;
@@ -31,8 +33,9 @@ void print_note(std::string_view text);
 /// "cukiln: " and the message, then any log, on standard error.
 void print_error(const Error& error);
 
-/// Replaces a regular file whole, and writes straight into a device or a pipe.
-void write_output(const std::string& path, const std::string& bytes);
+/// A cubin, PTX or SASS.
+bool starts_like_compiled_code(std::string_view first_bytes);
+constexpr cache::OutputKind compiled_code{"compiled code", starts_like_compiled_code};
 
 /// Aligned columns of escaped text.
 class Table {

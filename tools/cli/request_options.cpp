@@ -39,6 +39,12 @@ Template SourceOptions::read() const {
   return Template::from_file(file_, options);
 }
 
+std::vector<std::string> SourceOptions::paths() const {
+  std::vector<std::string> all(link_.begin(), link_.end());
+  all.push_back(file_);
+  return all;
+}
+
 RequestOptions::RequestOptions()
     : kernel_("kernel", cl::Required, cl::value_desc("name"),
               cl::desc("The kernel, such as 'scale<float, 128>'")),

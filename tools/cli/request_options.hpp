@@ -14,6 +14,8 @@ class SourceOptions {
   SourceOptions();
 
   Template read() const;
+  /// The files that the command line names.
+  std::vector<std::string> paths() const;
 
  private:
   Text file_;
@@ -33,6 +35,7 @@ class RequestOptions {
   Specialization specialization() const { return source_.read().specialize(kernel_.getValue()); }
   /// Without --arch, that of the first GPU, or sm_90a where there is none.
   Target target() const;
+  std::vector<std::string> paths() const { return source_.paths(); }
 
  private:
   SourceOptions source_;

@@ -3,6 +3,8 @@
 
 #include <cukiln/version.hpp>
 
+#include "cache/process.hpp"
+#include "runtime/tool_api.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -91,6 +93,8 @@ int run_command(const std::vector<const char*>& words) {
 }  // namespace
 
 int run_tool(const std::vector<const char*>& words) {
+  cache::prepare_process();
+  for (const std::string& warning : detail::take_unknown_variables()) print_note("cukiln: " + warning);
   int status = run_command(words);
   llvm::outs().flush();
   // LLVM's streams abort at exit over an error that was left standing.

@@ -35,7 +35,7 @@ std::string disassemble(const std::string& disassembler, const std::string& cubi
   if (!error) error = llvm::sys::fs::createTemporaryFile("cukiln", "sass", output);
   const llvm::FileRemover remove_output(output);
   if (error) throw Error(ErrorCode::io, "cannot create a temporary file: " + error.message());
-  write_output(input.c_str(), cubin);
+  cache::OutputFile(input.c_str(), compiled_code).write({cubin});
   const int status =
       llvm::sys::ExecuteAndWait(disassembler, {disassembler, "--print-code", "--print-line-info", input}, {},
                                 {llvm::StringRef(), output.str(), output.str()});
@@ -73,6 +73,8 @@ int run_compile(Arguments& arguments) {
   Runtime runtime;
   const Target target = request.target();
   const Specialization specialization = request.specialization();
+  std::optional<cache::OutputFile> file;
+  if (!output.empty()) file.emplace(output, compiled_code, request.paths());
   const BinaryPtr binary = runtime.compile(specialization, target);
   // The front end's warnings come before the assembler's report.
   const llvm::StringRef warnings = llvm::StringRef(binary->log).split("ptxas info").first.trim();
@@ -81,7 +83,7 @@ int run_compile(Arguments& arguments) {
   const std::string product = emit == Emit::cubin ? binary->cubin
                               : emit == Emit::ptx ? runtime.ptx(specialization, target)
                                                   : disassemble(find_disassembler(runtime), binary->cubin);
-  if (!output.empty()) write_output(output, product);
+  if (file) file->write({product});
   const bool prints_product = output.empty() && emit != Emit::cubin;
   if (arguments.json()) {
     json::Object report{{"key", binary->key},

@@ -8,6 +8,7 @@
 
 #include "cache/bundle.hpp"
 #include "cache/folder.hpp"
+#include "cache/remote/redis_client.hpp"
 #include "cache/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
@@ -96,6 +97,24 @@ class Examination {
     facts_["bundles"] = json_texts(*options.bundles);
   }
 
+  void check_fleet(const RuntimeOptions& options) {
+    facts_["fleet"] = nullptr;
+    if (options.remote->empty()) return;
+    cache::RedisClient client(cache::RemoteAddress::parse(*options.remote));
+    const std::string server = client.address().name();
+    bool answers = true;
+    try {
+      // Unlike PING, this needs the same rights and takes the same route through a cluster as a look-up.
+      client.call({"GET", "cukiln:doctor"});
+    } catch (const Error& error) {
+      answers = false;
+      add_problem(true, concat("fleet server ", server, ": ", error.what()),
+                  "Correct CUKILN_REMOTE; until then each host compiles for itself");
+    }
+    table_.add({"fleet", concat(server, answers ? ", answers" : ", does not answer")});
+    facts_["fleet"] = json::Object{{"server", json_text(server)}, {"answers", answers}};
+  }
+
   void add_problem(bool is_error, const std::string& message, const std::string& advice) {
     healthy_ = healthy_ && !is_error;
     const char* severity = is_error ? "error" : "warning";
@@ -175,13 +194,15 @@ int run_doctor(Arguments& arguments) {
     examination.check_compiler(runtime);
     examination.check_cache(runtime.options());
     examination.check_bundles(runtime.options());
+    examination.check_fleet(runtime.options());
   } catch (const Error& error) {
     examination.add_problem(true, error.what(), "Correct or unset that variable");
   }
   return examination.report(arguments.json());
 }
 
-const Command doctor_command("doctor", "Check the driver, the GPUs, NVRTC and the cache folder", run_doctor);
+const Command doctor_command("doctor", "Check the driver, the GPUs, NVRTC, the cache folder and the fleet",
+                             run_doctor);
 
 }  // namespace
 }  // namespace cukiln::cli

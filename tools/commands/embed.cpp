@@ -5,7 +5,6 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
-#include "cache/files.hpp"
 #include "runtime/source/template_data.hpp"
 #include "runtime/tool_api.hpp"
 #include "tools/cli/output.hpp"
@@ -13,6 +12,14 @@
 
 namespace cukiln::cli {
 namespace {
+
+constexpr std::string_view embedded_heading = "// Written by `cukiln embed`.\n";
+constexpr cache::OutputKind embedded_kind{
+    "an embedded template", [](std::string_view start) { return start.starts_with(embedded_heading); }};
+constexpr cache::OutputKind depfile_kind{"dependencies", [](std::string_view start) {
+                                           return start.substr(0, start.find('\n')).ends_with(": \\") &&
+                                                  start.find("\n\t") == std::string_view::npos;
+                                         }};
 
 struct Embedded {
   SourceFiles files;
@@ -129,7 +136,7 @@ std::string generate(const Embedded& embedded, llvm::StringRef function) {
   std::string text;
   llvm::raw_string_ostream out(text);
   const std::size_t scope = function.rfind("::");
-  out << "// Written by `cukiln embed`.\n#include <cukiln/template.hpp>\n\n";
+  out << embedded_heading << "#include <cukiln/template.hpp>\n\n";
   if (scope != llvm::StringRef::npos) out << "namespace " << function.take_front(scope) << " {\n";
   out << "const cukiln::Template& " << function.drop_front(scope == llvm::StringRef::npos ? 0 : scope + 2)
       << "() {\n  static const cukiln::Template source = ";
@@ -183,9 +190,9 @@ int run_embed(Arguments& arguments) {
   }
   Runtime runtime;
   const Embedded embedded = relocate(runtime, source, targets);
-  cache::replace_file(cache::FileSystem::real(), output, {generate(embedded, function)});
+  cache::OutputFile(output, embedded_kind, embedded.paths).write({generate(embedded, function)});
   if (!depfile.empty())
-    cache::replace_file(cache::FileSystem::real(), depfile, {dependencies(output, embedded.paths)});
+    cache::OutputFile(depfile, depfile_kind, embedded.paths).write({dependencies(output, embedded.paths)});
   if (arguments.json())
     print_json(json::Object{{"output", json_text(output)},
                             {"files", static_cast<std::int64_t>(embedded.files.size())}});

@@ -9,7 +9,7 @@ namespace cukiln::test {
 
 class FleetFixture : public testing::Test {
  protected:
-  static constexpr const char* secret = "the-fleets-hunter2";
+  static constexpr const char* secret = "the-whole-fleets-long-secret-hunter2";
 
   void SetUp() override {
     if (RedisServer::program().empty()) GTEST_SKIP() << "needs redis-server or valkey-server";

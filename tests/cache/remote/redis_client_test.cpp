@@ -21,6 +21,40 @@ TEST_F(FleetServer, PasswordsUsersAndDatabases) {
   expect_one_fault("redis://:hunter2x@" + place, "password is wrong");
 }
 
+TEST_F(FleetServer, FollowsTheRedirectionsOfACluster) {
+  constexpr int slots = 16384;
+  std::deque<LoopbackPort> buses(3);
+  std::deque<RedisServer> nodes;
+  for (const LoopbackPort& bus : buses) {
+    RedisServer& node = nodes.emplace_back(
+        std::vector<std::string>{"--cluster-enabled", "yes", "--cluster-port", bus.number});
+    const std::size_t number = nodes.size();
+    node.call({"CLUSTER", "SET-CONFIG-EPOCH", std::to_string(number)});
+    node.call({"CLUSTER", "ADDSLOTSRANGE", std::to_string((number - 1) * slots / 3),
+               std::to_string(number * slots / 3 - 1)});
+    nodes.front().call({"CLUSTER", "MEET", "127.0.0.1", node.port.number, bus.number});
+  }
+  for (const RedisServer& node : nodes)
+    ASSERT_TRUE(eventually([&] { return node.call({"CLUSTER", "INFO"})->starts_with("cluster_state:ok"); }));
+
+  CacheClient first(new_host(nodes[0].url()));
+  CacheClient second(new_host(nodes[1].url()));
+  for (int number = 0; number < 24; ++number) {
+    EXPECT_EQ(first.get(number), Origin::compiled);
+    EXPECT_EQ(second.get(number), Origin::remote);
+  }
+  EXPECT_EQ(first.log + second.log, "");
+  for (const RedisServer& node : nodes) EXPECT_NE(node.call({"DBSIZE"}), "0");
+
+  // While the slot of "b" moves from the first node to the last, a new key belongs to the last.
+  const std::string slot = *nodes[0].call({"CLUSTER", "KEYSLOT", "b"});
+  nodes[2].call({"CLUSTER", "SETSLOT", slot, "IMPORTING", *nodes[0].call({"CLUSTER", "MYID"})});
+  nodes[0].call({"CLUSTER", "SETSLOT", slot, "MIGRATING", *nodes[2].call({"CLUSTER", "MYID"})});
+  nodes[1].call({"SET", "b", "moved"});
+  EXPECT_EQ(nodes[1].call({"GET", "b"}), "moved");
+  EXPECT_EQ(nodes[2].call({"CLUSTER", "COUNTKEYSINSLOT", slot}), "1");
+}
+
 TEST_F(FleetServer, AbsentIsAMiss) {
   LoopbackPort closed;
   expect_one_fault("redis://:hunter2@" + closed.address() + "?timeout=30", "Connection refused");

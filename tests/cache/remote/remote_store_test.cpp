@@ -137,7 +137,7 @@ TEST_F(Fleet, FleetsWithDifferentSecretsShareAServerAndNothingElse) {
   RedisServer server;
   publish_alone(server, 1);
   CacheOptions options = new_host(server.url());
-  options.remote_key = "another";
+  options.remote_key = "another secret, as long as it must be";
   CacheClient stranger(options);
   EXPECT_EQ(stranger.get(1), Origin::compiled);
   EXPECT_EQ(stranger.log, "");

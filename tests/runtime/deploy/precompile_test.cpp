@@ -17,14 +17,14 @@ TEST_F(Precompile, ADryRunCompilesAndWritesNothing) {
 }
 
 TEST_F(Precompile, GoesOnPastFailuresListsThemAllAndKeepsTheOldBundle) {
-  dir.write("kernels.bundle", "the old one");
+  dir.write("kernels.bundle", "cuKilnB\nthe old one");
   const Manifest manifest = manifest_of(
       R"({"source": "gone.cu", "kernel": "k"}, {"source": "add.cu", "kernel": ["no<1>", "add<1>", "no<2>"]})");
   const PrecompileReport report = precompile(runtime, manifest, {.bundle = bundle});
   EXPECT_EQ(report.compiled, 1U);
   ASSERT_EQ(report.failures.size(), 3U);
   EXPECT_EQ(report.failures[2].what, "no<2> for sm_90a");
-  EXPECT_EQ(read_file(bundle), "the old one");
+  EXPECT_EQ(read_file(bundle), "cuKilnB\nthe old one");
 }
 
 TEST_F(Precompile, ResumesAfterItsCallerStopsIt) {

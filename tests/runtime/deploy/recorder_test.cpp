@@ -27,7 +27,41 @@ TEST_F(Recording, RanksAddToOneManifestWithoutLossOrRepeats) {
   EXPECT_EQ(read(path).variants.size(), 18U);
   const std::string text = read_file(path);
   for (const char* once : {"add<100>", "__global__"}) EXPECT_EQ(text.find(once), text.rfind(once));
-  EXPECT_FALSE(std::filesystem::exists(path + ".lock"));
+}
+
+TEST_F(Recording, ALargeOneGrowsInPlaceAndTouchesNoOtherFile) {
+  dir.write("recorded.json.lock", "someone's");
+  constexpr int count = 400;
+  const auto rank_records = [&](int number) {
+    Runtime rank(server({.on_miss = OnMiss::fail, .record = path}));
+    const auto written = [] {
+      const std::string totals = read_file("/proc/self/io");
+      return std::stoul(totals.substr(totals.find("wchar: ") + 7));
+    };
+    const std::size_t before = written();
+    for (int at = 0; at < count; ++at) {
+      // The ranks have half of their requests in common.
+      const Template source = Template::from_string(
+          add_source, {.defines = {"A=" + std::to_string(at % 2 == 0 ? at : at + count * number)}});
+      if (!fails_with([&] { rank.compile(source.specialize("add", 1), hopper()); }, ErrorCode::frozen))
+        return false;
+    }
+    return written() - before < 10 * read_file(path).size();
+  };
+  ASSERT_EQ(run_together(3, rank_records), 3);
+  const std::string text = read_file(path);
+  EXPECT_EQ(std::ranges::count(text, '\n'), 2 * count + 3);
+  EXPECT_EQ(read(path).variants.size(), 2 * count);
+  EXPECT_EQ(read_file(path + ".lock"), "someone's");
+}
+
+TEST_F(Recording, AnAdditionThatWasCutShortIsDropped) {
+  record(add_kernel(1));
+  dir.write("recorded.json", read_file(path) + R"({"kernel":"ad)");
+  EXPECT_EQ(read(path).variants.size(), 1U);
+  record(add_kernel(2));
+  EXPECT_EQ(read(path).variants.size(), 2U);
+  EXPECT_THAT(read_file(path), ::testing::EndsWith("]}\n"));
 }
 
 TEST_F(Recording, EveryKindOfTemplateComesBackWithItsKey) {

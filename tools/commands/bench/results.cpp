@@ -1,7 +1,6 @@
 // The commands that read results, and need no GPU.
 #include <llvm/ADT/StringExtras.h>
 
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 
 #include <cukiln/detail/text.hpp>
@@ -18,6 +17,9 @@ namespace {
 
 using bench::Change;
 using detail::concat;
+
+constexpr cache::OutputKind report_kind{
+    "a report", [](std::string_view start) { return start.starts_with(bench::report_start); }};
 
 double median_of(const bench::Row* row) {
   return row != nullptr && row->is_timed() ? row->timing.median_us : 0;
@@ -58,7 +60,8 @@ int run_bench_compare(Arguments& arguments) {
   Text new_path(cl::Positional, cl::Required, cl::desc("NEW"));
   Option<double> threshold("threshold", cl::init(3), cl::value_desc("percent"),
                            cl::desc("A smaller change is noise (default 3)"));
-  Flag gate("fail-on-regression", cl::desc("Exit with 1 if a row is slower, or newly fails"));
+  Flag gate("fail-on-regression",
+            cl::desc("Exit with 1 if a row is slower, newly fails, or has lost its time"));
   arguments.parse();
   if (!(threshold >= 0)) throw UsageError("--threshold must be 0 or more");
 
@@ -89,7 +92,10 @@ int run_bench_compare(Arguments& arguments) {
                       ". Missing: ", missing, "."));
     for (const std::string& caveat : caveats) print_note("cukiln: " + caveat);
   }
-  return gate && regressions != 0 ? exit_failure : exit_success;
+  return gate && (regressions != 0 ||
+                  llvm::any_of(changes, [](const Change& change) { return change.is_lost(); }))
+             ? exit_failure
+             : exit_success;
 }
 
 int run_bench_report(Arguments& arguments) {
@@ -103,7 +109,6 @@ int run_bench_report(Arguments& arguments) {
   std::vector<bench::NamedResults> runs;
   std::int64_t rows = 0;
   for (const std::string& path : paths) {
-    if (llvm::sys::fs::equivalent(path, page)) throw UsageError("-o would overwrite " + path);
     const auto is_namesake = [&](const std::string& other) {
       return llvm::sys::path::filename(other) == llvm::sys::path::filename(path);
     };
@@ -113,7 +118,7 @@ int run_bench_report(Arguments& arguments) {
   }
   if (rows == 0)
     throw Error(ErrorCode::invalid_file, "there is no row to report in " + llvm::join(paths, ", "));
-  write_output(page, bench::html_report(title, runs));
+  cache::OutputFile(page, report_kind, {paths.begin(), paths.end()}).write({bench::html_report(title, runs)});
   if (arguments.json()) {
     print_json(json::Object{{"page", json_text(page.getValue())}, {"rows", rows}});
   } else {

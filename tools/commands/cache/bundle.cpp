@@ -1,6 +1,8 @@
 // `bundle ls`, `bundle verify` and `bundle merge`.
 #include "cache/bundle.hpp"
 
+#include <llvm/Support/FileSystem.h>
+
 #include <algorithm>
 #include <cukiln/ops.hpp>
 
@@ -102,6 +104,8 @@ int run_bundle_verify(Arguments& arguments) {
   }
   const detail::BundleVerdict verdict =
       detail::verify_bundle(runtime, path, ops::catalogue(), manifest.variants);
+  if (cache::Bundle::open(path).size() == 0 && verdict.missing.empty())
+    detail::fail(ErrorCode::invalid_file, path.getValue(), " is empty, and serves nothing");
   const bool ok = verdict.damaged.empty() && verdict.stale.empty() && verdict.missing.empty();
   arguments.json() ? print_verdict_json(verdict, ok) : print_verdict(verdict);
   return ok ? exit_success : exit_failure;
@@ -111,11 +115,17 @@ int run_bundle_merge(Arguments& arguments) {
   namespace cl = llvm::cl;
   TextList inputs(cl::Positional, cl::OneOrMore, cl::desc("BUNDLE..."));
   Text output("o", cl::Required, cl::value_desc("file"),
-              cl::desc("The bundle to write; it may be one of the inputs"));
+              cl::desc("The bundle to write; an input only if all of that input stays in it"));
   arguments.parse();
 
   cache::BundleWriter writer;
   for (const std::string& path : inputs) writer.add(cache::Bundle::open(path));
+  detail::require(writer.size() != 0, "the inputs hold no kernel, and an empty bundle serves nothing");
+  for (const std::string& path : inputs) {
+    detail::require(!llvm::sys::fs::equivalent(path, output) || writer.has_kept(cache::Bundle::open(path)),
+                    "cannot write a bundle to ", output.getValue(), ": that would overwrite the input ", path,
+                    ", some of whose builds the result lacks");
+  }
   const std::uint64_t bytes = writer.write(output);
   if (arguments.json()) {
     print_json(json::Object{{"bundle", json_text(output.getValue())},

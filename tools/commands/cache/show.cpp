@@ -116,7 +116,7 @@ int run_cache_show(Arguments& arguments) {
                 read.problem.empty() ? path + " has just been removed" : read.problem);
   }
 
-  if (!output.empty()) write_output(output, read.entry.cubin);
+  if (!output.empty()) cache::OutputFile(output, compiled_code, {path}).write({read.entry.cubin});
   arguments.json() ? print_json(entry_json(read.entry, file, path)) : print_entry(read.entry, path);
   return exit_success;
 }
