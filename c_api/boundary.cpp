@@ -7,7 +7,7 @@ namespace cukiln::c_api {
 namespace {
 
 static_assert(CUKILN_ERROR_FROZEN == static_cast<int>(ErrorCode::frozen));
-static_assert(CUKILN_ERROR_INTERNAL == static_cast<int>(ErrorCode::internal));
+static_assert(CUKILN_ERROR_DEVICE_FAULT == static_cast<int>(ErrorCode::device_fault));
 
 struct LastFailure {
   std::optional<Error> error;
@@ -51,7 +51,7 @@ std::vector<std::string> read_list(const char* const* list) {
 extern "C" {
 
 CUKILN_API const char* cukiln_status_name(cukiln_status status) {
-  if (status < CUKILN_OK || status > CUKILN_ERROR_INTERNAL) return "unknown";
+  if (status < CUKILN_OK || status > CUKILN_ERROR_DEVICE_FAULT) return "unknown";
   return status == CUKILN_OK ? "ok" : name_of(static_cast<ErrorCode>(status));
 }
 

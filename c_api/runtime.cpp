@@ -113,6 +113,15 @@ CUKILN_API cukiln_status cukiln_unfreeze(cukiln_runtime* runtime) {
   return guarded([&] { unfreeze(runtime_of(runtime)); });
 }
 
+CUKILN_API cukiln_status cukiln_take_faults(cukiln_runtime* runtime) {
+  return guarded([&] {
+    std::string lines;
+    for (const Fault& fault : runtime_of(runtime).take_faults())
+      lines.append(lines.empty() ? "" : "\n").append(fault.message);
+    if (!lines.empty()) throw Error(ErrorCode::device_fault, lines);
+  });
+}
+
 CUKILN_API cukiln_status cukiln_buffer_create(size_t bytes, cukiln_buffer** buffer) {
   return create(buffer, [&] { return cukiln_buffer{DeviceBuffer(bytes)}; });
 }

@@ -69,6 +69,8 @@ void for_each_option(RuntimeOptions& options, const Visit& visit) {
         [](const std::string& text, const char*) { return split_list(text); });
   visit(options.on_miss, "CUKILN_ON_MISS",
         one_of<OnMiss>({{"compile", OnMiss::compile}, {"warn", OnMiss::warn}, {"fail", OnMiss::fail}}));
+  visit(options.on_fault, "CUKILN_ON_FAULT",
+        one_of<OnFault>({{"fail", OnFault::fail}, {"log", OnFault::log}}));
   visit(options.record, "CUKILN_RECORD", as_is);
   visit(options.remote, "CUKILN_REMOTE", as_is);
   visit(options.remote_key, "CUKILN_REMOTE_KEY", as_is);
@@ -145,6 +147,7 @@ RuntimeOptions with_defaults(RuntimeOptions options) {
   unless_set(options.cache_max_bytes, cache::default_max_bytes);
   unless_set(options.bundles);
   unless_set(options.on_miss, OnMiss::compile);
+  unless_set(options.on_fault, OnFault::fail);
   unless_set(options.remote);
   unless_set(options.remote_key);
   unless_set(options.compiler, CompilerMode::worker);

@@ -18,7 +18,24 @@ Runtime::State::State(RuntimeOptions given)
       on_compile(*options.on_miss),
       resolver_(new Resolver(options)) {}
 
+driver::FaultBoard& Runtime::State::faults() {
+  if (driver::FaultBoard* board = fault_board.load(std::memory_order_acquire)) return *board;
+  const std::lock_guard lock(attach_mutex);
+  if (fault_board == nullptr) {
+    fault_board_owner_ = ::getpid();
+    fault_board =
+        new driver::FaultBoard([this](const std::string& line) { log().write(LogLevel::error, line); });
+  }
+  return *fault_board;
+}
+
+driver::FaultBoard* Runtime::State::own_faults() const {
+  driver::FaultBoard* board = fault_board;
+  return board != nullptr && fault_board_owner_ == ::getpid() ? board : nullptr;
+}
+
 Runtime::State::~State() {
+  delete own_faults();
   if (Resolver* last = resolver_.load(); last->owner() == ::getpid()) delete last;
 }
 
@@ -153,6 +170,29 @@ Kernel Runtime::try_kernel(const Specialization& specialization, Stream stream) 
   const bool ready = future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   if (!ready || !state_->loader.is_loaded(*detail::value_of(future), stream)) return {};
   return kernel(specialization, stream, target);
+}
+
+std::vector<Fault> Runtime::take_faults() {
+  const driver::FaultBoard* board = state_->fault_board;
+  if (board == nullptr || !board->may_have_faults() || state_->own_faults() == nullptr) return {};
+  return state_->faults().take_all();
+}
+
+detail::FaultWords detail::fault_words(Runtime& runtime, Stream stream, const char* operation) {
+  return runtime.state().faults().words_for(stream, operation);
+}
+
+void detail::raise_faults(Runtime& runtime, Stream stream) {
+  driver::FaultBoard* board = runtime.state().fault_board.load(std::memory_order_acquire);
+  if (board == nullptr || !board->may_have_faults() || runtime.options().on_fault == OnFault::log) return;
+  std::string message;
+  for (const Fault& fault : board->take_of(stream)) message += fault.message + ". ";
+  if (!message.empty())
+    fail(ErrorCode::device_fault, message, "This call launched nothing, and can be made again");
+}
+
+void detail::log_uncollected_faults(Runtime& runtime) {
+  if (driver::FaultBoard* board = runtime.state().own_faults()) board->log_uncollected({});
 }
 
 CompilerInfo Runtime::compiler_info() { return state_->resolver().tiers().compiler().info({}); }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "runtime/driver/fault_board.hpp"
 #include "runtime/driver/loader.hpp"
 #include "runtime/resolver.hpp"
 
@@ -27,6 +28,11 @@ struct Runtime::State : std::enable_shared_from_this<State> {
   /// Loads whether or not the runtime is frozen.
   Kernel load(const BinaryPtr& binary, Stream stream);
 
+  /// Made on first need.
+  driver::FaultBoard& faults();
+  /// Null before that, and in a forked child, to which its thread did not come along.
+  driver::FaultBoard* own_faults() const;
+
   struct Attachment {
     const void* tag;
     std::shared_ptr<void> value;
@@ -41,9 +47,11 @@ struct Runtime::State : std::enable_shared_from_this<State> {
   std::recursive_mutex attach_mutex;
   /// Owns the list, newest first.
   std::atomic<Attachment*> attachments{nullptr};
+  std::atomic<driver::FaultBoard*> fault_board{nullptr};
 
  private:
   std::atomic<Resolver*> resolver_;
+  pid_t fault_board_owner_ = 0;
   std::mutex sources_mutex_;
   /// By `driver::kernel_key`: what a kernel is made from, for when it is launched on a GPU of another
   /// architecture.

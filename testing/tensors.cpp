@@ -5,6 +5,7 @@
 #include <cstring>
 #include <cukiln/testing/tensors.hpp>
 #include <future>
+#include <optional>
 #include <sstream>
 #include <thread>
 
@@ -80,6 +81,34 @@ std::string index_text(const TensorView& view, std::int64_t flat) {
   }
   return "[" + text + "]";
 }
+
+/// Holds each row against an RMS tolerance, which one wrong row among many would meet as a whole.
+class RowBound {
+ public:
+  /// A vector's rows are its elements.
+  explicit RowBound(const TensorView& view)
+      : length_(view.rank > 1 ? view.shape[view.rank - 1] : 1), rows_(view.numel() / length_) {}
+
+  void add_reference(std::int64_t index, double squared) { rows_[index / length_].reference += squared; }
+  void add_error(std::int64_t index, double squared) { rows_[index / length_].error += squared; }
+
+  /// The first element of the row that is furthest past its bound, or -1. A row is measured against its own
+  /// size and the usual one together, since its terms may have cancelled. Short rows scatter more.
+  std::int64_t worst_outside(double rms, double squared_reference) const {
+    const double usual = squared_reference / static_cast<double>(rows_.size());
+    const auto share = [&](const Row& row) { return row.error / (row.reference + usual + 1e-300); };
+    const auto worst = std::ranges::max_element(rows_, {}, share);
+    return std::sqrt(share(*worst)) > (length_ >= 32 ? 3 : 8) * rms ? (worst - rows_.begin()) * length_ : -1;
+  }
+
+ private:
+  struct Row {
+    double error = 0, reference = 0;
+  };
+
+  std::int64_t length_;
+  std::vector<Row> rows_;
+};
 
 }  // namespace
 
@@ -164,11 +193,14 @@ Comparison compare(const TensorView& result, const TensorView& reference, const 
   std::int64_t wrong = 0;
   double squared_error = 0;
   double squared_reference = 0;
+  std::optional<RowBound> rows;
+  if (tolerance.rms != 0) rows.emplace(result);
   std::ostringstream first;
   first.precision(9);
   for (std::int64_t i = 0; i < count; ++i) {
     const double want = host::decode(result.dtype, wanted[i]);
     if (std::isfinite(want)) squared_reference += want * want;
+    if (std::isfinite(want) && rows) rows->add_reference(i, want * want);
     if (std::memcmp(got[i], wanted[i], bytes) == 0) continue;
     const double value = host::decode(result.dtype, got[i]);
     if (std::isnan(value) && std::isnan(want)) continue;
@@ -177,7 +209,8 @@ Comparison compare(const TensorView& result, const TensorView& reference, const 
     if (std::isfinite(error)) {
       squared_error += error * error;
       comparison.max_error = std::max(comparison.max_error, error);
-      if (tolerance.rms != 0) continue;
+      if (rows) rows->add_error(i, error * error);
+      if (rows) continue;
       if (!exact && error <= tolerance.absolute + tolerance.relative * std::fabs(want)) continue;
     }
     if (wrong++ < 4) first << "; " << index_text(result, i) << " is " << value << ", expected " << want;
@@ -185,7 +218,9 @@ Comparison compare(const TensorView& result, const TensorView& reference, const 
   comparison.relative_rms = std::sqrt(squared_error / (squared_reference + 1e-300));
   const auto may_be_inexact =
       static_cast<std::int64_t>(std::ceil(tolerance.inexact_share * static_cast<double>(count)));
-  comparison.passed = wrong == 0 && inexact <= may_be_inexact &&
+  const std::int64_t wrong_row = rows ? rows->worst_outside(tolerance.rms, squared_reference) : -1;
+  if (wrong_row >= 0) first << "; the row at " << index_text(result, wrong_row) << " is far off";
+  comparison.passed = wrong == 0 && wrong_row < 0 && inexact <= may_be_inexact &&
                       (tolerance.rms == 0 || comparison.relative_rms <= tolerance.rms);
   std::ostringstream message;
   message << wrong << " of " << count << " elements are wrong and " << inexact << " inexact; largest error "

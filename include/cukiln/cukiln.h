@@ -40,7 +40,9 @@ enum {
   CUKILN_ERROR_INVALID_FILE = 15,
   CUKILN_ERROR_CANCELLED = 16,
   CUKILN_ERROR_OUT_OF_MEMORY = 17,
-  CUKILN_ERROR_INTERNAL = 18
+  CUKILN_ERROR_INTERNAL = 18,
+  /* An earlier operation met a bad value in device memory. This call launched nothing. */
+  CUKILN_ERROR_DEVICE_FAULT = 19
 };
 
 /* Such as "ok" or "no_gpu". */
@@ -105,6 +107,10 @@ enum { CUKILN_FREEZE_WARN_ONLY = 1, CUKILN_FREEZE_FORBID_LOADS = 2 };
 /* From now on a request that needs a compile fails at once with CUKILN_ERROR_FROZEN. */
 cukiln_status cukiln_freeze(cukiln_runtime* runtime, uint32_t flags);
 cukiln_status cukiln_unfreeze(cukiln_runtime* runtime);
+
+/* Collects the faults that kernels have reported so far, on any stream or in any graph, without waiting.
+   With any, it returns CUKILN_ERROR_DEVICE_FAULT, and the message has a line for each. */
+cukiln_status cukiln_take_faults(cukiln_runtime* runtime);
 
 /* ---- Your own templates ---- */
 

@@ -37,6 +37,9 @@ CUKILN_API int driver_version() noexcept;
 /// The GPU that runs this stream: for the default stream the current context's, or GPU 0 without one.
 CUKILN_API const DeviceInfo& device_of(Stream stream = nullptr);
 
+/// The SMs that a stream's kernels can use: those of its green context, or else all of `device`, its GPU.
+CUKILN_API int sm_count_of(Stream stream, const DeviceInfo& device);
+
 /// Makes a GPU current for a scope. Does nothing if a context of that GPU is current already.
 class CUKILN_API DeviceScope {
  public:

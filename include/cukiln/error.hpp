@@ -27,6 +27,7 @@ enum class ErrorCode : int {
   cancelled = 16,
   out_of_memory = 17,
   internal = 18,
+  device_fault = 19,  ///< an earlier operation met a bad value in device memory; this call launched nothing
 };
 
 constexpr const char* name_of(ErrorCode code) {
@@ -47,7 +48,8 @@ constexpr const char* name_of(ErrorCode code) {
                                    "invalid_file",
                                    "cancelled",
                                    "out_of_memory",
-                                   "internal"};
+                                   "internal",
+                                   "device_fault"};
   return names[static_cast<int>(code) - 1];
 }
 

@@ -82,7 +82,8 @@ struct Tolerance {
   /// Each element within `absolute + relative * |reference|`.
   double relative = 0;
   double absolute = 0;
-  /// In place of the above: RMS(result - reference) / RMS(reference).
+  /// In place of the above: RMS(result - reference) / RMS(reference). Each row is held within a few times
+  /// that.
   double rms = 0;
   /// With `relative` or `absolute`, the share of elements that may differ at all: for codes that a last-place
   /// difference in `exp` can tip over to their neighbour.

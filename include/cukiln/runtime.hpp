@@ -6,6 +6,7 @@
 #include <cukiln/device.hpp>
 #include <cukiln/error.hpp>
 #include <cukiln/export.hpp>
+#include <cukiln/faults.hpp>
 #include <cukiln/kernel.hpp>
 #include <cukiln/runtime_options.hpp>
 #include <cukiln/template.hpp>
@@ -60,6 +61,9 @@ class CUKILN_API Runtime {
   /// compiled in the background. Never loads.
   Kernel try_kernel(const Specialization& specialization, Stream stream = nullptr);
 
+  /// Collects the faults that kernels have reported so far, on any stream or in any graph. Waits for nothing.
+  std::vector<Fault> take_faults();
+
   /// The NVRTC in use. Throws nvrtc_missing, with the places that were searched.
   CompilerInfo compiler_info();
   /// Whether that NVRTC compiles for `target`.
@@ -81,5 +85,16 @@ class CUKILN_API Runtime {
  private:
   std::shared_ptr<State> state_;
 };
+
+namespace detail {
+
+/// Where the kernels of one call report. `operation` lives for good.
+CUKILN_API FaultWords fault_words(Runtime& runtime, Stream stream, const char* operation);
+/// Throws device_fault if the stream has one, unless it is being captured or faults are only logged.
+CUKILN_API void raise_faults(Runtime& runtime, Stream stream);
+/// For a runtime that outlives its process.
+CUKILN_API void log_uncollected_faults(Runtime& runtime);
+
+}  // namespace detail
 
 }  // namespace cukiln

@@ -11,6 +11,7 @@
 namespace cukiln {
 
 enum class OnMiss { compile, warn, fail };
+enum class OnFault { fail, log };
 enum class CompilerMode { worker, in_process };
 enum class DebugInfo { none, lineinfo, device };
 enum class LogLevel { trace, debug, info, warn, error, off };
@@ -39,6 +40,8 @@ struct RuntimeOptions {
   /// Receives the log in place of standard error. May be called from any thread.
   std::function<void(LogLevel, std::string_view)> log_sink;
   std::optional<std::string> nvcc;  ///< CUKILN_NVCC
+  /// CUKILN_ON_FAULT: with `log`, no call throws for a fault in device memory; see Runtime::take_faults.
+  std::optional<OnFault> on_fault;
 };
 
 }  // namespace cukiln

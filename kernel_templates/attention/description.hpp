@@ -19,7 +19,9 @@ class PagedDecode final : public detail::Operation {
   using Tensor = detail::TensorField;
 
   PagedDecode()
-      : Operation("attention.paged_decode", "Attention of each request's last tokens over a paged cache") {}
+      : Operation("attention.paged_decode", "Attention of each request's last tokens over a paged cache") {
+    couple_rows();
+  }
 
   Tensor q = input("q", "Queries: (batch_size * q_len_per_req, num_qo_heads, head_dim)");
   Tensor k_cache = input("k_cache", "Pages of keys, as kv_layout says");

@@ -49,6 +49,8 @@ class Loader {
     auto& shared = dynamic_shared<SharedState<S>>();
     const u32 present = __ballot_sync(kFullWarp, page_ < u32(problem.table.num_pages));
     if (lane_index() == 0) shared.present[warp_index()][stage] = present;
+    if (int(page_) >= problem.table.num_pages) report(problem.faults, Cause::bad_page);
+    __syncwarp();
     if (present == 0) return;
 
     const int head = S::band_of_warp(problem, walk_.team) / S::kHeadBands;

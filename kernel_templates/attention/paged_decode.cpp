@@ -219,6 +219,7 @@ void PagedDecode::bind(const Call& call, Launches& launches) const {
   const auto [team_bands, blocks] = choose_division(*this, call, launches);
   const std::int64_t band_bytes = geometry.band_rows * (call[head_dim] + kRowExtras) * 4;
   DecodeProblem problem = problem_of(call);
+  problem.faults = launches.faults<FaultSink>();
 
   problem.team_log2 = std::countr_zero(static_cast<unsigned>(team_bands));
   if (!call.values.has(piece_tokens)) {

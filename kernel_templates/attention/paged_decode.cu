@@ -57,6 +57,13 @@ CUKILN_DEVICE void decode(const DecodeProblem& problem) {
     if (walk.is_last()) break;
   }
 
+  // The last block has the least work.
+  if (blockIdx.x == gridDim.x - 1) {
+#pragma unroll 1
+    for (int index = threadIdx.x; index < problem.batch_size; index += S::kThreads) {
+      if (Request<S>::is_clamped(problem.table, index)) report(problem.faults, Cause::bad_offsets);
+    }
+  }
   if (!has_partials) {
     if (threadIdx.x == 0) pass_grid_sync();
     return;

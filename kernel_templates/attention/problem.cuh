@@ -1,6 +1,8 @@
 // The argument of the paged decode kernel, shared by host and device code.
 #pragma once
 
+#include "device/fault_sink.cuh"
+
 namespace cukiln::attention {
 
 /// Longer requests are cut to this.
@@ -54,6 +56,7 @@ struct DecodeProblem {
   /// A product x of query and key scores score_scale * x, or soft_cap * tanh(score_scale * x), in base 2.
   float score_scale, soft_cap;
   float value_scale;
+  FaultSink faults;
 };
 
 }  // namespace cukiln::attention

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "attention/shape.cuh"
+#include "device/faults.cuh"
 #include "device/shared_memory.cuh"
 
 namespace cukiln::attention {
@@ -29,6 +30,14 @@ struct Request {
     }
     length = min(tokens, i64{kMaxLength});
     first_seen = max(length - S::kDrafts - problem.window_left, 0);
+  }
+
+  /// Whether the constructor had to clamp what the tables state.
+  static CUKILN_DEVICE bool is_clamped(const PageTable& table, int index) {
+    const int stated = __ldg(table.lengths + index);
+    if (table.indptr == nullptr) return stated > min(i64{table.width} * S::kPageSize, i64{kMaxLength});
+    const int first = __ldg(table.indptr + index), stop = __ldg(table.indptr + index + 1);
+    return are_bad_offsets(first, stop, table.width) || (stop > max(first, 0) && stated > S::kPageSize);
   }
 
   /// An empty request has one, in which its zeros are written.

@@ -18,6 +18,8 @@ class ShippedCatalogue final : public Catalogue {
     for (const detail::FieldInfo* info : detail::find_operation(operation).fields()) {
       settings.push_back({info->name, info->type == detail::FieldType::pair});
     }
+    for (const char* name : detail::find_operation(operation).retired_settings())
+      settings.push_back({name, false});
     return settings;
   }
 

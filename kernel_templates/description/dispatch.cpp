@@ -72,9 +72,10 @@ class PlanTable {
     return entries_.back()->plans;
   }
 
-  int sm_count(const DeviceInfo& device) const {
+  int sm_count(Stream stream, const DeviceInfo& device) const {
     const int budget = sm_budget.load(std::memory_order_relaxed);
-    return budget == 0 ? device.sm_count : std::min(budget, device.sm_count);
+    const int available = sm_count_of(stream, device);
+    return budget == 0 ? available : std::min(budget, available);
   }
 
   std::atomic<int> sm_budget{0};
@@ -176,12 +177,17 @@ PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call)
   device_ = device.index;
   PlanTable& table = PlanTable::of(runtime);
   plan_ = &table.find_or_make(runtime, call.operation(), call.values, device).for_call(call.values);
-  sm_count_ = table.sm_count(device);
+}
+
+int PreparedCall::sm_count() const { return PlanTable::of(*runtime_).sm_count(stream_, devices()[device_]); }
+
+FaultWords PreparedCall::fault_words() const {
+  return detail::fault_words(*runtime_, stream_, call_->operation().name());
 }
 
 std::size_t PreparedCall::workspace_bytes() const {
   const ShapeOnlyCall shapes(call_->operation(), call_->values);
-  return dry_workspace_bytes(*plan_, shapes.call, sm_count_);
+  return dry_workspace_bytes(*plan_, shapes.call, sm_count());
 }
 
 void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
@@ -194,7 +200,6 @@ void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
 
 void PreparedCall::rerun(Stream stream) {
   stream_ = stream;
-  sm_count_ = PlanTable::of(*runtime_).sm_count(devices()[device_]);
   launch({}, nullptr);
 }
 
@@ -208,7 +213,7 @@ void PreparedCall::launch(WorkspaceSource source, void (*poll)()) const {
   }
 
   const Workspace workspace = call_->workspace;
-  Launches launches(*plan_, sm_count_, workspace, false);
+  Launches launches(*plan_, *this, workspace);
   operation.bind(*call_, launches);
   if (const std::size_t needed = launches.workspace_bytes(); needed != 0) {
     if (needed > workspace.bytes && source.allocate != nullptr) {
@@ -220,6 +225,8 @@ void PreparedCall::launch(WorkspaceSource source, void (*poll)()) const {
     require(workspace.data != nullptr && reinterpret_cast<std::uintptr_t>(workspace.data) % 256 == 0,
             operation.name(), ": the workspace's address is null or not on 256 bytes");
   }
+  operation.check_overlap(*call_, {workspace.data, launches.workspace_bytes()});
+  raise_faults(*runtime_, stream_);
   if (!std::all_of(launches.begin(), launches.end(), is_loaded)) {
     load_missing(*runtime_, stream_, plan_->target(), launches, poll);
   }
@@ -239,11 +246,11 @@ std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Operation& op
   PlanTable& table = PlanTable::of(runtime);
   const PlanChoice& plans = table.find_or_make(runtime, operation, values, device);
   const ShapeOnlyCall shapes(operation, values);
-  std::size_t bytes = dry_workspace_bytes(*plans.untuned, shapes.call, table.sm_count(device));
+  std::size_t bytes = dry_workspace_bytes(*plans.untuned, shapes.call, table.sm_count(stream, device));
   // A workspace is often sized for the most tokens and then used for fewer, which may be tuned otherwise.
   for (const TunedPlan& one : plans.tuned) {
     if (one.record->max_count > plans.class_of(values)) continue;
-    bytes = std::max(bytes, dry_workspace_bytes(*one.plan, shapes.call, table.sm_count(device)));
+    bytes = std::max(bytes, dry_workspace_bytes(*one.plan, shapes.call, table.sm_count(stream, device)));
   }
   return bytes;
 }
@@ -270,7 +277,7 @@ void set_sm_budget(Runtime& runtime, int sm_count) {
 }
 
 int sm_budget(Runtime& runtime, Stream stream) {
-  return detail::PlanTable::of(runtime).sm_count(device_of(stream));
+  return detail::PlanTable::of(runtime).sm_count(stream, device_of(stream));
 }
 
 }  // namespace cukiln::ops

@@ -81,6 +81,7 @@ const FieldInfo* Operation::leading_count() const {
 
 Values Operation::overridden(Values values, const Settings& settings) const {
   for (const auto& [setting, text] : settings) {
+    if (std::ranges::find(retired_settings_, setting) != retired_settings_.end()) continue;
     const FieldInfo& info = field(setting);
     if (info.optional && text == "none") {
       values.clear(info.index);

@@ -11,7 +11,7 @@ class GateForward final : public GateOperation {
       : GateOperation("engram.engram_gate_fwd",
                       "Adds a value to each stream, gated by its match with a key") {}
 
-  TensorField out = output("output", "The new streams");
+  TensorField out = output("output", "The new streams").may_be(x);
   TensorField dot = output("dot", "The weighted product of stream and key, (num_tokens, hc_mult)").optional();
   TensorField gate_score = output("gate_score", "The gate").optional();
   TensorField rstd_x = output("rstd_x", "The inverse RMS of the stream").optional();

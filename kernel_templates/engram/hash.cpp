@@ -49,7 +49,7 @@ class EngramHash final : public Operation {
                  {.grid = {ceil_div(call[num_tokens] * call[out].shape[2], kThreads), call[layers]},
                   .block = kThreads},
                  call[ids].data, call[ids].strides[0], call[multipliers].data, call[vocab_sizes].data,
-                 call[offsets].data, call[out].data, call[num_tokens]);
+                 call[offsets].data, call[out].data, call[num_tokens], launches.faults());
   }
 
   void generate(const Call& call, host::Random& random) const override {

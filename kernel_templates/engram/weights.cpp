@@ -76,7 +76,8 @@ class GradWReduce final : public GainsOperation {
   TensorField weight_hidden = input("weight_hidden", "The streams' gain, (hc_mult, hidden)");
   TensorField weight_embed = input("weight_embed", "The keys' gain");
   TensorField grad_hidden = inout("grad_weight_hidden", "An f32 accumulator");
-  TensorField grad_embed = inout("grad_weight_embed", "Another, or the same one for tied gains");
+  TensorField grad_embed =
+      inout("grad_weight_embed", "Another, or the same one for tied gains").may_be(grad_hidden);
 
   Field<std::int64_t> num_partials =
       count("num_partials", "Rows of grad_w_partial").at_most(65536).usual(132);

@@ -10,6 +10,7 @@
 // Large tiles are bound by the tensor cores. With few rows the bound is reading b: the tile then loads only
 // 16 or 32 rows of a, is narrow enough to give every SM a share of b, and keeps several blocks' products in
 // flight.
+#include "gemm/check_index.cuh"
 #include "gemm/consumer.cuh"
 #include "gemm/producers.cuh"
 #include "gemm/results.cuh"
@@ -75,6 +76,8 @@ CUKILN_DEVICE void run_roles(const TensorMap& a_map, const TensorMap& b_map, con
     if (warp == kOperandWarp) load_operands<S, kForm>(shared, a_map, b_map, problem);
     if (warp == kScaleWarp) load_scales<S, kForm>(shared, problem);
   } else {
+    // While the first operands are on their way.
+    if constexpr (kForm != Form::batched) check_index<kForm, S::kConsumerWarps * kWarpSize>(problem);
     if constexpr (S::kConsumers > 1) grow_registers<kConsumerRegisters>();
     multiply_tiles<Out, S, kForm>(shared, warp, out_map, problem);
   }

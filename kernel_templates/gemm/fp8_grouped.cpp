@@ -14,6 +14,7 @@ class Grouped final : public BlockScaledOperation {
   Grouped()
       : BlockScaledOperation("gemm.fp8_grouped",
                              "Multiplies each group of rows of a (m, k) by its matrix in b (groups, n, k)") {
+    couple_rows();
     m.usual(8192);
   }
 

@@ -13,6 +13,7 @@ class Masked final : public BlockScaledOperation {
   Masked()
       : BlockScaledOperation("gemm.fp8_masked",
                              "Multiplies the rows in use of a (groups, m, k) by b (groups, n, k)") {
+    couple_rows();
     m.usual(256);
   }
 

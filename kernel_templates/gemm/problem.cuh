@@ -1,6 +1,8 @@
 // What the host and the kernel agree on. Plain C++, which both include.
 #pragma once
 
+#include "device/fault_sink.cuh"
+
 namespace cukiln::gemm {
 
 /// Elements along k, and rows of b, that share a scale.
@@ -9,6 +11,8 @@ constexpr int kScaleBlock = 128;
 constexpr int kSlabRows = 64;
 /// The rows of a slab that one warp holds.
 constexpr int kStripRows = 16;
+/// In the form `row_groups`, groups start at multiples of this.
+constexpr int kRowGroupStep = 128;
 /// Every block asks for all the shared memory of an SM.
 constexpr int kSharedBytes = 227 * 1024;
 
@@ -45,6 +49,7 @@ struct Problem {
   int band_shift;
   /// Whether each tile of b is read about once, and so is not worth a place in L2.
   bool evict_b;
+  FaultSink faults;
 };
 
 }  // namespace cukiln::gemm

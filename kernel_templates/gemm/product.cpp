@@ -98,6 +98,7 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
           std::countr_zero(static_cast<unsigned>(band / (std::int64_t{tiling.rows} * tiling.blocks_per_b()))),
       .evict_b = launches.plan().values().get_or(
                      evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0,
+      .faults = product.form == Form::batched ? FaultSink{} : launches.faults<FaultSink>(),
   };
   launches.add(id,
                {.grid = clusters * tiling.cluster(),

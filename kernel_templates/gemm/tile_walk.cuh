@@ -43,7 +43,6 @@ class TileWalk {
   static constexpr int kTurnRows = S::kRows * S::kBlocksPerB;
   static constexpr int kTurnColumns = S::kColumns * S::kBlocksPerA;
   static constexpr u32 kTurnsAcross = ceil_div(S::kN, kTurnColumns);
-  static constexpr int kRowGroupStep = 128;
 
   struct Segment {
     int group;

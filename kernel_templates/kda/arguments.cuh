@@ -1,6 +1,8 @@
 // What the host hands to the KDA kernels. Both sides include this file.
 #pragma once
 
+#include "device/fault_sink.cuh"
+
 namespace cukiln::kda {
 
 inline constexpr int kChunkTokens = 16;
@@ -32,6 +34,8 @@ struct Slots {
   long slot_stride;
   long slots;
   Integers indices;
+  /// A slot that stands for none, as negative ones do.
+  long padding;
 };
 
 struct Problem {
@@ -49,10 +53,9 @@ struct Problem {
   float scale;
   float lower_bound;
   bool normalises;
-  /// See kda/repeats.cuh.
-  bool guards_repeats;
   /// What the sigmoid of beta is multiplied by; 0 takes beta as it is.
   float beta_sigmoid_factor;
+  FaultSink faults;
 };
 
 struct Checkpoints {

@@ -67,8 +67,9 @@ class Decode final : public Description {
     const std::int64_t block_warps = call[value_first] ? 1 : bands;
     const std::int64_t warps = call[num_sequences] * call[value_heads] * bands;
     require(warps < std::int64_t{1} << 31, call[num_sequences], " sequences are too many for one launch");
-    launches.add(0, {.grid = warps / block_warps, .block = block_warps * 32, .pdl = true}, problem_of(call),
-                 integers_of(call[accepted]), call[has_pool], call.values.has(index_columns));
+    launches.add(0, {.grid = warps / block_warps, .block = block_warps * 32, .pdl = true},
+                 problem_of(call, launches), integers_of(call[accepted]), call[has_pool],
+                 call.values.has(index_columns));
   }
 
   void derive(Values& values) const override {

@@ -119,6 +119,24 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
   return reduce_lanes(sum, Sum{});
 }
 
+/// By one warp for each sequence, after its work. A sequence that starts from padding is padding throughout.
+CUKILN_DEVICE void check_sequence(const Problem& problem, int sequence, const Span& span, i64 accepted,
+                                  bool writes_every_token) {
+  check_span(problem, sequence);
+  const Integers& slots = problem.initial.indices;
+  if (span.begin == span.end || slots.data == nullptr || accepted < 1) return;
+  const int columns = larger(slots.columns, 1);
+  const int column = min(accepted, i64{columns}) - 1;
+  const i64 first = integer_at(slots, sequence, column);
+  if (first < 0 || first == problem.initial.padding) return;
+  const int written = writes_every_token ? span.end - span.begin : 0;
+  if (first >= problem.initial.slots || accepted > columns || written > columns)
+    return report(problem.faults, Cause::bad_slot);
+#pragma unroll 1
+  for (int token = lane_index(); token < written; token += kWarpSize)
+    check_slot(problem, problem.final, sequence, token);
+}
+
 template <int kHead, Gate kGate, class T, class G, class Beta, bool kBetaPerChannel, class State,
           bool kValueFirst, int kWarpRows>
 __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize)
@@ -165,10 +183,14 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
   const State* const initial = accepted >= 1 && accepted <= columns
                                    ? state_of<State, kHead>(problem.initial, sequence, head, accepted - 1)
                                    : nullptr;
+  const auto check = [&] {
+    if (head == 0 && band_index % kBands == 0)
+      check_sequence(problem, sequence, span, accepted, writes_every_token);
+  };
   if (is_in_place && (initial == nullptr || span.begin == span.end)) {
 #pragma unroll 1
     for (int token = span.begin; token < span.end && writes_outputs; ++token) output_of(token) = T{};
-    return;
+    return check();
   }
   if (initial != nullptr) band.read(initial);
 
@@ -223,4 +245,5 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
     }
   }
   if (!writes_every_token) band.write(state_of<State, kHead>(problem.final, sequence, head));
+  check();
 }

@@ -9,6 +9,7 @@ namespace cukiln::kda {
 using namespace detail;
 
 Description::Description(const char* name, const char* summary) : Operation(name, summary) {
+  couple_rows();
   has_a_log.usual(true);
   has_dt_bias.usual(true);
 }
@@ -159,11 +160,13 @@ Integers Description::integers_of(const TensorView& table) {
   return {table.data, table.strides[0], static_cast<int>(table.shape[1]), table.dtype == DType::i64};
 }
 
-Slots Description::slots_of(const TensorView& states, const TensorView& indices) {
-  return {states.data, states.strides[0], states.shape[0], integers_of(indices)};
+Slots Description::slots_of(const Call& call, const TensorField& states, const TensorField& indices) const {
+  const TensorView& view = call[states];
+  return {view.data, view.strides[0], view.shape[0], integers_of(call[indices]),
+          call.has(indices) ? call.values.get_or(padding_slot, -1) : -1};
 }
 
-Problem Description::problem_of(const Call& call) const {
+Problem Description::problem_of(const Call& call, const Launches& launches) const {
   const auto rows_of = [&](const TensorField& field) {
     const TensorView& view = call[field];
     return Rows{view.data, view.strides[0], view.strides[1], view.strides[2]};
@@ -179,8 +182,8 @@ Problem Description::problem_of(const Call& call) const {
       .a_log = static_cast<const float*>(call[a_log].data),
       .dt_bias = static_cast<const float*>(call[dt_bias].data),
       .offsets = integers_of(call[cu_seqlens]),
-      .initial = slots_of(call[call[has_pool] ? state_pool : initial_state], call[state_indices]),
-      .final = slots_of(call[call[has_pool] ? state_pool : final_state], call[state_indices]),
+      .initial = slots_of(call, call[has_pool] ? state_pool : initial_state, state_indices),
+      .final = slots_of(call, call[has_pool] ? state_pool : final_state, state_indices),
       .tokens = static_cast<int>(call[num_tokens]),
       .sequences = static_cast<int>(call[num_sequences]),
       .value_heads = static_cast<int>(call[value_heads]),
@@ -190,6 +193,7 @@ Problem Description::problem_of(const Call& call) const {
       .lower_bound = static_cast<float>(call[lower_bound]),
       .normalises = call[normalises],
       .beta_sigmoid_factor = call[activates_beta] ? sigmoid_factor : 0,
+      .faults = launches.faults<FaultSink>(),
   };
 }
 
@@ -207,6 +211,7 @@ void Description::set_arguments(Call& call, const Inputs& inputs, const Options&
   call.set(final_state, states.final_state);
   call.set(state_pool, states.state_pool);
   call.set(state_indices, states.state_indices);
+  call.values.set_if(padding_slot, states.padding_slot);
   call.values.set_if(scale, options.scale);
   call.values.set_if(lower_bound, options.lower_bound);
   call.set(normalises, options.use_qk_l2norm_in_kernel);

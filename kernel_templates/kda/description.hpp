@@ -27,8 +27,9 @@ class Description : public detail::Operation {
   TensorField initial_state = input("initial_state", "Each sequence's state; zero if absent").optional();
   TensorField state_indices = input("state_indices", "Each sequence's slot in state_pool").optional();
   TensorField state_pool = inout("state_pool", "States by slot, updated in place").optional();
-  TensorField out = output("out", "Outputs, like v");
-  TensorField final_state = output("final_state", "Each sequence's state after its last token").optional();
+  TensorField out = output("out", "Outputs, like v").may_be(v);
+  TensorField final_state =
+      output("final_state", "Each sequence's state after its last token").optional().may_be(initial_state);
 
   Size num_tokens = count("num_tokens", "Tokens in each row of the batch").at_most(1 << 30);
   Size batch = count("batch", "Rows of the batch").at_most(1 << 20);
@@ -48,6 +49,9 @@ class Description : public detail::Operation {
   Field<double> scale = option<double>("scale", "Multiplies q; head_size^-1/2 if absent").optional();
   Field<double> lower_bound =
       option<double>("lower_bound", "The least log of a decay; softplus gate if absent").optional().usual(-5);
+  Size padding_slot = option<std::int64_t>("padding_slot", "A slot that stands for none, as negative ones do")
+                          .optional()
+                          .per_call();
   Field<bool> normalises = switch_on("use_qk_l2norm_in_kernel", "Normalise q and k");
   Field<bool> activates_gate =
       switch_on("use_gate_in_kernel", "Activate g; if not, it is the log of the decay");
@@ -71,8 +75,7 @@ class Description : public detail::Operation {
 
   void set_arguments(detail::Call& call, const Inputs& inputs, const Options& options,
                      const States& states) const;
-  /// The arguments as the kernels and the reference take them.
-  Problem problem_of(const detail::Call& call) const;
+  Problem problem_of(const detail::Call& call, const detail::Launches& launches) const;
   Gate gate_of(const detail::Values& values) const;
 
  protected:
@@ -87,7 +90,7 @@ class Description : public detail::Operation {
   void set_states(detail::Layouts& layouts, const TensorField& field, detail::Extent slots) const;
 
   static Integers integers_of(const TensorView& table);
-  static Slots slots_of(const TensorView& states, const TensorView& indices);
+  Slots slots_of(const detail::Call& call, const TensorField& states, const TensorField& indices) const;
   /// Fills a table with different slots, and now and then -1.
   static void fill_slots(const TensorView& table, std::int64_t slots, host::Random& random);
 

@@ -18,6 +18,7 @@ struct TensorMapsArgument {
 class Fwd final : public Description {
  public:
   Fwd() : Description("kda.fwd", "Kimi Delta Attention over whole sequences, in chunks on the tensor cores") {
+    retire("guard_repeated_keys");
     num_tokens.usual(8192);
     batch.usual(1);
     heads.usual(96);
@@ -33,7 +34,8 @@ class Fwd final : public Description {
   TensorField positions = input("checkpoint_positions", "After how many tokens to save a state").optional();
   TensorField checkpoint_indices =
       input("checkpoint_indices", "The slot for each of those states").optional();
-  TensorField checkpoints = inout("checkpoints", "Saved states by slot; may be state_pool").optional();
+  TensorField checkpoints =
+      inout("checkpoints", "Saved states by slot; may be state_pool").optional().may_be(state_pool);
 
   Size num_checkpoints =
       count("num_checkpoints", "Columns of checkpoint_positions").at_most(1 << 20).optional();
@@ -43,9 +45,6 @@ class Fwd final : public Description {
                           .at_most(1 << 30)
                           .optional()
                           .per_call();
-  Field<bool> guards_repeats = flag("guard_repeated_keys", "Take runs of identical keys a token at a time")
-                                   .defaults_to(true)
-                                   .per_call();
   Field<bool> has_initial_indices = presence("has_initial_state_indices", initial_indices);
   Field<bool> has_checkpoints = presence("has_checkpoints", checkpoints);
 
@@ -101,11 +100,9 @@ class Fwd final : public Description {
 
   void bind(const Call& call, Launches& launches) const override {
     if (call[num_sequences] == 0) return;
-    Problem problem = problem_of(call);
-    problem.guards_repeats = call[guards_repeats];
+    Problem problem = problem_of(call, launches);
     if (call[has_initial_indices]) problem.initial.indices = integers_of(call[initial_indices]);
-    const Checkpoints saved{integers_of(call[positions]),
-                            slots_of(call[checkpoints], call[checkpoint_indices])};
+    const Checkpoints saved{integers_of(call[positions]), slots_of(call, checkpoints, checkpoint_indices)};
     const Schedule schedule = lay_out_workspace(call, launches);
     const TensorMapsArgument maps = tensor_maps(call, launches);
     const bool unbounded = gate_of(call.values) != Gate::lower_bound || call[lower_bound] < kLeastBoundedGate;
@@ -229,7 +226,6 @@ void set_fwd_arguments(Call& call, const Inputs& inputs, const Options& options,
   require(!states.num_accepted_tokens, "kda.fwd: num_accepted_tokens is for kda.decode");
   op.set_arguments(call, inputs, options, states);
   call.values.set_if(op.piece_tokens, options.piece_tokens);
-  call.set(op.guards_repeats, options.guard_repeated_keys);
   call.set(op.initial_indices, states.initial_state_indices);
   call.set(op.checkpoints, states.checkpoints);
   call.set(op.positions, states.checkpoint_positions);

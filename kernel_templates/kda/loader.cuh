@@ -5,7 +5,6 @@
 #include "device/async_copy.cuh"
 #include "device/reduce.cuh"
 #include "device/tma.cuh"
-#include "kda/repeats.cuh"
 #include "kda/stage.cuh"
 
 namespace cukiln::kda {
@@ -41,9 +40,28 @@ struct Loader {
     }
 #pragma unroll 1
     for (int warp = 0; warp < C::kPrepareWarps; ++warp) load_chunk({.tokens = -1}, 0);
+    if constexpr (!C::kSummary) check_sequences();
   }
 
  private:
+  /// The blocks share this, while their last chunks are worked on.
+  CUKILN_DEVICE void check_sequences() const {
+#pragma unroll 1
+    for (int sequence = blockIdx.x * kWarpSize + lane_index(); sequence < problem.sequences;
+         sequence += gridDim.x * kWarpSize) {
+      check_span(problem, sequence);
+      const Span span = span_of(problem, sequence);
+      if (span.begin == span.end) continue;
+      check_slot(problem, problem.initial, sequence);
+      check_slot(problem, problem.final, sequence);
+#pragma unroll 1
+      for (int column = 0; column < checkpoints.positions.columns; ++column) {
+        if (u64(integer_at(checkpoints.positions, sequence, column)) <= u64(span.end - span.begin))
+          check_slot(problem, checkpoints.states, sequence, column);
+      }
+    }
+  }
+
   /// A piece is linear in the state: from the identity and without values, it leaves its transition.
   CUKILN_DEVICE void load_summary(const Segment& segment, int head, bool of_transition) {
     float* const matrices = piece_state_of<C::kHead>(problem, schedule, segment.piece, head);
@@ -103,21 +121,13 @@ struct Loader {
   CUKILN_DEVICE void load_tokens(ChunkHeader& header, int batch, int token, int end, void* destination) {
     const int key_head = header.head / problem.value_heads_per_key_head;
     header.batch = batch;
-    KeySamples samples = KeySamples::from(problem, batch, token, end, key_head);
     do {
-      const int window = smaller(end - token, KeySamples::kWindow);
-      const int window_end = token + window;
-      const int chunk_tokens = samples.repeat(window) ? 1 : kChunkTokens;
-      samples = KeySamples::from(problem, batch, window_end, end, key_head);
-      do {
-        const int tokens = smaller(window_end - token, chunk_tokens);
-        header.tokens = tokens;
-        header.destination = token + tokens == end ? destination : nullptr;
-        header.first_token = token;
-        load_chunk(header, key_head);
-        header.start = Start::carried;
-        token += tokens;
-      } while (token < window_end);
+      header.tokens = smaller(end - token, kChunkTokens);
+      header.first_token = token;
+      token += header.tokens;
+      header.destination = token == end ? destination : nullptr;
+      load_chunk(header, key_head);
+      header.start = Start::carried;
     } while (token < end);
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/approximate.cuh"
+#include "device/faults.cuh"
 #include "device/global_store.cuh"
 #include "kda/arguments.cuh"
 
@@ -26,18 +27,31 @@ CUKILN_DEVICE Span span_of(const Problem& problem, int sequence) {
   return {0, static_cast<int>(begin), static_cast<int>(end)};
 }
 
+CUKILN_DEVICE void check_span(const Problem& problem, int sequence) {
+  const Integers& offsets = problem.offsets;
+  if (offsets.data != nullptr &&
+      are_bad_offsets(integer_at(offsets, sequence), integer_at(offsets, sequence + 1), i64{problem.tokens}))
+    report(problem.faults, Cause::bad_offsets);
+}
+
+CUKILN_DEVICE void check_slot(const Problem& problem, const Slots& states, int sequence, int column = 0) {
+  if (states.indices.data == nullptr) return;
+  const i64 slot = integer_at(states.indices, sequence, column);
+  if (slot >= states.slots && slot != states.padding) report(problem.faults, Cause::bad_slot);
+}
+
 template <class T>
 CUKILN_DEVICE T* row_of(const Rows& rows, int batch, int token, int head) {
   return static_cast<T*>(rows.data) + batch * rows.batch_stride + token * rows.token_stride +
          head * rows.head_stride;
 }
 
-/// Null if there are no such states, or the slot is out of range.
+/// Null if there are no such states, or the slot is padding or out of range.
 template <class State, int kHead>
 CUKILN_DEVICE State* state_of(const Slots& states, int sequence, int head, int column = 0) {
   if (states.data == nullptr) return nullptr;
   const i64 slot = states.indices.data == nullptr ? sequence : integer_at(states.indices, sequence, column);
-  if (slot < 0 || slot >= states.slots) return nullptr;
+  if (slot < 0 || slot >= states.slots || slot == states.padding) return nullptr;
   return static_cast<State*>(states.data) + slot * states.slot_stride + i64{head} * kHead * kHead;
 }
 

@@ -42,8 +42,13 @@ std::int64_t Recurrence::entry(const TensorView& table, std::int64_t column) con
   return table ? integer_at(table, sequence_, column) : sequence_;
 }
 
+bool Recurrence::is_padding(const TensorView& states, std::int64_t slot) const {
+  const bool is_by_sequence = &states == &call_[op_.initial_state] || &states == &call_[op_.final_state];
+  return !is_by_sequence && slot == call_.values.get_or(op_.padding_slot, -1);
+}
+
 bool Recurrence::read(const TensorView& states, std::int64_t slot) {
-  if (!has_slot(states, slot)) return false;
+  if (!has_slot(states, slot) || is_padding(states, slot)) return false;
   const Elements stored(states);
   for (std::int64_t i = 0; i < size_; ++i) {
     for (std::int64_t j = 0; j < size_; ++j) {
@@ -54,7 +59,7 @@ bool Recurrence::read(const TensorView& states, std::int64_t slot) {
 }
 
 void Recurrence::write(const TensorView& states, std::int64_t slot) const {
-  if (!has_slot(states, slot)) return;
+  if (!has_slot(states, slot) || is_padding(states, slot)) return;
   const Elements stored(states);
   for (std::int64_t i = 0; i < size_; ++i) {
     for (std::int64_t j = 0; j < size_; ++j) {

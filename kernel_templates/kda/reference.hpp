@@ -27,6 +27,7 @@ class Recurrence {
   void write_zero_outputs() const;
 
  private:
+  bool is_padding(const TensorView& states, std::int64_t slot) const;
   std::vector<double> unit_vector(const TensorView& tensor, std::int64_t token) const;
   double decay(std::int64_t token, std::int64_t channel) const;
   double strength(std::int64_t token, std::int64_t row) const;

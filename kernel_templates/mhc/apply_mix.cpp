@@ -53,7 +53,7 @@ class ApplyMixBackward final : public StreamsOperation {
   TensorField x = input("x", "The streams, (num_tokens, mhc_mult, hidden)");
   TensorField mix = input("mix", "Their weights, (num_tokens, mhc_mult)");
   TensorField addend = input("addend", "Added to grad_x, which it may be").optional();
-  TensorField grad_x = output("grad_x", "The gradient of x");
+  TensorField grad_x = output("grad_x", "The gradient of x").may_be(addend);
   TensorField grad_mix = output("grad_mix", "The gradient of mix");
 
   Field<bool> has_addend = presence("has_addend", addend);

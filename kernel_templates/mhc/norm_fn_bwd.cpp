@@ -20,9 +20,10 @@ class NormFnBackward final : public NormFnOperation {
   TensorField fn_addend = input("fn_addend", "Added to grad_fn, which it may be").optional();
   TensorField gain_addend =
       input("norm_weight_addend", "Added to grad_norm_weight, which it may be").optional();
-  TensorField grad_residual = output("grad_residual", "The gradient of residual");
-  TensorField grad_fn = output("grad_fn", "The gradient of fn");
-  TensorField grad_gain = output("grad_norm_weight", "The gradient of norm_weight").optional();
+  TensorField grad_residual = output("grad_residual", "The gradient of residual").may_be(addend);
+  TensorField grad_fn = output("grad_fn", "The gradient of fn").may_be(fn_addend);
+  TensorField grad_gain =
+      output("grad_norm_weight", "The gradient of norm_weight").optional().may_be(gain_addend);
 
   Field<bool> has_addend = presence("has_addend", addend);
   Field<bool> has_fn_addend = presence("has_fn_addend", fn_addend);
@@ -34,13 +35,15 @@ class NormFnBackward final : public NormFnOperation {
   void layout(Layouts& layouts) const override {
     for (const TensorField& field : {residual, grad_residual}) state_streams(layouts, field);
     state_parameters(layouts, layouts[channels], fn, norm_weight);
-    state_parameters(layouts, layouts[channels], grad_fn, grad_gain);
     for (const TensorField& field : {grad_out, products}) state_logits(layouts, field);
     layouts.set(square_sums, DType::f32, {layouts.extent(num_tokens)});
     const std::int64_t columns = layouts[streams] * layouts[hidden];
     if (layouts[has_addend]) state_streams(layouts, addend);
-    if (layouts[has_fn_addend]) layouts.set(fn_addend, DType::f32, {layouts[channels], columns}).aligned(16);
-    if (layouts[has_gain_addend]) layouts.set(gain_addend, DType::f32, {columns}).aligned(16);
+    // Trainers keep these at any offset of one flat buffer.
+    layouts.set(grad_fn, DType::f32, {layouts[channels], columns});
+    if (layouts[has_norm_weight]) layouts.set(grad_gain, DType::f32, {columns});
+    if (layouts[has_fn_addend]) layouts.set(fn_addend, DType::f32, {layouts[channels], columns});
+    if (layouts[has_gain_addend]) layouts.set(gain_addend, DType::f32, {columns});
   }
 
   void prepare(Plan& plan) const override {

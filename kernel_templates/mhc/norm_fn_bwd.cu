@@ -194,8 +194,9 @@ __global__ void __launch_bounds__(8 * kChannels)
   const int column = inside ? wanted : 0, index = channel * kColumns + column;
   // No kernel of this operation writes these, so they need not wait.
   const Quad gains = weights.gains<4>(column), matrix = has_gain ? load<4>(weights.fn + index) : Quad{};
-  Quad result = grad_fn.addend != nullptr ? load<4>(grad_fn.addend + index) : Quad{};
-  Quad gain_result = grad_norm_weight.addend != nullptr ? load<4>(grad_norm_weight.addend + column) : Quad{};
+  Quad result = grad_fn.addend != nullptr ? load<4, 4>(grad_fn.addend + index) : Quad{};
+  Quad gain_result =
+      grad_norm_weight.addend != nullptr ? load<4, 4>(grad_norm_weight.addend + column) : Quad{};
   wait_for_earlier_kernels();
 
   Quad total{};
@@ -213,11 +214,11 @@ __global__ void __launch_bounds__(8 * kChannels)
     result[i] += total[i] * gains[i];
     gain_terms[channel][quad][i] = total[i] * matrix[i];
   }
-  if (inside) store(grad_fn.result + index, result);
+  if (inside) store<4>(grad_fn.result + index, result);
   if (!has_gain) return;
   __syncthreads();
   if (channel != 0 || !inside) return;
 #pragma unroll 8
   for (int row = 0; row < kChannels; ++row) gain_result = gain_result + gain_terms[row][quad];
-  store(grad_norm_weight.result + column, gain_result);
+  store<4>(grad_norm_weight.result + column, gain_result);
 }

@@ -37,7 +37,7 @@ class PostForward final : public PostOperation {
  public:
   PostForward() : PostOperation("mhc.post_fwd", "Mixes the streams, and adds a sublayer's output to each") {}
 
-  TensorField out = output("out", "The new streams");
+  TensorField out = output("out", "The new streams").may_be(residual);
 
   void layout(Layouts& layouts) const override {
     state_inputs(layouts);
@@ -68,7 +68,7 @@ class PostBackward final : public PostOperation {
 
   TensorField grad_out = input("grad_out", "The gradient of the new streams");
   TensorField grad_x = output("grad_x", "The gradient of x");
-  TensorField grad_residual = output("grad_residual", "The gradient of residual");
+  TensorField grad_residual = output("grad_residual", "The gradient of residual").may_be(grad_out);
   TensorField grad_post_mix = output("grad_post_mix", "The gradient of post_mix");
   TensorField grad_comb_mix = output("grad_comb_mix", "The gradient of comb_mix");
 

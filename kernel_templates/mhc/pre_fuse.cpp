@@ -144,7 +144,7 @@ class PostPreBigFuse final : public FusedPre {
   TensorField x = input("x", "The previous sublayer's output, (num_tokens, hidden)");
   TensorField previous_post = input("previous_post_mix", "Its write weights");
   TensorField previous_comb = input("previous_comb_mix", "Its mixing matrices");
-  TensorField new_residual = output("new_residual", "The streams between the two sublayers");
+  TensorField new_residual = output("new_residual", "The streams between the two sublayers").may_be(residual);
 
   Field<std::int64_t> lead =
       tunable("lead", "Tiles by which the first step runs ahead of the collapse", {1, 2, 3});

@@ -63,6 +63,7 @@ struct OnePass {
     /// By tile.
     BarrierRing<kStages> mixed, published, polled, gathered;
     Mbarrier weights_loaded, weights_taken, summed, ready;
+    int has_given_up;
   };
 
   Shared& shared;
@@ -97,6 +98,7 @@ struct OnePass {
     } else if (threadIdx.x == 3 * kWarpSize) {
       shared.weights_taken.init(kSliceThreads), shared.summed.init(kSliceThreads),
           shared.ready.init(1 + kWarpSize);
+      shared.has_given_up = 0;
     } else if (warp >= kGroupWarps) {
       ring.clear(warp / kGroupWarps - 1, 3, walk);
     }
@@ -247,8 +249,9 @@ struct OnePass {
       if (turn == 0 || !chain.is_complete(ring.parity(turn))) {
         shared.ready.wait(0);
         shared.published.wait(turn);
+        u32 polls = 0;
         do ring.request_leading(chain, turn, group_warp());
-        while (!chain.is_complete(ring.parity(turn)));
+        while (!chain.is_complete(ring.parity(turn)) && Patience{shared.has_given_up}.lasts(polls));
       }
       shared.polled[turn].arrive();
       const Quad total = ring.leading_total(chain);
@@ -256,7 +259,8 @@ struct OnePass {
       if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
       if (!walk.has_tile(turn + kStages)) continue;
       shared.published.wait(turn);
-      if constexpr (kLead != 0) fence_async_proxy();
+      // Orders the tile's reads, the projecting warps' too, and its writes before the next TMA load into it.
+      fence_async_proxy();
       shared.freed[own_quarter(turn)].arrive();
     }
   }
@@ -287,8 +291,8 @@ struct OnePass {
       (walk.has_tile(turn + 1) ? shared.polled : shared.published).wait(turn);
 #pragma unroll 1
       for (; quarter / kGroupWarps == turn; quarter += kFinishers * Walk::kSlices) {
-        totals[row_of_lane()][quad_of_lane()] =
-            ring.template total<kBatch>(turn, quarter % kGroupWarps * kWarpSize + lane_index());
+        totals[row_of_lane()][quad_of_lane()] = ring.template total<kBatch>(
+            turn, quarter % kGroupWarps * kWarpSize + lane_index(), {shared.has_given_up});
         __syncwarp();
         const int row = lane_index() / kTokenLanes,
                   token = walk.first_token(turn) + quarter % kGroupWarps * kWarpRows + row;
@@ -305,7 +309,7 @@ template <class Finisher, int kStages, int kLead>
 __global__ void __launch_bounds__(2 * kSliceThreads, 1)
     project_in_one_pass(const __grid_constant__ Maps maps, ProjectionWeights weights,
                         PreviousSublayer previous, Quad* ring, Finisher finisher, bf16* layer_input,
-                        Pacing pacing, i64 tokens) {
+                        Pacing pacing, i64 tokens, FaultSink faults) {
   using Pass = OnePass<Finisher, kStages, kLead>;
   // The shuffle tells the compiler that a warp takes one role as a whole.
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
@@ -321,4 +325,5 @@ __global__ void __launch_bounds__(2 * kSliceThreads, 1)
     shrink_registers<Pass::kFinisherRegisters>();
     pass.group_warp() < kFinishers ? pass.finish(finisher) : pass.load(pacing);
   }
+  if (pass.shared.has_given_up != 0) report(faults, Cause::workspace_shared);
 }

@@ -57,7 +57,7 @@ class Projector {
     void* ring = launches.workspace(config.grid.x * 2 * one_pass_stages_ * kTileTokens * 128);
     launches.add(kOnePass, config, maps_of(launches, call, previous.output),
                  std::array{call.fn.data, call.norm_weight.data}, previous.mixes_and_residual, ring, finisher,
-                 call.layer_input, pacing_, tokens);
+                 call.layer_input, pacing_, tokens, launches.faults());
   }
 
   template <class Finisher>

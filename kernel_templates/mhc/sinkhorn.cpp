@@ -54,7 +54,7 @@ class SinkhornForward final : public SinkhornOperation {
   SinkhornForward()
       : SinkhornOperation("mhc.sinkhorn_fwd", "Takes matrices of logits towards doubly stochastic ones") {}
 
-  TensorField out = output("out", "The matrices");
+  TensorField out = output("out", "The matrices").may_be(x);
 
   void layout(Layouts& layouts) const override {
     state_matrices(layouts, x).any_stride(0);
@@ -80,7 +80,7 @@ class SinkhornBackward final : public SinkhornOperation {
   SinkhornBackward() : SinkhornOperation("mhc.sinkhorn_bwd", "The gradient of sinkhorn_fwd") {}
 
   TensorField grad_out = input("grad_out", "The gradient of the matrices");
-  TensorField grad_x = output("grad_x", "The gradient of x");
+  TensorField grad_x = output("grad_x", "The gradient of x").may_be(grad_out);
 
   void layout(Layouts& layouts) const override {
     state_matrices(layouts, x).any_stride(0);

@@ -4,6 +4,7 @@
 // reader polls the data itself.
 #pragma once
 
+#include "device/faults.cuh"
 #include "device/grid_exchange.cuh"
 #include "mhc/finishers.cuh"
 
@@ -28,6 +29,23 @@ struct Polled {
 #pragma unroll
     for (int i = 0; i < 4 * kCount; ++i) stale |= __float_as_uint(terms[i / 4][i % 4]) ^ parity;
     return !__any_sync(kFullWarp, stale & 1);
+  }
+};
+
+/// Bounds a wait for other blocks, which never ends if other work overwrites the ring. It counts polls and
+/// not time, so a grid that is suspended loses none of it.
+struct Patience {
+  /// About a second.
+  static constexpr u32 kMostPolls = 1 << 21;
+  static constexpr u32 kUsualPolls = 256;
+
+  /// In shared memory: once one wait of a block has given up, the others do so soon.
+  volatile int& has_given_up;
+
+  CUKILN_DEVICE bool lasts(u32& polls) const {
+    if (++polls < kUsualPolls) return true;
+    if (polls == kMostPolls) has_given_up = 1;
+    return !__any_sync(kFullWarp, has_given_up);
   }
 };
 
@@ -58,10 +76,10 @@ struct SumsRing {
 
   /// Waits for one quad of every slice, kBatch at a time, and adds them. The whole warp calls it.
   template <int kBatch>
-  CUKILN_DEVICE Quad total(int turn, int index) const {
+  CUKILN_DEVICE Quad total(int turn, int index, const Patience& patience) const {
     const Quad* first_slice = at(turn, 0, index);
     Quad chains[kChains] = {};
-    add_slices<0, kBatch>(first_slice, parity(turn), chains);
+    add_slices<0, kBatch>(first_slice, parity(turn), chains, patience);
     return add_chains(chains);
   }
 
@@ -90,17 +108,20 @@ struct SumsRing {
 
  private:
   template <int kFirst, int kBatch>
-  static CUKILN_DEVICE void add_slices(const Quad* first_slice, u32 lap, Quad (&chains)[kChains]) {
+  static CUKILN_DEVICE void add_slices(const Quad* first_slice, u32 lap, Quad (&chains)[kChains],
+                                       const Patience& patience) {
     constexpr int kCount = smaller(kSlices - kFirst, kFirst == 0 ? kBatch : kBatch - kChains);
     Polled<kCount> batch;
+    u32 polls = 0;
     do {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) batch.terms[i] = load_live(first_slice + (kFirst + i) * kSliceQuads);
-    } while (!batch.is_complete(lap));
+    } while (!batch.is_complete(lap) && patience.lasts(polls));
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       chains[i % kChains] = chains[i % kChains] + with_low_bits(batch.terms[i], 0);
-    if constexpr (kFirst + kCount < kSlices) add_slices<kFirst + kCount, kBatch>(first_slice, lap, chains);
+    if constexpr (kFirst + kCount < kSlices)
+      add_slices<kFirst + kCount, kBatch>(first_slice, lap, chains, patience);
   }
 };
 

@@ -1,6 +1,8 @@
 // Kernel arguments that the host and the device share.
 #pragma once
 
+#include "device/fault_sink.cuh"
+
 namespace cukiln::moe {
 
 using i64 = long;
@@ -38,7 +40,7 @@ struct RouterArguments {
   i64 unmapped_stride;
   i64* topk_idx;
   float* topk_weights;
-  int* status;
+  FaultSink faults;
   float scaling_factor;
   int ep_rank;
   int tp_rank;
@@ -54,7 +56,7 @@ struct MapArguments {
   int* expert_end;
   int* num_tokens_per_expert;
   int* host_counts;
-  int* status;
+  FaultSink faults;
   int capacity;
   /// The rows that each expert owns in the masked layout; -1 where experts follow one another.
   int expert_rows;
@@ -70,7 +72,7 @@ struct ExpandArguments {
   i64 out_sf_strides[2];
   SlotTable<const int> token_topk_to_pos;
   const int* pos_to_expert;
-  int* status;
+  FaultSink faults;
   int tokens;
   int capacity;
   /// How many rows of the buffer each token's warps check for padding.
@@ -86,7 +88,7 @@ struct ReduceArguments {
   const float* sf;
   void* out;
   i64 out_stride;
-  int* status;
+  FaultSink faults;
   int tokens;
   int capacity;
 };

@@ -38,13 +38,13 @@ class CountIds : public ReportingOperation {
     const auto given = slots_of<const std::int64_t>(call[ids]);
     if (slots <= 10 * kThreads) {
       launches.add(kAlone, dependent_launch(1, kThreads), given, chunks_of(slots, 1), call[out].data,
-                   factor(call), call[status].data);
+                   factor(call), faults_of(call, launches));
       return;
     }
     Chunks chunks = chunks_of(slots, counting_blocks(slots, kThreads, launches.sm_count()));
     chunks.table = launches.workspace<int>(chunks.count * call[num_ids] * 4);
     launches.add(kByBlock, dependent_launch(chunks.count, kThreads), given, chunks, chunks.table, 1.0,
-                 call[status].data);
+                 faults_of(call, launches));
     launches.add(kSum, dependent_launch(1, kThreads), chunks, call[out].data, factor(call));
   }
 
@@ -80,7 +80,9 @@ class CountIds : public ReportingOperation {
         ids(input(ids_name, "Ids or -1, i64 (num_tokens, num_topk)")),
         num_ids(
             option<std::int64_t>(limit_name, "How many ids there are").at_least(1).at_most(8192).usual(32)),
-        out_dtype_(out_dtype) {}
+        out_dtype_(out_dtype) {
+    couple_rows();
+  }
 
   virtual double factor(const Call& call) const = 0;
 

@@ -21,14 +21,14 @@ CUKILN_DEVICE void write_counts(Out* out, const int (&counts)[kIds], double fact
 /// Writes a row of `out` for each block.
 template <class Out, int kIds, int kTopk, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    count_by_block(SlotTable<const i64> ids, Chunks chunks, Out* out, double factor, int* status) {
+    count_by_block(SlotTable<const i64> ids, Chunks chunks, Out* out, double factor, FaultSink faults) {
   __shared__ int counts[kIds];
   wait_for_earlier_kernels();
   let_next_kernel_start();
   clear<kThreads>(counts);
   __syncthreads();
   const u32 begin = blockIdx.x * chunks.chunk_slots;
-  for_each_id<kIds, kTopk, kThreads, 5>(ids, begin, min(begin + chunks.chunk_slots, chunks.slots), status,
+  for_each_id<kIds, kTopk, kThreads, 5>(ids, begin, min(begin + chunks.chunk_slots, chunks.slots), faults,
                                         [&](u32, int id) { atomicAdd(&counts[id], 1); });
   write_counts<kThreads>(out + blockIdx.x * kIds, counts, factor);
 }

@@ -42,7 +42,7 @@ class ExpandToFused : public PositionsOperation {
   void prepare(Plan& plan) const override { add_variants(plan, 0, false); }
 
   void bind(const Call& call, Launches& launches) const override {
-    launch(call, launches, arguments_of(call, {}, {}));
+    launch(call, launches, arguments_of(call, launches, {}, {}));
   }
 
   void generate(const Call& call, host::Random& random) const override {
@@ -71,7 +71,7 @@ class ExpandToFused : public PositionsOperation {
   }
 
  protected:
-  ExpandToFused(const char* name, const char* summary) : PositionsOperation(name, summary) {}
+  ExpandToFused(const char* name, const char* summary) : PositionsOperation(name, summary) { couple_rows(); }
 
   void add_variants(Plan& plan, std::int64_t scale_words, bool may_gather) const {
     const std::int64_t row_bytes = plan[hidden] * size_of(plan[dtype]);
@@ -91,7 +91,7 @@ class ExpandToFused : public PositionsOperation {
     plan.keep(geometry);
   }
 
-  ExpandArguments arguments_of(const Call& call, const TensorView& scales,
+  ExpandArguments arguments_of(const Call& call, const Launches& launches, const TensorView& scales,
                                const TensorView& out_scales) const {
     const std::int64_t rows_per_token = ceil_div(call[capacity], std::max<std::int64_t>(call[num_tokens], 1));
     return {
@@ -104,7 +104,7 @@ class ExpandToFused : public PositionsOperation {
         .out_sf_strides = {out_scales.strides[0], out_scales.strides[1]},
         .token_topk_to_pos = slots_of<const int>(call[token_topk_to_pos]),
         .pos_to_expert = data_of<int>(call[pos_to_expert]),
-        .status = data_of<int>(call[status]),
+        .faults = faults_of(call, launches),
         .tokens = static_cast<int>(call[num_tokens]),
         .capacity = static_cast<int>(call[capacity]),
         .rows_per_token = static_cast<int>(
@@ -215,7 +215,7 @@ class ExpandToFusedWithSf final : public ExpandToFused {
   void bind(const Call& call, Launches& launches) const override {
     const bool gathers =
         call[column_major] && call[out_sf].numel() > launches.plan().values().get_or(most_scattered, 1 << 17);
-    launch(call, launches, arguments_of(call, call[x_sf], call[out_sf]),
+    launch(call, launches, arguments_of(call, launches, call[x_sf], call[out_sf]),
            gathers ? scale_words(call.values) : 0);
   }
 

@@ -72,7 +72,7 @@ CUKILN_DEVICE void copy_piece(const ExpandArguments& arguments, u64 warp) {
 
 #pragma unroll 1
   for (int next = kWarpSize;; next += kWarpSize) {
-    const int row = checked_id(given, arguments.capacity, arguments.status);
+    const int row = checked_id(given, arguments.capacity, arguments.faults);
     u32 slots = __ballot_sync(kFullWarp, row >= 0);
     if (slots != 0 && !is_read) read(), is_read = true;
     while (slots != 0) write(__shfl_sync(kFullWarp, row, take_lane(slots)), data, scales);

@@ -108,7 +108,8 @@ class WithFusedMaps : public Base {
   }
 
   /// Checks the sizes of this call, too.
-  MapArguments map_arguments(const Call& call, std::int64_t all_slots, std::int64_t experts) const {
+  MapArguments map_arguments(const Call& call, const Launches& launches, std::int64_t all_slots,
+                             std::int64_t experts) const {
     const bool is_masked = call[buffer_layout] == Layout::masked;
     this->require(all_slots + experts * call[alignment] <= kMaxRows, "there are ", all_slots,
                   " slots; with their padding they must number less than 2^31");
@@ -123,7 +124,7 @@ class WithFusedMaps : public Base {
         .expert_end = data_of<int>(call[expert_end]),
         .num_tokens_per_expert = data_of<int>(call[num_tokens_per_expert]),
         .host_counts = nullptr,
-        .status = data_of<int>(call[this->status]),
+        .faults = this->faults_of(call, launches),
         .capacity = static_cast<int>(call[capacity]),
         .expert_rows = is_masked ? static_cast<int>(call[capacity] / experts) : -1,
     };

@@ -7,6 +7,7 @@ class GetFusedMapping final : public WithFusedMaps<ReportingOperation> {
  public:
   GetFusedMapping()
       : WithFusedMaps("moe.get_fused_mapping", "Gives every valid slot a row in a buffer grouped by expert") {
+    couple_rows();
   }
 
   TensorField topk_idx = input("topk_idx", "Experts or -1, i64 (num_tokens, num_topk)");
@@ -52,7 +53,7 @@ class GetFusedMapping final : public WithFusedMaps<ReportingOperation> {
     const std::int64_t slots = call[num_tokens] * call[num_topk];
     const std::int64_t threads = placing_threads(call[num_experts]);
     const auto ids = slots_of<const std::int64_t>(call[topk_idx]);
-    MapArguments maps = map_arguments(call, slots, call[num_experts]);
+    MapArguments maps = map_arguments(call, launches, slots, call[num_experts]);
     maps.host_counts = data_of<int>(call[host_counts]);
     // The blocks that have no slots of their own mark padding.
     const std::int64_t marking_blocks =
@@ -63,7 +64,7 @@ class GetFusedMapping final : public WithFusedMaps<ReportingOperation> {
       chunks = chunks_of(slots, placing_blocks(slots, call[num_experts], launches.sm_count()));
       chunks.table = launches.workspace<int>(chunks.count * call[num_experts] * 4);
       launches.add(kCount, dependent_launch(chunks.count, threads), ids, chunks, chunks.table, 1.0,
-                   static_cast<int*>(nullptr));
+                   FaultSink{});
     }
     launches.add(kPlace, dependent_launch(std::max<std::int64_t>(chunks.count, marking_blocks), threads), ids,
                  chunks, maps, /*ids_are_ready=*/chunks.table != nullptr, call[mark_tail]);

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     const int offset = warp_index() * used * kWarpSize + lane_index();
     const u32 lane_end = min(end, first + offset + used * kWarpSize);
     const auto ids = read_ids<kExperts, kTopk, kWarpSize, kTileSlotsPerThread>(table, first + offset,
-                                                                               lane_end, maps.status);
+                                                                               lane_end, maps.faults);
     const auto ranks = tile.sort(ids, used, offset, segments.before);
     once_sorted();
     __syncthreads();

@@ -17,7 +17,7 @@ CUKILN_DEVICE void clear(int (&counts)[kCount]) {
 /// The ids of slots `first`, `first + kStep` and so on. A bad id, or a slot from `end` on, gives -1.
 template <int kLimit, int kTopk, int kStep, int kBatch>
 CUKILN_DEVICE Vector<int, kBatch> read_ids(const SlotTable<const i64>& table, u32 first, u32 end,
-                                           int* status) {
+                                           const FaultSink& faults) {
   i64 given[kBatch];
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
@@ -33,17 +33,22 @@ CUKILN_DEVICE Vector<int, kBatch> read_ids(const SlotTable<const i64>& table, u3
     ids[i] = is_known ? int(given[i]) : -1;
     is_bad |= !is_known;
   }
-  if (is_bad) report(status, kStatusBadIndex);
+  if (is_bad) {
+    bool is_padding = true;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) is_padding &= given[i] < kLimit;
+    report_or_set(faults, Cause::bad_index, is_padding);
+  }
   return ids;
 }
 
 /// The block calls `visit(slot, id)` for each valid slot from `begin` to `end`.
 template <int kLimit, int kTopk, int kThreads, int kBatch, class Visit>
-CUKILN_DEVICE void for_each_id(const SlotTable<const i64>& table, u32 begin, u32 end, int* status,
+CUKILN_DEVICE void for_each_id(const SlotTable<const i64>& table, u32 begin, u32 end, const FaultSink& faults,
                                Visit visit) {
 #pragma unroll 1
   for (u32 first = begin + threadIdx.x; first < end; first += kThreads * kBatch) {
-    const auto ids = read_ids<kLimit, kTopk, kThreads, kBatch>(table, first, end, status);
+    const auto ids = read_ids<kLimit, kTopk, kThreads, kBatch>(table, first, end, faults);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       if (ids[i] >= 0) visit(first + i * kThreads, ids[i]);

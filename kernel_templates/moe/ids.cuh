@@ -1,14 +1,12 @@
 // Ids that come from device memory: checking them, reporting bad ones, and renumbering them for a rank.
 #pragma once
 
-#include "device/basics.cuh"
+#include "device/faults.cuh"
 #include "moe/arguments.cuh"
 
 namespace cukiln::moe {
 
 /// As StatusBit in <cukiln/ops/moe.hpp>.
-constexpr int kStatusBadIndex = 1;
-constexpr int kStatusOverCapacity = 2;
 constexpr int kStatusNonFiniteLogit = 4;
 
 template <class T>
@@ -21,15 +19,23 @@ CUKILN_DEVICE T& at_flat_slot(const SlotTable<T>& table, Index slot) {
   return at_slot(table, slot / kTopk, slot % kTopk);
 }
 
-CUKILN_DEVICE void report(int* status, int bit) {
-  if (status != nullptr) atomicOr(status, bit);
+CUKILN_DEVICE bool is_callers_status(const FaultSink& faults) { return faults.tag == 0; }
+
+/// For what only a caller's status shows, since it is no fault: a NaN, or padding other than -1.
+CUKILN_DEVICE void set_status(const FaultSink& faults, int bits) {
+  if (is_callers_status(faults) && faults.words != nullptr) atomicOr(static_cast<int*>(faults.words), bits);
 }
 
-/// The id if it is below `limit`, and otherwise -1. Only -1 itself goes unreported.
+CUKILN_DEVICE void report_or_set(const FaultSink& faults, Cause cause, bool is_padding = false) {
+  if (is_callers_status(faults) || is_padding) return set_status(faults, int(cause));
+  report(faults, cause);
+}
+
+/// The id if it is below `limit`, and otherwise -1.
 template <class Id>
-CUKILN_DEVICE int checked_id(Id id, int limit, int* status) {
+CUKILN_DEVICE int checked_id(Id id, int limit, const FaultSink& faults) {
   const bool in_range = id >= 0 && id < limit;
-  if (!in_range && id != -1) report(status, kStatusBadIndex);
+  if (!in_range && id != -1) report_or_set(faults, Cause::bad_index, id < 0);
   return in_range ? int(id) : -1;
 }
 

@@ -44,7 +44,7 @@ class UniqueGroupIndices final : public ReportingOperation {
     const std::int64_t warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
                  slots_of<std::int64_t>(call[group_indices]), call[num_tokens],
-                 static_cast<int>(call[num_groups]), call[status].data);
+                 static_cast<int>(call[num_groups]), faults_of(call, launches));
   }
 
   void generate(const Call& call, host::Random& random) const override {

@@ -10,7 +10,7 @@ using namespace cukiln::moe;
 
 template <int kTopk, int kUnroll, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    unique_ids(SlotTable<i64> ids, i64 tokens, int groups, int* status) {
+    unique_ids(SlotTable<i64> ids, i64 tokens, int groups, FaultSink faults) {
   constexpr int kRows = kWarpSize / kTopk;
   const int row = lane_index() / kTopk;
   const int slot = lane_index() % kTopk;
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads)
   }
 #pragma unroll
   for (int i = 0; i < kUnroll; ++i) {
-    const int id = checked_id(given[i], groups, status);
+    const int id = checked_id(given[i], groups, faults);
     bool is_dropped = id < 0;
 #pragma unroll
     for (int distance = 1; distance < kTopk; ++distance) {
@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads)
 /// For rows longer than a warp: a thread takes a whole one.
 template <int kTopk, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    unique_ids_in_long_rows(SlotTable<i64> ids, i64 tokens, int groups, int* status) {
+    unique_ids_in_long_rows(SlotTable<i64> ids, i64 tokens, int groups, FaultSink faults) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
   if (global_thread_index() >= tokens) return;
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 1
   for (int slot = 0; slot < kTopk; ++slot) {
     const i64 id = row[slot];
-    bool is_dropped = checked_id(id, groups, status) < 0;
+    bool is_dropped = checked_id(id, groups, faults) < 0;
     for (int left = 0; left < slot; ++left) is_dropped |= row[left] == id;
     if (id >= 0 && is_dropped) row[slot] = -1;
   }

@@ -10,7 +10,7 @@ class MaskIndicesByTp final : public Operation {
       : Operation("moe.mask_indices_by_tp", "Keeps and renumbers the experts of one tensor-parallel rank") {}
 
   TensorField indices = input("indices", "Experts or -1, (num_tokens, num_topk)");
-  TensorField masked_indices = output("masked_indices", "Local ids or -1");
+  TensorField masked_indices = output("masked_indices", "Local ids or -1").may_be(indices);
 
   Size num_tokens = count("num_tokens", "Rows of indices").usual(8001);
   Size num_topk = size("num_topk", "Ids in a row").at_most(1 << 16).usual(8);

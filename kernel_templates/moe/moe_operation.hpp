@@ -59,6 +59,11 @@ class ReportingOperation : public Operation {
     if (layouts[has_status]) layouts.set(status, DType::i32, {1});
   }
 
+  /// A caller who passes a status handles faults alone.
+  FaultSink faults_of(const Call& call, const Launches& launches) const {
+    return call.has(status) ? FaultSink{call[status].data, 0} : launches.faults<FaultSink>();
+  }
+
   /// For references.
   void report(const Call& call, StatusBit bit) const {
     if (call.has(status)) *data_of<int>(call[status]) |= bit;

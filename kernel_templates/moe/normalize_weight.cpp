@@ -9,7 +9,8 @@ class NormalizeWeight final : public Operation {
 
   TensorField topk_weights = input("topk_weights", "f32 (num_tokens, num_topk)");
   TensorField denominator = output("denominator", "Each row's sum, f32 (num_tokens)");
-  TensorField normalized_weights = output("normalized_weights", "f32 (num_tokens, num_topk)");
+  TensorField normalized_weights =
+      output("normalized_weights", "f32 (num_tokens, num_topk)").may_be(topk_weights);
 
   Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
   Size num_topk = size("num_topk", "Weights in a row").at_most(kMaxExperts).usual(8);

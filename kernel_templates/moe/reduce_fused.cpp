@@ -9,6 +9,7 @@ class ReduceFused final : public PositionsOperation {
  public:
   ReduceFused()
       : PositionsOperation("moe.reduce_fused", "Forms the weighted sum of each token's expert rows") {
+    couple_rows();
     dtype.one_of({DType::bf16, DType::f32, DType::f16, DType::e4m3});
   }
 
@@ -78,7 +79,7 @@ class ReduceFused final : public PositionsOperation {
                      .sf = data_of<float>(call[sf]),
                      .out = call[out].data,
                      .out_stride = call[out].strides[0],
-                     .status = data_of<int>(call[status]),
+                     .faults = faults_of(call, launches),
                      .tokens = static_cast<int>(call[num_tokens]),
                      .capacity = static_cast<int>(call[capacity]),
                  });

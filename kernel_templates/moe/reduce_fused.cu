@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
     const float weight = has_slot && arguments.topk_weights.data != nullptr
                              ? at_slot(arguments.topk_weights, token, first + lane)
                              : 1.0f;
-    const int row = checked_id(given, arguments.capacity, arguments.status);
+    const int row = checked_id(given, arguments.capacity, arguments.faults);
 
     for (u32 slots = __ballot_sync(kFullWarp, row >= 0); slots != 0;) {
       Vector<In, kRun> values[kBatch][kUnroll];

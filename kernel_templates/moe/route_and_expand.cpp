@@ -10,6 +10,7 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
   RouteAndExpand()
       : WithFusedMaps("moe.route_and_expand",
                       "Routes tokens and quantises them into the expert-major buffer") {
+    couple_rows();
     num_groups.usual(8);
     num_topk_groups.usual(4);
   }
@@ -84,8 +85,9 @@ class RouteAndExpand final : public WithFusedMaps<RouterOperation> {
   void bind(const Call& call, Launches& launches) const override {
     const Values& tuned = launches.plan().values();
     const std::int64_t tokens = call[num_tokens];
-    const RouterArguments router = router_arguments(call);
-    const MapArguments maps = map_arguments(call, tokens * slots(call.values), local_experts(call.values));
+    const RouterArguments router = router_arguments(call, launches);
+    const MapArguments maps =
+        map_arguments(call, launches, tokens * slots(call.values), local_experts(call.values));
     const bool is_one_launch = tokens <= tuned.get_or(one_launch_tokens, 16);
     if (!is_one_launch && tokens > tuned.get_or(two_launch_tokens, 512)) {
       bind_in_three(call, launches, router, maps);

@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(kThreads, kRoutes ? 1 : 2)
     run.encode();
     wait_for_earlier_kernels();
     for_each_id<kExperts, kSlots, kThreads, 4>(
-        {router.topk_idx, kSlots}, 0, cast.tokens * kSlots, nullptr,
+        {router.topk_idx, kSlots}, 0, cast.tokens * kSlots, FaultSink{},
         [&](u32 slot, int id) { tally(slot / kSlots, slot % kSlots, id); });
   }
   __syncthreads();

@@ -79,7 +79,7 @@ std::int64_t RouterOperation::local_experts(const Values& values) const {
   return ceil_div(physical_experts(values), run * values[num_tp_ranks]) * run;
 }
 
-RouterArguments RouterOperation::router_arguments(const Call& call) const {
+RouterArguments RouterOperation::router_arguments(const Call& call, const Launches& launches) const {
   return {
       .logits = call[logits].data,
       .logits_stride = call[logits].strides[0],
@@ -92,7 +92,7 @@ RouterArguments RouterOperation::router_arguments(const Call& call) const {
       .unmapped_stride = call[unmapped_topk_idx].strides[0],
       .topk_idx = data_of<std::int64_t>(call[topk_idx]),
       .topk_weights = data_of<float>(call[topk_weights]),
-      .status = data_of<int>(call[status]),
+      .faults = faults_of(call, launches),
       .scaling_factor = static_cast<float>(call[routed_scaling_factor]),
       .ep_rank = static_cast<int>(call[ep_rank]),
       .tp_rank = static_cast<int>(call[tp_rank]),

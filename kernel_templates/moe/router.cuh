@@ -44,13 +44,13 @@ struct Router {
     const Values logits = widen(given);
     const Scores scores = score(logits);
     int expert = choose(kScoring == Scoring::softmax ? logits : scores.values, bias);
-    int faults = 0;
+    Trouble trouble = Trouble::none;
     if (may_be_fixed && fixed) {
       expert = fixed_expert >= 0 && fixed_expert < kExperts ? fixed_expert : -1;
-      if (expert < 0) faults = kStatusBadIndex;
+      if (expert < 0) trouble = fixed_expert < 0 ? Trouble::odd_padding : Trouble::bad_index;
     }
     if (lane >= kTopk) expert = lane < kSlots ? kExperts + lane - kTopk : -1;
-    const int physical = replica_of(arguments, token, expert, faults);
+    const int physical = replica_of(arguments, token, expert, trouble);
     const float weight = weigh(scores, expert, arguments.scaling_factor);
     const int id = routed ? local_id<kRankExperts, kTpRanks>(physical, arguments.tp_rank) : -1;
     if (!writes) return id;
@@ -62,10 +62,13 @@ struct Router {
     if (kHasTokenOptions && arguments.unmapped_topk_idx != nullptr && lane < kTopk && !(routed && fixed)) {
       *unmapped = routed ? expert : -1;
     }
-    if (arguments.status != nullptr && routed) {
+    if (trouble != Trouble::none && routed)
+      report_or_set(arguments.faults, Cause::bad_index, trouble == Trouble::odd_padding);
+    if (is_callers_status(arguments.faults) && routed) {
+      bool is_finite = true;
 #pragma unroll
-      for (int i = 0; i < Row::kRun; ++i) faults |= isfinite(logits[i]) ? 0 : kStatusNonFiniteLogit;
-      if (faults != 0) report(arguments.status, faults);
+      for (int i = 0; i < Row::kRun; ++i) is_finite &= isfinite(logits[i]);
+      if (!is_finite) set_status(arguments.faults, kStatusNonFiniteLogit);
     }
     return id;
   }
@@ -73,6 +76,8 @@ struct Router {
  private:
   using Row = WarpRow<kExperts, kGroups>;
   using Values = Vector<float, Row::kRun>;
+
+  enum class Trouble { none, odd_padding, bad_index };
 
   struct Scores {
     Values values;
@@ -131,15 +136,18 @@ struct Router {
     return __fmul_rn(__fdiv_rn(chosen, sum), scaling_factor);
   }
 
-  static CUKILN_DEVICE int replica_of(const RouterArguments& arguments, i64 token, int expert, int& faults) {
+  static CUKILN_DEVICE int replica_of(const RouterArguments& arguments, i64 token, int expert,
+                                      Trouble& trouble) {
     if (kReplicas == 0 || expert < 0) return expert;
     const int live = arguments.logical_count[expert];
     if (live >= 1 && live <= kReplicas) {
       const u64 turn = arguments.ep_rank + 23333 * u64(token);
       const int physical = arguments.to_physical_map[expert * kReplicas + turn % u32(live)];
       if (physical >= -1 && physical < kExperts + kReplicas - 1) return physical;
+      trouble = physical < 0 ? Trouble::odd_padding : Trouble::bad_index;
+    } else {
+      trouble = Trouble::bad_index;
     }
-    faults |= kStatusBadIndex;
     return -1;
   }
 };

@@ -76,7 +76,7 @@ class RouterOperation : public ReportingOperation {
 
   /// Checks the options, and names the device's `Router` for them.
   std::string router_type(const Values& values) const;
-  RouterArguments router_arguments(const Call& call) const;
+  RouterArguments router_arguments(const Call& call, const Launches& launches) const;
 
  private:
   std::int64_t physical_experts(const Values& values) const {

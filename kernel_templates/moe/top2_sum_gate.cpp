@@ -6,14 +6,16 @@ namespace {
 class Top2SumGate final : public RouterOperation {
  public:
   Top2SumGate()
-      : RouterOperation("moe.top2_sum_gate", "Routes tokens: from logits to experts and their weights") {}
+      : RouterOperation("moe.top2_sum_gate", "Routes tokens: from logits to experts and their weights") {
+    couple_rows();
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(0, "moe/top2_sum_gate.cu", "top2_sum_gate", router_type(plan.values()), kRouterThreads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, launch_of_warps(call[num_tokens], kRouterThreads), router_arguments(call),
+    launches.add(0, launch_of_warps(call[num_tokens], kRouterThreads), router_arguments(call, launches),
                  call[num_tokens]);
   }
 

@@ -71,13 +71,21 @@ class PerBlockCastLossless final : public CastOperation {
     const auto variant = Patches::choose(launches, rows, alignment_of(call[x]) >= 16);
     launches.add(variant.id, variant.patch.launch(rows, call[hidden]),
                  SourceArgument(call[x], call[x_sf.tensor]), MatrixArgument(call[out]),
-                 ScalesArgument(call[out_sf]), row_count(rows));
+                 ScalesArgument(call[out_sf]), row_count(rows), launches.faults());
+  }
+
+  void generate(const Call& call, host::Random& random) const override {
+    CastOperation::generate(call, random);
+    if (call[x_sf.tensor].dtype == DType::f32)
+      host::Random::fill(call[x_sf.tensor], [&] { return std::exp2(random.integer(-7, 1)); });
   }
 
   void reference(const Call& call) const override {
+    const auto scale = [&](auto row, auto column) {
+      return reference::scale(call[x_sf.tensor], call[x_block_size], row, column);
+    };
     const auto exponent = [&](auto row, auto column) {
-      return std::bit_cast<int>(reference::scale(call[x_sf.tensor], call[x_block_size], row, column)) >> 23 &
-             255;
+      return std::isfinite(scale(row, column)) ? std::bit_cast<int>(scale(row, column)) >> 23 & 255 : 0;
     };
     reference::whole(call[num_tokens], call[hidden])
         .for_each_block(call[out_block_size], [&](const reference::Area& part) {
@@ -88,7 +96,7 @@ class PerBlockCastLossless final : public CastOperation {
           part.for_each([&](auto row, auto column) {
             const float value =
                 std::ldexp(reference::element(call[x], row, column), exponent(row, column) - shared);
-            reference::set_element(call[out], row, column, value);
+            reference::set_element(call[out], row, column, std::isfinite(scale(row, column)) ? value : NAN);
           });
         });
   }

@@ -10,12 +10,37 @@ using namespace cukiln;
 /// 6 * 2^6 is the largest such product that e4m3 holds.
 constexpr int kHeadroom = 6;
 
-CUKILN_DEVICE int exponent_of(float scale) { return __float_as_uint(scale) >> 23 & 0xFF; }
+/// Half of 2^-8 is the least that e4m3 holds.
+constexpr int kLeastExactShift = -8;
+
+/// A NaN scale makes its own elements NaN, and does not count towards their block's.
+CUKILN_DEVICE int exponent_of(float scale) {
+  return isfinite(scale) ? __float_as_uint(scale) >> 23 & 0xFF : 0;
+}
+
+/// Whether any element changes under a scale that is no positive power of two, or is too far below its
+/// block's.
+template <int kBytes>
+CUKILN_DEVICE bool is_rounded(const Vector<u8, kBytes>& codes, float scale, int block_exponent) {
+  const int shift = exponent_of(scale) - block_exponent;
+  const bool all_change = (__float_as_uint(scale) & 0x807FFFFF) != 0 || block_exponent == 0;
+  // One bit for each magnitude that is lost: 0.5 and 1.5 go first, then 1 and 3, then 2 and 6, then 4.
+  const int excess = kLeastExactShift - shift;
+  const u32 lost = all_change || excess > 3 ? 0xFE
+                   : excess == 3            ? 0xBE
+                   : excess == 2            ? 0x2E
+                   : excess == 1            ? 0x0A
+                                            : 0;
+  u32 present = 0;
+#pragma unroll
+  for (int i = 0; i < kBytes; ++i) present |= 1 << (codes[i] & 7) | 1 << (codes[i] >> 4 & 7);
+  return scale != 0 && (present & lost) != 0;
+}
 
 template <class Source, class Out, class Patch, int kInRows, int kInColumns, int kOutRows, int kOutColumns,
           bool kPacked>
 __global__ void __launch_bounds__(Patch::kThreads)
-    per_block_cast_lossless(Source source, Out out, Scales<kPacked> scales, int rows) {
+    per_block_cast_lossless(Source source, Out out, Scales<kPacked> scales, int rows, FaultSink faults) {
   // The tile, grown to whole output blocks. Every side is a power of two.
   constexpr u32 kRegionRows = larger(Patch::kTileRows, kOutRows);
   constexpr u32 kRegionColumns = larger(Patch::kTileColumns, kOutColumns);
@@ -53,12 +78,23 @@ __global__ void __launch_bounds__(Patch::kThreads)
   }
   __syncthreads();
 
+  bool has_rounded = false;
 #pragma unroll
   for (int i = 0; i < Patch::kRows; ++i) {
     if (!patch.is_inside(i)) break;
     const u32 row = patch.row + i;
     const int exponent = largest_at(row, patch.column) - kHeadroom;
-    const float factor = __int_as_float(max(exponent_of(runs[i].scales[0]) - exponent + 127, 0) << 23);
+    const float scale = runs[i].scales[0];
+    const int shift = (__float_as_uint(scale) >> 23 & 0xFF) - exponent;
+    float factor = __int_as_float(max(shift + 127, 0) << 23);
+    if (u32(shift - kLeastExactShift) > kHeadroom - kLeastExactShift ||
+        (__float_as_uint(scale) & 0x807FFFFF) != 0 || exponent == 0) {
+      if (isfinite(scale)) {
+        has_rounded |= is_rounded(runs[i].elements.stored(), scale, exponent);
+      } else {
+        factor = __uint_as_float(0x7FFFFFFF);
+      }
+    }
     const auto table = quantise<FormatE4m3>(Vector<float, 8>{0, 0.5f, 1, 1.5f, 2, 3, 4, 6}, factor);
     out.write_stored(row, patch.column,
                      FormatE2m1::look_up(runs[i].elements.stored(), bit_cast<uint2>(table)));
@@ -67,4 +103,5 @@ __global__ void __launch_bounds__(Patch::kThreads)
                    __int_as_float(exponent << 23));
     }
   }
+  if (has_rounded) report(faults, Cause::rounded);
 }

@@ -85,4 +85,11 @@ __global__ void __launch_bounds__(Patch::kThreads)
                                                    out.stride_bytes, rows - patch.tile_row,
                                                    Patch::kColumns - patch.tile_column);
   }
+  if constexpr (requires { source.check(0); }) {
+    if (patch.tile_column != 0) return;
+#pragma unroll 1
+    for (int row = patch.tile_row + threadIdx.x; row < min(patch.tile_row + Patch::kTileRows, rows);
+         row += Patch::kThreads)
+      source.check(row);
+  }
 }

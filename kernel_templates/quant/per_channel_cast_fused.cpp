@@ -10,6 +10,7 @@ struct GatherArgument {
   SourceArgument source;
   void* indices;
   std::int64_t source_rows;
+  detail::FaultWords faults;
 };
 
 class PerChannelCastFused final : public PerChannelOperation {
@@ -67,7 +68,7 @@ class PerChannelCastFused final : public PerChannelOperation {
   void bind(const Call& call, Launches& launches) const override {
     launch(call, launches,
            GatherArgument{SourceArgument(call[x], call[x_sf.tensor]), call[pos_to_token].data,
-                          call[num_source_tokens]},
+                          call[num_source_tokens], call[gathers] ? launches.faults() : detail::FaultWords{}},
            alignment_of(call[x]) >= 16);
   }
 

@@ -80,8 +80,9 @@ float scale(const TensorView& scales, BlockSize block, std::int64_t row, std::in
   const host::Elements elements(scales);
   const std::int64_t across = column / block[1];
   if (scales.dtype == DType::f32) return elements.get(row / block[0], across);
-  return std::bit_cast<float>(
-      (elements.raw<std::uint32_t>(row / block[0], across / 4) >> (across % 4 * 8) & 255) << 23);
+  const std::uint32_t exponent =
+      elements.raw<std::uint32_t>(row / block[0], across / 4) >> (across % 4 * 8) & 255;
+  return exponent == 255 ? NAN : std::bit_cast<float>(exponent << 23);
 }
 
 void set_scale(const TensorView& scales, BlockSize block, std::int64_t row, std::int64_t column,
@@ -90,7 +91,7 @@ void set_scale(const TensorView& scales, BlockSize block, std::int64_t row, std:
   const std::int64_t across = column / block[1];
   if (scales.dtype == DType::f32) return elements.set(value, row / block[0], across);
   auto& word = elements.raw<std::uint32_t>(row / block[0], across / 4);
-  word = (across % 4 == 0 ? 0 : word) | std::bit_cast<std::uint32_t>(value) >> 23 << (across % 4 * 8);
+  word = (across % 4 == 0 ? 0 : word) | (std::bit_cast<std::uint32_t>(value) >> 23 & 255) << (across % 4 * 8);
 }
 
 Matrix dequantised(const TensorView& data, const TensorView& scales, BlockSize block) {
@@ -118,8 +119,10 @@ void Quantiser::operator()(const Area& area, const Matrix& value, const TensorVi
   const auto factor = [&](auto row, auto column) { return input_scale ? input_scale(row, column) : 1; };
   area.for_each_block(block, [&](const Area& part) {
     float amax = amax_floor.value_or(format == e2m1 ? 6 * 0x1p-126F : 1e-4F);
+    bool has_nan = false;
     part.for_each([&](auto row, auto column) {
       const float magnitude = std::fabs(value(row, column) * factor(row, column));
+      has_nan |= std::isnan(magnitude);
       if (magnitude > amax) amax = std::min(magnitude, FLT_MAX);
     });
     float stored = amax / largest;
@@ -130,6 +133,7 @@ void Quantiser::operator()(const Area& area, const Matrix& value, const TensorVi
       stored = std::ldexp(1.0F, exponent);
       multiplier = std::ldexp(1.0F, -exponent);
     }
+    if (has_nan && format == e2m1) stored = multiplier = NAN;
     set_scale(scales, block, part.top, part.left, stored);
     if (!out) return;
     part.for_each([&](auto row, auto column) {

@@ -11,6 +11,8 @@ template <class Out, int kGroup, bool kRoundScale, bool kPacked, bool kWritesDat
 struct RowQuantiser {
   using Format = typename Out::Format;
   static constexpr int kColumns = Out::kColumns;
+  static constexpr bool kKeepsNan = kScaleCarriesNan<Format>;
+  using Larger = LargerMagnitude<kKeepsNan>;
 
   Out out;
   Scales<kPacked> scales;
@@ -19,7 +21,7 @@ struct RowQuantiser {
   /// Neighbouring lanes hold the runs of a group. The whole warp must call it.
   template <int kRun, class Run>
   CUKILN_DEVICE void quantise_group(const Run& run, int row, int column, bool is_inside) const {
-    const float amax = reduce_lanes<kGroup / kRun>(run.amax(), Max{});
+    const float amax = reduce_lanes<kGroup / kRun>(run.template amax<kKeepsNan>(), Larger{});
     const BlockScale block = block_scale<Format, kRoundScale>(amax, amax_floor);
     if (!is_inside) return;
     if constexpr (kWritesData) out.write(row, column, run.times(block.multiplier));
@@ -51,13 +53,13 @@ struct RowQuantiser {
       if constexpr (!kHeld) fetched[0] = fetch(pass);
       if (column_of(pass) < kColumns) inspect(fetched[slot]);
       held[slot] = evaluate(fetched[slot]);
-      amax = fmaxf(amax, held[slot].amax());
+      amax = Larger{}(amax, held[slot].template amax<kKeepsNan>());
     }
 
     // Padded, since the compiler reads 16 bytes at a time and would overlap what others are writing.
     alignas(16) __shared__ float partials[round_up(kThreads / kWarpSize, 4)];
     const BlockScale block =
-        block_scale<Format, kRoundScale>(reduce_block<kThreads>(amax, Max{}, partials), amax_floor);
+        block_scale<Format, kRoundScale>(reduce_block<kThreads>(amax, Larger{}, partials), amax_floor);
     if (threadIdx.x == 0) scales.store(row, 0, 1, block.scale);
     if constexpr (kWritesData) {
 #pragma unroll(kHeld ? kPasses : 1)

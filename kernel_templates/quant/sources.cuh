@@ -2,6 +2,7 @@
 // until `values` is called. The host's side of these structs is in launch.hpp.
 #pragma once
 
+#include "device/faults.cuh"
 #include "device/quantiser.cuh"
 #include "device/streaming.cuh"
 #include "quant/patch.cuh"
@@ -20,7 +21,10 @@ struct PlainRun {
   CUKILN_DEVICE Units stored() const { return bit_cast<Units>(words); }
   CUKILN_DEVICE auto decoded() const { return Format::decode(stored()); }
   CUKILN_DEVICE Vector<float, kCount> values() const { return widen(decoded()); }
-  CUKILN_DEVICE float amax() const { return max_magnitude(decoded()); }
+  template <bool kKeepsNan = false>
+  CUKILN_DEVICE float amax() const {
+    return max_magnitude<kKeepsNan>(decoded());
+  }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const { return multiply(values(), multiplier); }
 };
 
@@ -35,8 +39,10 @@ struct ScaledRun {
 
   CUKILN_DEVICE Vector<float, kCount> values() const { return multiply(elements.values(), scales); }
   CUKILN_DEVICE Vector<float, kCount> decoded() const { return values(); }
+  template <bool kKeepsNan = false>
   CUKILN_DEVICE float amax() const {
-    return kScales == 1 ? __fmul_rn(elements.amax(), fabsf(scales[0])) : max_magnitude(values());
+    return kScales == 1 ? __fmul_rn(elements.template amax<kKeepsNan>(), fabsf(scales[0]))
+                        : max_magnitude<kKeepsNan>(values());
   }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const {
     return multiply(elements.values(), multiply(scales, multiplier));
@@ -133,6 +139,11 @@ struct Gathered {
   Source source;
   const int* indices;
   i64 source_rows;
+  FaultSink faults;
+
+  CUKILN_DEVICE void check(int row) const {
+    if (kGathers && __ldg(indices + row) >= source_rows) report(faults, Cause::bad_index);
+  }
 
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {

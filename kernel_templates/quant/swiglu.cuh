@@ -70,10 +70,14 @@ struct RoutingWeights {
   const int* pos_to_slot;
   const float* weights;
   i64 slots;
+  FaultSink faults;
 
   /// Negative for a row that belongs to no token.
   CUKILN_DEVICE int slot_of(int row) const { return pos_to_slot[row] < slots ? pos_to_slot[row] : -1; }
   CUKILN_DEVICE float weight_of(int slot) const { return slot >= 0 ? weights[slot] : 0.0f; }
+  CUKILN_DEVICE void check(int row) const {
+    if (pos_to_slot[row] >= slots) report(faults, Cause::bad_index);
+  }
 };
 
 }  // namespace cukiln

@@ -23,12 +23,16 @@ struct SwigluArgument {
 
 /// `RoutingWeights` in swiglu.cuh.
 struct RoutingArgument {
-  RoutingArgument(const TensorView& positions, const TensorView& values)
-      : pos_to_slot(positions.data), weights(values.data), slots(values.numel()) {}
+  RoutingArgument(const TensorView& positions, const TensorView& values, const detail::Launches& launches)
+      : pos_to_slot(positions.data),
+        weights(values.data),
+        slots(values.numel()),
+        faults(positions ? launches.faults() : detail::FaultWords{}) {}
 
   void* pos_to_slot;
   void* weights;
   std::int64_t slots;
+  detail::FaultWords faults;
 };
 
 /// Adds the clamp to an operation whose `x` holds `hidden` gates and then as many linear terms.

@@ -13,6 +13,7 @@ class SwigluBackward final : public WithSwiglu<CastOperation> {
       : WithSwiglu("quant.swiglu_backward_and_per_token_cast",
                    "Recomputes a weighted SwiGLU from e4m3, and gives its gradients, also quantised",
                    {DType::e4m3}) {
+    couple_rows();
     hidden.usual(3072);
   }
 
@@ -91,8 +92,9 @@ class SwigluBackward final : public WithSwiglu<CastOperation> {
     const std::int64_t threads = variant.patch.threads;
     launches.add(variant.id, {.grid = ceil_div(call[weight].numel(), threads) + rows, .block = threads},
                  SourceArgument(call[x], call[x_sf.tensor]), MatrixArgument(call[grad_out]),
-                 RoutingArgument(call[pos_to_token_topk], call[weight]), call[token_topk_to_pos].data,
-                 limit(call).value_or(0), MatrixArgument(call[out]), MatrixArgument(call[x_grad]),
+                 RoutingArgument(call[pos_to_token_topk], call[weight], launches),
+                 call[token_topk_to_pos].data, limit(call).value_or(0), MatrixArgument(call[out]),
+                 MatrixArgument(call[x_grad]),
                  QuantiserArgument(call[x_grad_fp8], call[x_grad_sf], amax_floor_of(e4m3)),
                  call[weight_grad].data, row_count(rows));
   }

@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(Patch::kThreads)
     if (slot >= routing.slots) return;
     const u32 pos = slot_to_pos[slot];
     if (pos >= rows || routing.pos_to_slot[pos] != slot) weight_grad[slot] = 0;
+    if (rows > 0 && int(pos) >= rows) report(routing.faults, Cause::bad_index);
     return;
   }
 
@@ -79,4 +80,5 @@ __global__ void __launch_bounds__(Patch::kThreads)
   __shared__ float partials[kThreads / kWarpSize];
   dot = reduce_block<kThreads>(dot, Sum{}, partials);
   if (owns_slot) weight_grad[slot] = dot;
+  if (threadIdx.x == 0 && slot < 0) routing.check(row);
 }

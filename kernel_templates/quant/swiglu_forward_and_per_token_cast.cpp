@@ -98,7 +98,7 @@ class SwigluPerToken final : public WithSwiglu<CastOperation> {
     const std::int64_t rows = call[num_tokens];
     const auto variant = Patches::choose(launches, rows, SwigluArgument::is_aligned(call[x]));
     const RoutedArgument source{SwigluArgument(call[x], limit(call).value_or(0)),
-                                RoutingArgument(call[pos_to_token_topk], call[topk_weights]),
+                                RoutingArgument(call[pos_to_token_topk], call[topk_weights], launches),
                                 call[pos_to_expert].data, call[clamped_count].data};
     launches.add(variant.id,
                  is_lane_group(call[num_per_channels])

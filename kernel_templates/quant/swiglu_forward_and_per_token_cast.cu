@@ -29,6 +29,9 @@ struct Routed {
   unsigned long long* clamped_count;
 
   CUKILN_DEVICE bool skips(int row) const { return kSkips && __ldg(pos_to_expert + row) < 0; }
+  CUKILN_DEVICE void check(int row) const {
+    if constexpr (kWeighted) routing.check(row);
+  }
 
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
@@ -85,6 +88,11 @@ __global__ void __launch_bounds__(Patch::kThreads)
                                                    is_live[i]);
   }
   if constexpr (Source::kCounts) counter.add_to(source.clamped_count);
+  if (patch.column != 0) return;
+#pragma unroll
+  for (int i = 0; i < Patch::kRows; ++i) {
+    if (is_live[i]) source.check(patch.row + i);
+  }
 }
 
 template <class Source, class Quantiser, class Patch>
@@ -96,4 +104,5 @@ __global__ void __launch_bounds__(Patch::kThreads)
     if constexpr (Source::kCounts) counter.add(run.activation);
   });
   if constexpr (Source::kCounts) counter.add_to(source.clamped_count);
+  if (threadIdx.x == 0) source.check(blockIdx.x);
 }

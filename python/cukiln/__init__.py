@@ -5,7 +5,7 @@ Submodules load on first use. Importing this one imports no PyTorch and opens no
 
 from typing import TYPE_CHECKING
 
-from cukiln._errors import ArgumentError, CompileError, Error, FrozenError
+from cukiln._errors import ArgumentError, CompileError, DeviceFaultError, Error, FrozenError
 from cukiln._lazy import lazy_submodules
 from cukiln._native import (
     Binary,
@@ -42,6 +42,7 @@ __all__ = [
     "ArgumentError",
     "Binary",
     "CompileError",
+    "DeviceFaultError",
     "Error",
     "FrozenError",
     "Kernel",

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from cukiln import _native
+from cukiln import _native, _no_gradient
 from cukiln._errors import ArgumentError
 from cukiln._symbolic import output_layouts
 
@@ -46,7 +46,7 @@ class _Operator:
 
     def run(self, *values: Any) -> Any:
         given = self.named(values)
-        outputs = self.described.run(given)
+        outputs = self.described.run_dispatched(given)
         assert outputs is not None, "the dispatcher passes plain tensors"
         return self.results(given, dict(zip(self.outputs, outputs, strict=True)))
 
@@ -119,13 +119,28 @@ def call(name: str, arguments: dict[str, Any]) -> tuple[Any, ...]:
         elif kind == "ScalarType?" and isinstance(value, str):
             value = _dtype_named(value)
         values.append(value)
-    # As in an eager call, no gradient flows through the operation itself.
-    tensors = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    tracked = any(isinstance(tensor, torch.Tensor) and tensor.requires_grad for tensor in tensors)
+    tracked: list[torch.Tensor] = []
+    for tensor in _tensors_in(values) if torch.is_grad_enabled() else ():
+        if tensor.requires_grad and all(tensor is not other for other in tracked):
+            tracked.append(tensor)
     with torch.no_grad() if tracked else contextlib.nullcontext():
         results = getattr(torch.ops.cukiln, operator)(*values)
     results = (results,) if len(outputs) == 1 else results or ()
+    if tracked:
+        results = [
+            result if result.dim() == _PLACEHOLDER_RANK else _no_gradient.traced(name, result, tracked)
+            for result in results
+        ]
+        written = [value for value, (_, kind) in zip(values, parameters, strict=True) if "!" in kind]
+        for tensor in _tensors_in(written):
+            if tensor.is_floating_point():
+                tensor.copy_(_no_gradient.traced(name, tensor.detach(), tracked))
     return tuple(
         arguments.get(output) if result.dim() == _PLACEHOLDER_RANK else result
         for output, result in zip(outputs, results, strict=True)
     )
+
+
+def _tensors_in(values: list[Any]) -> list[torch.Tensor]:
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    return [item for item in items if isinstance(item, torch.Tensor)]

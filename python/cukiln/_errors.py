@@ -34,7 +34,15 @@ class FrozenError(Error):
     code = "frozen"
 
 
+class DeviceFaultError(Error):
+    """An earlier operation met a bad value in device memory. This call launched nothing."""
+
+    __module__ = "cukiln"
+    code = "device_fault"
+
+
 _TYPE_OF_CODE = {
+    "device_fault": DeviceFaultError,
     "invalid_argument": ArgumentError,
     "signature_mismatch": ArgumentError,
     "compile_failed": CompileError,

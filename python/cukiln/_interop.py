@@ -52,7 +52,11 @@ def lend(array: Any, name: str, stream: int) -> object:
     if array.__dlpack_device__()[0] not in _DLPACK_CUDA_DEVICES:
         raise ArgumentError(f"{name} is {describe(array)} that is not on a GPU; expected a CUDA device")
     try:
-        return array.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM)
+        try:
+            return array.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM, max_version=(1, 1))
+        except TypeError:
+            # The protocol's own way to tell a library from before DLPack 1.
+            return array.__dlpack__(stream=stream or _DLPACK_DEFAULT_STREAM)
     except BufferError as error:
         raise ArgumentError(f"{name} refuses DLPack ({error}); expected an array that exports") from error
 
@@ -122,3 +126,30 @@ def torch_allocator() -> Callable[..., torch.Tensor]:
     # What Inductor's generated code calls: the same allocator, without argument parsing or dispatch.
     guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
     return getattr(guards, "_empty_strided_cuda", empty_strided)
+
+
+def is_fx_tracing() -> bool:
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
+
+
+def version_raiser() -> Callable[[list[torch.Tensor]], None]:
+    """Takes a list of tensors that were written behind autograd's back."""
+    import torch
+
+    def one_by_one(tensors: list[torch.Tensor]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+    return torch._C._increment_version if torch.__version__ >= "2.6" else one_by_one
+
+
+def refuse_leaves(operation: str, written: list[torch.Tensor]) -> None:
+    for tensor in written:
+        base = tensor if tensor._base is None else tensor._base
+        if base.requires_grad and base.is_leaf:
+            raise ArgumentError(
+                f"{operation}: it would write a leaf that requires gradients; expected torch.no_grad()"
+            )

@@ -49,9 +49,10 @@ def destination(name: str, tensor: Tensor | None, leading: Sequence[int], *trail
     flat = _flattened(name, tensor, leading, trailing)
     if not tensor.is_contiguous():
         raise ArgumentError(f"{name} has strides {tensor.stride()}; expected it to be contiguous")
-    return flat.detach()
+    return flat if torch.is_grad_enabled() else flat.detach()
 
 
 def shaped(result: Tensor, leading: Sequence[int], *trailing: int) -> Tensor:
     """A result in the caller's shape. Autograd would forbid changing a plain view in place."""
-    return result.view((*leading, *trailing)).detach()
+    view = result.view((*leading, *trailing))
+    return view if view.requires_grad and torch.is_grad_enabled() else view.detach()

@@ -20,16 +20,20 @@ class ArrayReader {
   }
 
   bool is_array(nb::handle value) const;
-  TensorView read(nb::handle array, const char* name, Needed needed = Needed::layout);
+  TensorView read(nb::handle array, const char* name, Needed needed = Needed::layout,
+                  bool is_written = false);
+  /// Null unless one of its tensors has been read.
+  const PyTorch* used_torch() const { return has_read_tensor_ ? torch_ : nullptr; }
   Stream stream() { return stream_ ? *stream_ : stream_.emplace(read_stream(nb::none())); }
 
  private:
   std::optional<TensorView> read_from_cupy(nb::handle array, Needed needed);
-  TensorView read_by_protocol(nb::handle array, const char* name);
+  TensorView read_by_protocol(nb::handle array, const char* name, bool is_written);
 
   const PyTorch* torch_ = PyTorch::if_imported();
   std::optional<Stream> stream_;
   bool is_cupy_stream_ = false;
+  bool has_read_tensor_ = false;
   std::vector<nb::object> lent_;
 };
 

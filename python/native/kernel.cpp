@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <cukiln/host_tensor.hpp>
 #include <cukiln/tensor_map.hpp>
 #include <span>
 
@@ -42,7 +43,13 @@ class ArgumentPacker {
   const void* pack(const KernelParameter& parameter, nb::handle value, std::uint64_t& word) {
     const Kind kind = parameter.kind == Kind::other ? kind_of(parameter, value) : parameter.kind;
     if (kind == Kind::other) return pack_bytes(parameter, value);
-    if (kind == Kind::pointer) {
+    if (kind == Kind::narrow_real) {
+      // NumPy's scalars have bytes too, but stand for their value.
+      double real = 0;
+      if (!read_real(value, real)) return pack_bytes(parameter, value);
+      word = 0;
+      host::encode(*parameter.element, real, &word);
+    } else if (kind == Kind::pointer) {
       word = address_of(parameter, value);
     } else if (kind == Kind::real) {
       double real = 0;
@@ -57,6 +64,9 @@ class ArgumentPacker {
 
   Stream stream() { return arrays_.stream(); }
   int device() const { return device_; }
+  bool is_traced() const {
+    return arrays_.used_torch() != nullptr && arrays_.used_torch()->tracer() != PyTorch::Tracer::none;
+  }
 
  private:
   /// Where the kernel's name does not tell the type, the value does.
@@ -149,6 +159,8 @@ void launch(const LoadedKernel& self, LaunchConfig& config, nb::handle stream,
   for (std::size_t index = 0; index < count; ++index) {
     pointers[index] = packer.pack(self.parameters[index], arguments[index], words[index]);
   }
+  detail::require(!packer.is_traced(), "a tracer cannot see the launch of ", binary.instantiation,
+                  ", and would record its result as a constant; wrap it in a torch.library.custom_op");
   config.stream = packer.stream();
   // A launch blocks while the GPU's queue is full.
   const Unlocked unlocked;

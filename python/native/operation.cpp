@@ -61,8 +61,12 @@ class BoundOperation {
 
   const Operation& operation() const { return operation_; }
 
-  /// Gives None, and does nothing, if a tensor needs PyTorch's dispatcher.
-  nb::object run(const nb::dict& keywords) const {
+  /// Gives None, and does nothing, if the call must go through PyTorch's dispatcher.
+  nb::object run(const nb::dict& keywords) const { return run_call(keywords, true); }
+  /// For the dispatcher, which has dealt with tracers and gradients.
+  nb::object run_dispatched(const nb::dict& keywords) const { return run_call(keywords, false); }
+
+  nb::object run_call(const nb::dict& keywords, bool is_direct) const {
     Arguments arguments(operation_);
     sort(keywords, arguments);
     ArrayReader reader(arguments.stream);
@@ -71,6 +75,18 @@ class BoundOperation {
     } catch (const NeedsDispatch&) {
       return nb::none();
     }
+    const PyTorch* const torch = reader.used_torch();
+    const PyTorch::Tracer tracer = torch != nullptr && is_direct ? torch->tracer() : PyTorch::Tracer::none;
+    if (tracer == PyTorch::Tracer::fx) return nb::none();
+    require(tracer == PyTorch::Tracer::none, operation_.name(),
+            ": torch.jit.trace would record this result as a constant; expected torch.compile, torch.export "
+            "or make_fx");
+    const nb::object overwritten =
+        torch != nullptr ? tensors_that(arguments, *torch, is_written) : nb::object();
+    const nb::object tracked =
+        torch != nullptr && is_direct ? tracked_tensors(arguments, *torch) : nb::object();
+    if (tracked && overwritten) interop("refuse_leaves")(operation_.name(), overwritten);
+
     Call& call = arguments.call;
     const PreparedCall prepared(default_runtime(), reader.stream(), call);
     Allocator allocator{reader.stream(), prepared.device()};
@@ -81,6 +97,9 @@ class BoundOperation {
       const Unlocked unlocked;
       prepared.run(source, poll_signals);
     }
+    if (overwritten) torch->raise_versions(overwritten);
+    if (const nb::object written = tracked ? tensors_that(arguments, *torch, is_written) : nb::object())
+      nb::module_::import_("cukiln._no_gradient").attr("mark")(operation_.name(), written, tracked);
     return results;
   }
 
@@ -96,7 +115,9 @@ class BoundOperation {
   nb::tuple trace(const nb::dict& keywords) const {
     Arguments arguments(operation_);
     sort(keywords, arguments);
-    read_tensors(arguments, view_of_layout);
+    read_tensors(arguments, [](nb::handle layout, const char* name, const TensorInfo&) {
+      return view_of_layout(layout, name);
+    });
     complete_without_gpu(arguments.call);
     const Values& values = arguments.call.values;
 
@@ -130,6 +151,36 @@ class BoundOperation {
     Kind kind;
     int index;
   };
+
+  static bool is_written(const TensorInfo& info, nb::handle /*tensor*/) {
+    return info.role != TensorRole::input;
+  }
+
+  /// A list of the call's PyTorch tensors that pass a test, or null for none.
+  template <class Test>
+  nb::object tensors_that(const Arguments& arguments, const PyTorch& torch, const Test& test) const {
+    nb::object found;
+    const auto visit = [&](const TensorInfo& info, nb::handle array) {
+      if (!torch.is_tensor(array) || !test(info, array)) return;
+      if (!found) found = nb::list();
+      nb::borrow<nb::list>(found).append(array);
+    };
+    for (const TensorInfo* info : operation_.tensors()) {
+      const nb::handle given = arguments.tensors[info->index];
+      if (given && !info->is_list) visit(*info, given);
+      if (!given || !info->is_list) continue;
+      for (const nb::handle item : given) visit(*info, item);
+    }
+    return found;
+  }
+
+  /// Those whose gradients a backward pass through this call would need.
+  nb::object tracked_tensors(const Arguments& arguments, const PyTorch& torch) const {
+    if (!torch.is_grad_enabled()) return {};
+    return tensors_that(arguments, torch, [&](const TensorInfo& info, nb::handle tensor) {
+      return is_floating(arguments.call.list(info.index)[0].dtype) && torch.requires_grad(tensor);
+    });
+  }
 
   const Parameter& find(nb::handle key) const {
     for (const Parameter& parameter : parameters_) {
@@ -182,14 +233,14 @@ class BoundOperation {
         if (!given) continue;
         if (!info->is_list) {
           arguments.call.set_list(info->index,
-                                  {&(arguments.views[info->index] = read(given, info->name)), 1});
+                                  {&(arguments.views[info->index] = read(given, info->name, *info)), 1});
           continue;
         }
         if (!PyList_Check(given.ptr()) && !PyTuple_Check(given.ptr()))
           refuse(info->name, given, "a list of tensors");
         std::vector<TensorView>& list = arguments.lists.emplace_back();
         for (const nb::handle item : given) {
-          list.push_back(read(item, concat(info->name, "[", list.size(), "]").c_str()));
+          list.push_back(read(item, concat(info->name, "[", list.size(), "]").c_str(), *info));
         }
         arguments.call.set_list(info->index, {list.data(), std::ssize(list)});
       }
@@ -197,11 +248,12 @@ class BoundOperation {
   }
 
   void read_arrays(Arguments& arguments, ArrayReader& reader) const {
-    read_tensors(arguments,
-                 [&reader](nb::handle array, const char* name) { return reader.read(array, name); });
+    read_tensors(arguments, [&reader](nb::handle array, const char* name, const TensorInfo& info) {
+      return reader.read(array, name, Needed::layout, is_written(info, array));
+    });
     if (!arguments.workspace) return;
     naming_the_operation([&] {
-      const TensorView view = reader.read(arguments.workspace, "workspace");
+      const TensorView view = reader.read(arguments.workspace, "workspace", Needed::layout, true);
       require(view.rank == 1 && (view.shape[0] <= 1 || view.strides[0] == 1),
               "workspace is not one contiguous run; expected rank 1 and stride 1");
       arguments.call.workspace = {view.data, view.storage_bytes()};
@@ -250,6 +302,7 @@ void bind_operation(nb::module_& module) {
       .def("examples", [](const BoundOperation& bound,
                           std::int64_t count) { return describe_examples(bound.operation(), count); })
       .def("run", &BoundOperation::run)
+      .def("run_dispatched", &BoundOperation::run_dispatched)
       .def("workspace_bytes", &BoundOperation::workspace_bytes)
       .def("trace", &BoundOperation::trace);
   module.def("operation_names", [] {

@@ -41,7 +41,28 @@ PyTorch::PyTorch(const nb::module_& torch)
       empty_on_current_device_(interop("torch_allocator")()),
       current_device_(torch.attr("cuda").attr("current_device")),
       dtypes_(nb::cast<nb::list>(interop("torch_dtypes")())),
+      is_jit_tracing_(torch.attr("_C").attr("_is_tracing")),
+      dispatch_mode_count_(torch.attr("_C").attr("_len_torch_dispatch_stack")),
+      dispatch_globals_(nb::module_::import_("torch.utils._python_dispatch").attr("__dict__")),
+      is_grad_enabled_(torch.attr("is_grad_enabled")),
+      raise_versions_(interop("version_raiser")()),
       exchange_(find_exchange_api(tensor_type_)) {}
+
+PyTorch::Tracer PyTorch::tracer() const {
+  if (call_directly(is_jit_tracing_).ptr() == Py_True) return Tracer::jit;
+  // The count lacks the modes that come before the dispatcher, and the flag is not this thread's alone.
+  const bool is_in_a_mode = PyDict_GetItem(dispatch_globals_.ptr(), in_mode_name_.ptr()) == Py_True ||
+                            PyLong_AsLong(call_directly(dispatch_mode_count_).ptr()) != 0;
+  return is_in_a_mode && interop("is_fx_tracing")().ptr() == Py_True ? Tracer::fx : Tracer::none;
+}
+
+bool PyTorch::is_grad_enabled() const { return call_directly(is_grad_enabled_).ptr() == Py_True; }
+
+bool PyTorch::requires_grad(nb::handle tensor) const {
+  return checked(PyObject_GetAttr(tensor.ptr(), requires_grad_name_.ptr())).ptr() == Py_True;
+}
+
+void PyTorch::raise_versions(nb::handle tensors) const { call_directly(raise_versions_, tensors); }
 
 TensorView PyTorch::view(nb::handle tensor, const char* name) const {
   const nb::handle type = tensor.type();

@@ -23,6 +23,13 @@ class PyTorch {
   }
   TensorView view(nb::handle tensor, const char* name) const;
   Stream current_stream(int device) const;
+  enum class Tracer { none, jit, fx };
+  /// What records this thread's PyTorch calls, and so would miss a launch.
+  Tracer tracer() const;
+  bool is_grad_enabled() const;
+  bool requires_grad(nb::handle tensor) const;
+  /// Tells autograd that these tensors have been written.
+  void raise_versions(nb::handle tensors) const;
   /// From the caching allocator, which orders reuse on `stream`. Fills in the view's address and device.
   nb::object allocate(TensorView& layout, int device, Stream stream) const;
 
@@ -38,6 +45,13 @@ class PyTorch {
   nb::object empty_on_current_device_;
   nb::object current_device_;
   nb::list dtypes_;
+  nb::object is_jit_tracing_;
+  nb::object dispatch_mode_count_;
+  nb::object dispatch_globals_;
+  nb::object is_grad_enabled_;
+  nb::object raise_versions_;
+  nb::object in_mode_name_ = checked(PyUnicode_InternFromString("_is_in_torch_dispatch_mode"));
+  nb::object requires_grad_name_ = checked(PyUnicode_InternFromString("requires_grad"));
   /// Null before PyTorch 2.10.
   const DLPackExchangeAPI* exchange_ = nullptr;
 };

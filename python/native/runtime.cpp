@@ -136,6 +136,12 @@ nb::dict counters_of(const Runtime& self) {
   return counters;
 }
 
+nb::list take_faults(Runtime& self) {
+  nb::list messages;
+  for (const Fault& fault : self.take_faults()) messages.append(to_text(fault.message));
+  return messages;
+}
+
 nb::dict compiler_info(Runtime& self) {
   CompilerInfo info;
   {
@@ -172,12 +178,16 @@ void bind_runtime(nb::module_& module) {
           },
           nb::kw_only(), "warn_only"_a = false, "forbid_loads"_a = false)
       .def("unfreeze", [](Runtime& self) { unfreeze(self); })
+      .def("take_faults", take_faults)
       .def("counters", counters_of)
       .def("compiler_info", compiler_info);
   module.def("default_runtime", [] {
     default_runtime();
     return nb::borrow(default_object);
   });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
+    if (default_instance != nullptr) detail::log_uncollected_faults(*default_instance);
+  }));
   module.def("set_default_runtime", set_default_runtime, "runtime"_a);
   module.def("has_gpu", has_gpu, nb::call_guard<Unlocked>());
   module.def("sm_count", [] { return current_device().sm_count; });

@@ -38,18 +38,29 @@ std::string_view unqualified(std::string_view type) {
 }
 
 std::optional<DType> dtype_of(std::string_view type) {
-  static const std::map<std::string_view, DType> known = {
-      {"float", DType::f32},         {"double", DType::f64},
-      {"cukiln::f16", DType::f16},   {"__half", DType::f16},
-      {"cukiln::bf16", DType::bf16}, {"__nv_bfloat16", DType::bf16},
-      {"cukiln::e4m3", DType::e4m3}, {"__nv_fp8_e4m3", DType::e4m3},
-      {"cukiln::e5m2", DType::e5m2}, {"__nv_fp8_e5m2", DType::e5m2},
-      {"signed char", DType::i8},    {"unsigned char", DType::u8},
-      {"short", DType::i16},         {"unsigned short", DType::u16},
-      {"int", DType::i32},           {"unsigned int", DType::u32},
-      {"long", DType::i64},          {"unsigned long", DType::u64},
-      {"long long", DType::i64},     {"unsigned long long", DType::u64},
-      {"bool", DType::boolean}};
+  static const std::map<std::string_view, DType> known = {{"float", DType::f32},
+                                                          {"double", DType::f64},
+                                                          {"cukiln::f16", DType::f16},
+                                                          {"__half", DType::f16},
+                                                          {"cukiln::bf16", DType::bf16},
+                                                          {"__nv_bfloat16", DType::bf16},
+                                                          {"cutlass::half_t", DType::f16},
+                                                          {"cutlass::bfloat16_t", DType::bf16},
+                                                          {"cukiln::e4m3", DType::e4m3},
+                                                          {"__nv_fp8_e4m3", DType::e4m3},
+                                                          {"cukiln::e5m2", DType::e5m2},
+                                                          {"__nv_fp8_e5m2", DType::e5m2},
+                                                          {"signed char", DType::i8},
+                                                          {"unsigned char", DType::u8},
+                                                          {"short", DType::i16},
+                                                          {"unsigned short", DType::u16},
+                                                          {"int", DType::i32},
+                                                          {"unsigned int", DType::u32},
+                                                          {"long", DType::i64},
+                                                          {"unsigned long", DType::u64},
+                                                          {"long long", DType::i64},
+                                                          {"unsigned long long", DType::u64},
+                                                          {"bool", DType::boolean}};
   const auto found = known.find(unqualified(type));
   return found == known.end() ? std::nullopt : std::optional(found->second);
 }
@@ -65,7 +76,10 @@ void classify(std::string_view type, KernelParameter& parameter) {
     parameter.kind = Kind::boolean;
   } else if (dtype == DType::f32 || dtype == DType::f64) {
     parameter.kind = Kind::real;
-  } else if (dtype && !is_floating(*dtype)) {
+  } else if (dtype && is_floating(*dtype)) {
+    parameter.kind = Kind::narrow_real;
+    parameter.element = dtype;
+  } else if (dtype) {
     parameter.kind = type.starts_with("unsigned") ? Kind::unsigned_integer : Kind::signed_integer;
   }
 }

@@ -12,11 +12,12 @@ namespace cukiln::python {
 
 struct KernelParameter {
   /// `other` is a struct, an enum, a dependent type, or any parameter of an extern "C" kernel.
-  enum class Kind { pointer, signed_integer, unsigned_integer, real, boolean, other };
+  enum class Kind { pointer, signed_integer, unsigned_integer, real, narrow_real, boolean, other };
 
   Kind kind = Kind::other;
   std::uint32_t bytes = 0;
-  /// What a pointer points to, where that is a number wider than a byte or an FP8 type.
+  /// What a pointer points to, where that is a number wider than a byte or an FP8 type; the type of a
+  /// `narrow_real`.
   std::optional<DType> element;
   /// For messages, such as "argument 2 (float const*) of scale<float,128>".
   std::string label;

@@ -7,6 +7,7 @@
 #include "cache/bundle.hpp"
 #include "runtime/deploy/bundle_audit.hpp"
 #include "runtime/deploy/manifest.hpp"
+#include "runtime/driver/mapped_words.hpp"
 #include "runtime/files.hpp"
 #include "runtime/limits.hpp"
 #include "runtime/runtime_state.hpp"
@@ -156,6 +157,11 @@ PreloadReport preload(Runtime& runtime, const std::string& manifest_or_bundle,
   Preloader preloader(runtime, options.catalogue);
   for (const int device : options.devices.empty() ? std::vector{device_of().index} : options.devices) {
     const DeviceScope scope(device);
+    if (options.catalogue != nullptr) {
+      // Now, since mapping memory may wait for running kernels as a load does.
+      runtime.state().faults();
+      driver::map_words();
+    }
     is_bundle ? preloader.load_bundle(manifest_or_bundle) : preloader.load_manifest(manifest_or_bundle);
   }
   return preloader.finish();

@@ -45,9 +45,11 @@ Recording::Recording(const std::string& path, const std::string& text) {
   const json::Object* root = document.root().getAsObject();
   if (root == nullptr || root->getArray("kernels") == nullptr)
     document.fail("", "not a manifest, so it is left alone");
-  fields_ = *root;
-  for (json::Value& entry : *fields_.getArray("kernels")) absorb(std::move(entry));
-  fields_.erase("kernels");
+  // Not by a copy and `erase`: LLVM's copy of an object brings erased keys back.
+  for (const auto& [name, value] : *root) {
+    if (name != json::ObjectKey("kernels")) fields_[name] = value;
+  }
+  for (const json::Value& entry : *root->getArray("kernels")) absorb(entry);
 }
 
 void Recording::absorb(json::Value entry) {

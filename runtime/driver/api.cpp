@@ -61,6 +61,11 @@ Api start_driver() {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
 #define CUKILN_RESOLVE(name) table.name = reinterpret_cast<decltype(table.name)>(symbol(CUKILN_QUOTE(name)));
   CUKILN_DRIVER_FUNCTIONS(CUKILN_RESOLVE)
+  CUKILN_RESOLVE(cuStreamGetCaptureInfo_v2)
+  if (::dlsym(library.handle, "cuStreamGetGreenCtx") != nullptr) {
+    CUKILN_RESOLVE(cuStreamGetGreenCtx)
+    CUKILN_RESOLVE(cuGreenCtxGetDevResource)
+  }
 #undef CUKILN_RESOLVE
 #undef CUKILN_QUOTE
   const CUresult status = table.cuInit(0);

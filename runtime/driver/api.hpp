@@ -35,6 +35,8 @@
   X(cuTensorMapEncodeTiled)                      \
   X(cuMemAlloc)                                  \
   X(cuMemFree)                                   \
+  X(cuMemHostRegister)                           \
+  X(cuThreadExchangeStreamCaptureMode)           \
   X(cuMemGetInfo)                                \
   X(cuMemcpyAsync)                               \
   X(cuMemsetD8Async)                             \
@@ -56,6 +58,12 @@ struct Api {
 #define CUKILN_DECLARE(name) decltype(&::name) name = nullptr;
   CUKILN_DRIVER_FUNCTIONS(CUKILN_DECLARE)
 #undef CUKILN_DECLARE
+  /// The form that every driver has; later headers declare only a later one.
+  CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                        const CUgraphNode**, std::size_t*) = nullptr;
+  /// Both are null before CUDA 12.4, which has no green contexts.
+  decltype(&::cuStreamGetGreenCtx) cuStreamGetGreenCtx = nullptr;
+  decltype(&::cuGreenCtxGetDevResource) cuGreenCtxGetDevResource = nullptr;
 };
 
 /// Opens and starts the driver once. Throws no_gpu or driver_too_old, each time with the reason.

@@ -58,6 +58,16 @@ CUcontext context_of(Stream stream) {
   return context;
 }
 
+CUgreenCtx green_context_of(Stream stream) {
+  CUgreenCtx green = nullptr;
+  const auto query = api().cuStreamGetGreenCtx;
+  return query != nullptr && query(stream, &green) == CUDA_SUCCESS ? green : nullptr;
+}
+
+CUcontext owner_of_kernels(Stream stream) {
+  return green_context_of(stream) != nullptr ? primary_context(device_of(stream).index) : context_of(stream);
+}
+
 void ensure_context(int device) {
   if (current_context() == nullptr)
     check(api().cuCtxSetCurrent(primary_context(device)), "setting a context");
@@ -107,6 +117,19 @@ const DeviceInfo& device_of(Stream stream) {
   CUdevice device = 0;
   check(api().cuCtxGetDevice(&device), "finding the stream's GPU");
   return all[device];
+}
+
+int sm_count_of(Stream stream, const DeviceInfo& device) {
+  CUgreenCtx green = driver::green_context_of(stream);
+  if (green == nullptr) return device.sm_count;
+  // The struct has grown from one release to the next.
+  struct {
+    CUdevResource resource;
+    char room[512];
+  } answer{};
+  check(api().cuGreenCtxGetDevResource(green, &answer.resource, CU_DEV_RESOURCE_TYPE_SM),
+        "counting a green context's SMs");
+  return static_cast<int>(answer.resource.sm.smCount);
 }
 
 DeviceScope::DeviceScope(int device) {

@@ -140,7 +140,8 @@ Kernel Loader::load(const BinaryPtr& binary, Stream stream, const Retarget& reta
     state = found->second;
   }
   // Guessing among several GPUs would leave a context on one that this rank does not own.
-  if (context_of(stream) != nullptr || devices().size() == 1) {
+  CUcontext owner = owner_of_kernels(stream);
+  if (owner != nullptr ? !state->is_loaded_in(owner) : devices().size() == 1) {
     const StreamScope scope(stream);
     if (state->load_in_current_context()) loads_.fetch_add(1, std::memory_order_relaxed);
   }
@@ -152,7 +153,8 @@ bool Loader::is_loaded(const Binary& binary, Stream stream) const {
   const auto found = by_key_.find(kernel_key(binary));
   if (found == by_key_.end()) return false;
   CUcontext context = context_of(stream);
-  if (context != nullptr) return found->second->is_loaded_in(context);
+  if (context != nullptr)
+    return found->second->is_loaded_in(context) || found->second->is_loaded_in(owner_of_kernels(stream));
   if (devices().size() > 1) return true;
   const StreamScope scope(stream);
   return found->second->is_loaded_in(context_of(stream));

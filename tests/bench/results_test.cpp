@@ -170,7 +170,7 @@ TEST(BenchReport, TheCommandJoinsRunsAndKeepsItsInputs) {
   write_results(folder, "b.json", {timed_row(50)});
   EXPECT_EQ(run_in(folder, "cukiln bench report a.csv b.json -o page.html").status, 0);
   EXPECT_THAT(test::read_file(folder / "page.html"), HasSubstr("cukiln (b.json)"));
-  EXPECT_EQ(run_in(folder, "cukiln bench report a.csv -o ./a.csv").status, 2);
+  EXPECT_EQ(run_in(folder, "cukiln bench report a.csv -o ./a.csv").status, 1);
   EXPECT_EQ(read_results(folder / "a.csv").rows.size(), 1);
 }
 

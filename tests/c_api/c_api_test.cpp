@@ -58,10 +58,10 @@ class CApi : public ::testing::Test {
   }
 
   void add_outputs() {
-    for (const char* name : {"out", "out_sf"}) {
+    for (int number = 0; const char* name : {"out", "out_sf"}) {
       DLTensor output;
       ASSERT_OK(cukiln_call_layout(call, name, &output, nullptr));
-      output.data = address;
+      output.data = fake_cuda::region(number++);
       ASSERT_OK(cukiln_call_set_tensor(call, name, &output));
     }
   }
@@ -91,7 +91,7 @@ TEST_F(CApi, NamesItsVersionStatusesAndOperations) {
   EXPECT_STREQ(cukiln_version(), CUKILN_VERSION);
   EXPECT_STREQ(cukiln_status_name(CUKILN_ERROR_SIGNATURE_MISMATCH), "signature_mismatch");
   EXPECT_STREQ(cukiln_status_name(-1), "unknown");
-  EXPECT_STREQ(cukiln_status_name(CUKILN_ERROR_INTERNAL + 1), "unknown");
+  EXPECT_STREQ(cukiln_status_name(CUKILN_ERROR_DEVICE_FAULT + 1), "unknown");
   std::vector<std::string> names;
   while (const char* name = cukiln_operation_name(names.size())) names.emplace_back(name);
   EXPECT_THAT(names, ::testing::Contains("quant.per_token_cast"));
@@ -273,11 +273,11 @@ TEST_F(CApi, RunsAProductAndAttentionByName) {
     }
     DLTensor output;
     ASSERT_OK(cukiln_call_layout(call, "out", &output, nullptr));
-    output.data = address;
+    output.data = fake_cuda::region(0);
     ASSERT_OK(cukiln_call_set_tensor(call, "out", &output));
     std::size_t bytes = 0;
     ASSERT_OK(cukiln_call_workspace_bytes(call, nullptr, &bytes));
-    ASSERT_OK(cukiln_call_set_workspace(call, address, bytes));
+    ASSERT_OK(cukiln_call_set_workspace(call, fake_cuda::region(1), bytes));
     ASSERT_OK(cukiln_call_run(call, nullptr));
   };
   constexpr DLDataType kE4m3{kDLFloat8_e4m3fn, 8, 1}, kF32{kDLFloat, 32, 1}, kBf16{kDLBfloat, 16, 1},
@@ -307,6 +307,15 @@ TEST_F(CApi, RefusesAWrongCallAndLaunchesNothing) {
   EXPECT_REFUSED(cukiln_call_set_tensor(call, "x", &x), "x is on the CPU");
   EXPECT_REFUSED(cukiln_call_run(call, nullptr), "x is missing");
   EXPECT_TRUE(launches.empty());
+}
+
+TEST_F(CApi, AnAddressThatMovesOntoAnOutputIsRefused) {
+  add_outputs();
+  ASSERT_OK(cukiln_call_run(call, nullptr));
+  x.data = fake_cuda::region(0);
+  ASSERT_OK(cukiln_call_set_tensor(call, "x", &x));
+  EXPECT_REFUSED(cukiln_call_run(call, nullptr), "out shares memory with x");
+  ASSERT_OK(cukiln_take_faults(runtime));
 }
 
 TEST_F(CApi, EveryChangeAfterARunIsSeen) {

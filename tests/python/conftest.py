@@ -18,3 +18,12 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_fault_is_left(request):
+    """A test that provokes a fault in device memory collects it."""
+    yield
+    if request.node.get_closest_marker("gpu") and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+        assert cukiln.default_runtime().take_faults() == []

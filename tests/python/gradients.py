@@ -3,6 +3,8 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
+from support import assert_each_row_near
+
 
 def bf16(*shape):
     return torch.randn(shape, device="cuda").bfloat16()
@@ -30,6 +32,7 @@ def assert_near(actual, expected, tolerance, what=""):
     allowed = max(tolerance, 4e-3 if actual.dtype == torch.bfloat16 else 0)
     error = (actual.double() - expected).norm()
     assert error <= allowed * expected.double().norm(), f"{what}: {error / expected.double().norm():.3g}"
+    assert_each_row_near(actual, expected, allowed, what)
 
 
 def assert_matches_fp64(layer, reference, inputs, tolerance=1e-5):

@@ -20,6 +20,16 @@ def assert_same(actual, expected):
             assert left == right
 
 
+def assert_each_row_near(actual, expected, rms, what=""):
+    """An RMS tolerance alone would pass one wrong row. The bound is that of the C++ tests."""
+    if expected.numel() == 0:
+        return
+    length = expected.shape[-1] if expected.dim() > 1 else 1
+    errors = (actual.double() - expected).reshape(-1, length).square().sum(1)
+    sizes = expected.double().reshape(-1, length).square().sum(1)
+    assert (errors <= ((3 if length >= 32 else 8) * rms) ** 2 * (sizes + sizes.mean())).all(), what
+
+
 def _copies(arguments):
     def copy(tensor):
         return torch.empty_strided(

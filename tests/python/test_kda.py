@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -7,7 +9,7 @@ from cukiln import kda
 from cukiln.kda._fla import CukilnBackend
 from cukiln.kda._fla_calls import ChunkCall, RecurrentCall
 from cukiln.torch.kda import kda_recurrence
-from support import assert_captures, assert_compiles, assert_same
+from support import assert_captures, assert_compiles, assert_each_row_near, assert_same
 
 FUSED = {"use_qk_l2norm_in_kernel": True, "use_gate_in_kernel": True, "use_beta_sigmoid_in_kernel": True}
 
@@ -55,6 +57,7 @@ def prefill(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens=None, lo
 def assert_near(results, expected, limit=0.006):
     for found, exact in zip(results, expected, strict=True):
         assert (found - exact).norm() <= limit * exact.norm()
+        assert_each_row_near(found, exact, limit)
 
 
 def test_the_reference_recalls_what_a_key_stored():
@@ -102,7 +105,7 @@ def test_wrong_arguments_are_refused_by_name(change, fragment):
         (lambda x: {"cp_context": object()}, "context parallelism"),
         (lambda x: {"return_intermediate_states": True}, "intermediate"),
         (lambda x: {"safe_gate": True, "lower_bound": -20.0}, "safe_gate"),
-        (lambda x: {"A_log": None}, "A_log"),
+        (lambda x: {"A_log": x["A_log"][:1]}, "A_log"),
         (lambda x: {"initial_state": x["initial_state"].bfloat16()}, "float32"),
         (lambda x: {"state_v_first": True, "transpose_state_layout": True}, "twice"),
         (lambda x: {"use_beta_sigmoid_in_kernel": False, "allow_neg_eigval": True}, "allow_neg_eigval"),
@@ -118,6 +121,30 @@ def test_the_fla_back_end_declines_with_a_reason(change, reason):
     assert not accepted
     assert reason in why
     assert backend.declined.total() == 1
+
+
+def test_the_current_fla_registers_the_back_end_and_asks_its_verifier(monkeypatch):
+    chunk = pytest.importorskip("fla.ops.kda.chunk")
+    from fla.ops.kda.fused_recurrent import fused_recurrent_kda_fwd
+
+    for function, call in ((chunk.chunk_kda, ChunkCall), (fused_recurrent_kda_fwd, RecurrentCall)):
+        theirs = [name for name in inspect.signature(function).parameters if name != "kwargs"]
+        assert list(inspect.signature(call).parameters)[: len(theirs)] == theirs
+        monkeypatch.setattr(call, "run", lambda self: "cukiln")
+    monkeypatch.setattr("cukiln.kda._fla._has_bf16_tensor_cores", lambda device: True)
+    monkeypatch.setattr(chunk.ChunkKDAFunction, "apply", lambda *_: "fla")
+    backend = kda.register_fla_backend()
+    with FakeTensorMode():
+        arguments = inputs() | FUSED
+        padded = {"cu_seqlens": arguments["q"].new_empty(2, dtype=torch.int32), "use_graph": True}
+        assert chunk.chunk_kda(**arguments | {"A_log": None}) == "cukiln"
+        assert chunk.chunk_kda(**arguments, **padded, max_num_seqs=1) == "cukiln"
+        assert fused_recurrent_kda_fwd(**arguments) == "cukiln"
+        assert chunk.chunk_kda(**arguments, **padded, max_num_seqs=5) == "fla"
+        assert chunk.chunk_kda(**inputs(size=96), **FUSED) == "fla"
+        monkeypatch.setenv("FLA_CUKILN", "0")
+        assert chunk.chunk_kda(**arguments) == "fla"
+    assert backend.declined["cu_seqlens is not padded to max_num_seqs"] == 1
 
 
 def test_the_fla_back_end_declines_a_pool_with_too_few_slots_for_its_tokens():

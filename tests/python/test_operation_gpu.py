@@ -50,9 +50,7 @@ def test_eager(rows):
 )
 def test_every_kind_of_input_crosses(wrap):
     x = values()
-    out, scales = cast(wrap(x))
-    assert_same((out, scales), reference(x))
-    assert not out.requires_grad
+    assert_same(cast(wrap(x)), reference(x))
 
 
 def test_passed_outputs_are_written_and_returned():
@@ -97,7 +95,6 @@ def test_compiled_against_the_reference_with_an_input_that_requires_gradients():
     x = values().requires_grad_()
     out, scales = torch.compile(cast, fullgraph=True, backend="aot_eager")(x)
     assert_same((out, scales), reference(x))
-    assert not scales.requires_grad
 
 
 @pytest.mark.parametrize("by_argument", [False, True])

@@ -14,14 +14,15 @@ using detail::HostCase;
 using testing::GpuTest;
 using testing::passes;
 
-/// Shared by a program's tests, so that each kernel is loaded once.
+/// Shared by a program's tests, so that each kernel is loaded once. One test's bad input must not fail the
+/// next.
 inline Runtime& runtime() {
-  static Runtime tuned({.portable = false});
+  static Runtime tuned({.portable = false, .on_fault = OnFault::log});
   return tuned;
 }
 
 inline Runtime& portable_runtime() {
-  static Runtime portable({.portable = true});
+  static Runtime portable({.portable = true, .on_fault = OnFault::log});
   return portable;
 }
 
@@ -38,6 +39,16 @@ inline HostCase results_of(const HostCase& inputs, Runtime& on = runtime()) {
   device.run();
   EXPECT_TRUE(passes(device.check_bounds()));
   return device.results();
+}
+
+/// What running a case reports.
+inline std::vector<FaultCause> faults_of(const HostCase& inputs, Runtime& on = runtime()) {
+  synchronize(nullptr);
+  on.take_faults();
+  results_of(inputs, on);
+  std::vector<FaultCause> causes;
+  for (const Fault& fault : on.take_faults()) causes.push_back(fault.cause);
+  return causes;
 }
 
 /// Succeeds when these settings, over the usual ones, are refused with every fragment in the message.

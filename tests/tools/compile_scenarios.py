@@ -40,9 +40,9 @@ class Compile(Scenario):
         self.assertIn(".target sm_80", self.compile(1, "--arch", "sm_80", "--emit", "ptx")["ptx"])
 
     def test_a_broken_source_shows_its_log_and_keeps_the_output(self):
-        self.write("add.cu", ADD + "\nint broken = ;\n")
-        self.compile(1, "-o", "out.cubin")
+        self.compile(1, "-o", "out.cubin", CUKILN_CACHE_DIR="earlier")
         earlier = self.read("out.cubin")
+        self.write("add.cu", ADD + "\nint broken = ;\n")
         result = self.tool("compile", "add.cu", "--kernel", "add<1>", "-o", "out.cubin", status=1)
         self.assertIn("add.cu(3): error", result.stderr)
         self.assertEqual(self.read("out.cubin"), earlier)

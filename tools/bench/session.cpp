@@ -164,9 +164,9 @@ void print_failure(const Case& of, const std::string& reason, bool keep_output_f
 
 SessionOutcome run_session(Runtime& runtime, std::vector<Case> cases, const SessionOptions& options,
                            const std::function<void(Row)>& take) {
+  const DeviceInfo& device = device_of();
   // All of them, before the first is emptied.
   for (const std::string& path : options.output_paths) ResultFile::check_path(path);
-  const DeviceInfo& device = device_of();
   // Left to adapt, malloc keeps the inputs' blocks in its heaps, where small ones pin them and a long list
   // grows.
   ::mallopt(M_MMAP_THRESHOLD, 128 << 10);

@@ -17,6 +17,8 @@ struct TensorInfo {
   /// Absent under some settings.
   bool optional = false;
   bool is_list = false;
+  /// One bit for each tensor that this one may be, element for element.
+  std::uint32_t in_place_with = 0;
 };
 
 /// A key to one of an operation's tensors. The modifiers are for its declaration.
@@ -26,6 +28,13 @@ class TensorField {
 
   TensorField optional() const { return info_->optional = true, *this; }
   TensorField list() const { return info_->is_list = true, *this; }
+
+  /// The operation is right when the two are the same view.
+  TensorField may_be(const TensorField& other) const {
+    info_->in_place_with |= 1U << other.index_;
+    other.info_->in_place_with |= 1U << index_;
+    return *this;
+  }
 
   int index() const { return index_; }
   const TensorInfo& info() const { return *info_; }

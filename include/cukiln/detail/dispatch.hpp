@@ -16,7 +16,7 @@ struct WorkspaceSource {
 };
 
 /// A call with its plan. Making one infers the sizes and checks the options; the outputs can be added after.
-class CUKILN_API PreparedCall {
+class CUKILN_API PreparedCall final : LaunchSite {
  public:
   /// Runs on the GPU that the tensors name, or else on the stream's.
   PreparedCall(Runtime& runtime, Stream stream, Call& call);
@@ -27,11 +27,13 @@ class CUKILN_API PreparedCall {
   /// Checks the tensors, gets any kernel that is missing, and launches. Warm, it allocates nothing.
   /// While it waits for a compile it calls `poll` now and then, which may throw to give up.
   void run(WorkspaceSource source = {}, void (*poll)() = nullptr) const;
-  /// Runs again without the checks, for a call in which only the workspace and addresses have changed since
-  /// it ran, each address to one that is not null and as well aligned.
+  /// Runs again without the checks of layouts, for a call in which only the workspace and addresses have
+  /// changed since it ran, each address to one that is not null and as well aligned.
   void rerun(Stream stream);
 
  private:
+  int sm_count() const override;
+  FaultWords fault_words() const override;
   void launch(WorkspaceSource source, void (*poll)()) const;
 
   Runtime* runtime_;
@@ -40,7 +42,6 @@ class CUKILN_API PreparedCall {
   const Plan* plan_;
   int device_;
   bool device_is_named_;
-  int sm_count_;
 };
 
 inline void run(Runtime& runtime, Stream stream, Call& call) { PreparedCall(runtime, stream, call).run(); }

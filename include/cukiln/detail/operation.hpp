@@ -56,6 +56,11 @@ class CUKILN_API Operation {
   /// The first per-call size that was declared: tokens, rows or sequences. Null if there is none.
   const FieldInfo* leading_count() const;
 
+  /// Whether repeating the inputs along `leading_count` repeats the results.
+  bool has_independent_rows() const { return has_independent_rows_; }
+  /// Settings that stored manifests may name, and that have no effect.
+  const std::vector<const char*>& retired_settings() const { return retired_settings_; }
+
   const Values& defaults() const { return defaults_; }
   /// One bit for each field that the planner sees.
   std::uint64_t fixed_mask() const { return fixed_mask_; }
@@ -72,6 +77,8 @@ class CUKILN_API Operation {
   void check_field(const FieldInfo& info, const Values& values) const;
   /// Refuses tensors that differ from `layout`, and returns the GPU that they name, or -1.
   int check_tensors(const Call& call) const;
+  /// Refuses a result, or a workspace, that shares memory with any other tensor.
+  void check_overlap(const Call& call, Workspace used) const;
 
   /// Called once the fields are declared.
   void finish_declaration();
@@ -117,6 +124,9 @@ class CUKILN_API Operation {
     return declare_presence(name, of.index(), false);
   }
 
+  void couple_rows() { has_independent_rows_ = false; }
+  void retire(const char* setting) { retired_settings_.push_back(setting); }
+
   /// Throws invalid_argument, with the operation's name in front.
   template <class... Pieces>
   void require(bool condition, const Pieces&... message) const {
@@ -154,6 +164,8 @@ class CUKILN_API Operation {
   std::vector<Presence> presences_;
   Values defaults_;
   std::uint64_t fixed_mask_ = 0;
+  bool has_independent_rows_ = true;
+  std::vector<const char*> retired_settings_;
 };
 
 /// "name=value name=value" as settings.

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <cukiln/detail/call.hpp>
+#include <cukiln/faults.hpp>
 #include <cukiln/kernel.hpp>
 #include <cukiln/template.hpp>
 #include <cukiln/tensor_map.hpp>
@@ -82,6 +83,16 @@ class CUKILN_API Plan {
   std::shared_ptr<const void> kept_;
 };
 
+/// Where a call runs. Both answers cost a call of the driver, so only operations that need them ask.
+class LaunchSite {
+ public:
+  virtual int sm_count() const = 0;
+  virtual FaultWords fault_words() const = 0;
+
+ protected:
+  ~LaunchSite() = default;
+};
+
 /// The launches of one call, collected without allocating. Nothing runs until all are known to be loadable.
 class CUKILN_API Launches {
  public:
@@ -96,12 +107,20 @@ class CUKILN_API Launches {
   /// A dry run needs no GPU: it encodes no tensor map, and cannot be launched.
   Launches(const Plan& plan, int sm_count, Workspace workspace, bool dry)
       : plan_(&plan), sm_count_(sm_count), workspace_(workspace), dry_(dry) {}
+  Launches(const Plan& plan, const LaunchSite& site, Workspace workspace)
+      : plan_(&plan), site_(&site), workspace_(workspace) {}
   Launches(const Launches&) = delete;
   Launches& operator=(const Launches&) = delete;
 
   const Plan& plan() const { return *plan_; }
-  /// The SMs that this call may count on: the GPU's, or the caller's budget.
-  int sm_count() const { return sm_count_; }
+  /// The SMs that this call may count on: the stream's, or the caller's budget.
+  int sm_count() const { return sm_count_ != 0 ? sm_count_ : sm_count_ = site_->sm_count(); }
+  /// For a kernel's `FaultSink`.
+  template <class Sink = FaultWords>
+  Sink faults() const {
+    if (faults_.tag == 0 && site_ != nullptr) faults_ = site_->fault_words();
+    return {faults_.words, faults_.tag};
+  }
 
   /// The next slice of the workspace, on 256 bytes. These requests are also what defines its size, so they
   /// may depend on sizes but not on addresses or strides.
@@ -146,9 +165,11 @@ class CUKILN_API Launches {
   [[noreturn]] void refuse_overflow() const;
 
   const Plan* plan_;
-  int sm_count_;
+  const LaunchSite* site_ = nullptr;
+  mutable int sm_count_ = 0;
+  mutable FaultWords faults_{};
   Workspace workspace_;
-  bool dry_;
+  bool dry_ = false;
   std::size_t workspace_used_ = 0;
   std::size_t count_ = 0;
   std::size_t argument_bytes_used_ = 0;

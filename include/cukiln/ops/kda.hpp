@@ -36,8 +36,6 @@ struct Options {
   bool state_v_first = true;
   /// For `fwd`: the longest piece that a sequence is cut into, a multiple of 16. 0 never cuts.
   std::optional<std::int64_t> piece_tokens;
-  /// For `fwd`: takes runs of identical keys a token at a time, which is slower and more accurate.
-  bool guard_repeated_keys = true;
 };
 
 /// All are optional. States are f32 or bf16, (sequences or slots, HV, D, D), with any first stride.
@@ -46,7 +44,7 @@ struct States {
   /// In place of those two: read and written at `state_indices`, which is (sequences).
   TensorView state_pool, state_indices;
 
-  /// For `fwd`: the slots to read, where they differ from those to write. Out of range starts from zero.
+  /// For `fwd`: the slots to read, where they differ from those to write. Padding starts from zero.
   TensorView initial_state_indices;
   /// For `fwd`: after checkpoint_positions[n][i] tokens, sequence n's state goes to slot
   /// checkpoint_indices[n][i] of `checkpoints`.
@@ -54,6 +52,9 @@ struct States {
 
   /// For `decode`, when `state_indices` has a column for each token: one more than the column to read.
   TensorView num_accepted_tokens;
+
+  /// A slot that stands for none, as negative ones do. Any other past the pool is a fault.
+  std::optional<std::int64_t> padding_slot;
 };
 
 /// The workspace that `fwd` needs for these arguments. Addresses are not used.
@@ -64,8 +65,8 @@ CUKILN_API std::size_t fwd_workspace_bytes(Runtime& runtime, Stream stream, cons
 CUKILN_API void fwd(Runtime& runtime, Stream stream, const Inputs& inputs, const Options& options,
                     const TensorView& out, const States& states, Workspace workspace);
 
-/// The same recurrence in f32, for a few tokens of each sequence. With a pool, a sequence whose slot is out
-/// of range is padding: it gets zeros and changes no state.
+/// The same recurrence in f32, for a few tokens of each sequence. With a pool, a sequence whose slot is
+/// padding gets zeros and changes no state.
 CUKILN_API void decode(Runtime& runtime, Stream stream, const Inputs& inputs, const Options& options,
                        const TensorView& out, const States& states);
 

@@ -53,7 +53,7 @@ def fwd(
     checkpoint_positions: Tensor | None = None,
     checkpoint_indices: Tensor | None = None,
     piece_tokens: int | None = None,
-    guard_repeated_keys: bool = True,
+    padding_slot: int | None = None,
     workspace: Tensor | None = None,
     stream: object = None,
 ) -> None:
@@ -87,7 +87,7 @@ def fwd(
         checkpoint_positions=checkpoint_positions,
         checkpoint_indices=checkpoint_indices,
         piece_tokens=piece_tokens,
-        guard_repeated_keys=guard_repeated_keys,
+        padding_slot=padding_slot,
         workspace=workspace,
         stream=stream,
         **_state_arguments(initial_state, final_state),
@@ -117,11 +117,12 @@ def decode(
     state_pool: Tensor | None = None,
     state_indices: Tensor | None = None,
     num_accepted_tokens: Tensor | None = None,
+    padding_slot: int | None = None,
     stream: object = None,
 ) -> Tensor:
     """Runs a few tokens of each sequence in float32, updates the states and returns the outputs.
 
-    A sequence whose slot is outside `state_pool` is padding: it gets zeros and changes no state.
+    A sequence whose slot is negative or `padding_slot` gets zeros and changes no state.
     """
     return _decode(
         q=q,
@@ -143,6 +144,7 @@ def decode(
         state_pool=state_pool,
         state_indices=state_indices,
         num_accepted_tokens=num_accepted_tokens,
+        padding_slot=padding_slot,
         stream=stream,
         **_state_arguments(initial_state, final_state),
     )[0]

@@ -1,4 +1,4 @@
-"""cuKiln in flash-linear-attention's registry of KDA back ends."""
+"""cuKiln as a back end of flash-linear-attention's KDA functions."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _has_bf16_tensor_cores(device: torch.device) -> bool:
 
 
 class CukilnBackend:
-    """What `register` mixes into `fla.ops.backends.BaseBackend`. FLA_CUKILN=0 turns it off."""
+    """What `register` mixes into `fla.backends.BaseBackend`. FLA_CUKILN=0 turns it off."""
 
     backend_type = "cukiln"
     env_var = "FLA_CUKILN"
@@ -64,7 +64,10 @@ class CukilnBackend:
 
 @cache
 def register() -> CukilnBackend:
-    base = importlib.import_module("fla.ops.backends").BaseBackend
-    backend = type("CukilnBackend", (CukilnBackend, base), {})()
-    importlib.import_module("fla.ops.kda.backends").kda_registry.register(backend)
+    backends = importlib.import_module("fla.backends")
+    backend = type("CukilnBackend", (CukilnBackend, backends.BaseBackend), {})()
+    for module, name in (("chunk", "chunk_kda"), ("fused_recurrent", "fused_recurrent_kda_fwd")):
+        function = getattr(importlib.import_module(f"fla.ops.kda.{module}"), name)
+        verifier = getattr(backend, f"{name}_verifier")
+        backends.register(function, backend=type(backend), verifier=verifier)(getattr(backend, name))
     return backend

@@ -77,7 +77,6 @@ class _Call:
             yield q.shape[0] == 1 and self.cu_seqlens.dim() == 1, "cu_seqlens comes with a batch"
             yield self.cu_seqlens.dtype in _INTEGERS, "cu_seqlens is neither int32 nor int64"
         if self.use_gate_in_kernel:
-            yield self.A_log is not None or self.lower_bound is not None, "the softplus gate lacks A_log"
             yield self.A_log is None or self.A_log.numel() == v.shape[2], "A_log is not one for each head"
             yield (
                 self.dt_bias is None or self.dt_bias.numel() == v.shape[2] * v.shape[3],
@@ -128,6 +127,8 @@ class ChunkCall(_Call):
     cu_seqlens: Tensor | None = None
     cu_seqlens_cpu: Tensor | None = None
     cp_context: object = None
+    use_graph: bool = False
+    max_num_seqs: int | None = None
     _: KW_ONLY
     A_log: Tensor | None = None
     dt_bias: Tensor | None = None
@@ -149,6 +150,11 @@ class ChunkCall(_Call):
             self.transpose_state_layout is None or not self.state_v_first,
             "the state's layout is given twice",
         )
+        if self.use_graph and self.cu_seqlens is not None:
+            yield (
+                self.max_num_seqs in (None, len(self.cu_seqlens) - 1),
+                "cu_seqlens is not padded to max_num_seqs",
+            )
         if self.safe_gate and self.use_gate_in_kernel:
             yield self.lower_bound is not None and -5 <= self.lower_bound < 0, "safe_gate lacks a safe bound"
         if self.initial_state is not None:

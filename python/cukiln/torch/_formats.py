@@ -59,7 +59,7 @@ def decode(data: Tensor) -> Tensor:
 
 def lay_out_scales(scales: Tensor, column_major: bool, packed: bool) -> Tensor:
     if packed:
-        exponents = pad(scales.view(torch.int32) >> 23, (0, -scales.shape[1] % 4))
+        exponents = pad(scales.view(torch.int32) >> 23 & 255, (0, -scales.shape[1] % 4))
         scales = (
             exponents[:, 0::4] | exponents[:, 1::4] << 8 | exponents[:, 2::4] << 16 | exponents[:, 3::4] << 24
         )
@@ -72,7 +72,7 @@ def spread_scales(scales: Tensor, block_size: tuple[int, int], shape: torch.Size
     """Each element's scale, from scales in any layout."""
     if scales.dtype == torch.int32:
         exponents = torch.stack([scales >> shift & 255 for shift in (0, 8, 16, 24)], dim=2).flatten(1)
-        scales = (exponents << 23).view(torch.float32)
+        scales = (exponents << 23).view(torch.float32).masked_fill(exponents == 255, torch.nan)
     rows, columns = (
         torch.arange(size, device=scales.device) // side for size, side in zip(shape, block_size, strict=True)
     )

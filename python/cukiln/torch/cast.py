@@ -26,14 +26,17 @@ def quantise(
     amax_floor: float | None = None,
 ) -> QuantTensor:
     """f32 values, times `input_scales` if given, as `fmt` with row-major f32 scales."""
-    magnitudes = (values if input_scales is None else values * input_scales).abs().nan_to_num(nan=0.0)
-    amax = _block_maxima(magnitudes, block_size).clamp(min=amax_floor or AMAX_FLOOR[fmt])
+    magnitudes = (values if input_scales is None else values * input_scales).abs()
+    amax = _block_maxima(magnitudes.nan_to_num(nan=0.0), block_size).clamp(min=amax_floor or AMAX_FLOOR[fmt])
     # PyTorch multiplies by a reciprocal when one side of a division is a Python number.
     largest = torch.full_like(amax, LARGEST[fmt])
     scales, multipliers = amax / largest, largest / amax
     if round_sf:
         bits = (scales.view(torch.int32) + 0x7FFFFF) & 0x7F800000
         scales, multipliers = bits.view(torch.float32), ((254 << 23) - bits).view(torch.float32)
+    if fmt == "e2m1":
+        has_nan = _block_maxima(magnitudes, block_size).isnan()
+        scales, multipliers = (part.masked_fill(has_nan, torch.nan) for part in (scales, multipliers))
     multipliers = spread_scales(multipliers, block_size, values.shape)
     return encode(values * (multipliers if input_scales is None else input_scales * multipliers), fmt), scales
 
@@ -77,7 +80,9 @@ def cast_lossless(
 ) -> QuantTensor:
     """An e2m1 pair as e4m3, under scales 2**-6 times the largest in each output block."""
     values = decode(x[0])
-    exponents = spread_scales(x[1], x_block_size, values.shape).view(torch.int32) >> 23 & 255
+    given = spread_scales(x[1], x_block_size, values.shape)
+    values = values.where(given.isfinite(), torch.nan)
+    exponents = given.where(given.isfinite(), 0).view(torch.int32) >> 23 & 255
     shared = (_block_maxima(exponents, out_block_size) - 6).clamp(min=0)
     shifts = exponents - spread_scales(shared.float(), out_block_size, values.shape).int()
     factors = ((shifts + 127).clamp(min=0) << 23).view(torch.float32)

@@ -27,14 +27,14 @@ namespace {
 using WarmCalls = FakeDriverTest;
 
 TEST_F(WarmCalls, AllocateNothing) {
-  alignas(256) static char memory[256];
   Stream stream = stream_on(0);
   const Kernel fill = runtime.kernel(fill_kernel(), stream);
   const auto allocations_of_call = [&](std::int64_t rows) {
     const int before = allocations;
     fill.launch({.stream = stream}, out, 1.0F);
-    quant::per_token_cast(runtime, stream, {memory, DType::bf16, {rows, 128}}, {},
-                          {memory, DType::e4m3, {rows, 128}}, {memory, DType::f32, {rows, 1}});
+    quant::per_token_cast(runtime, stream, {fake_cuda::region(0), DType::bf16, {rows, 128}}, {},
+                          {fake_cuda::region(1), DType::e4m3, {rows, 128}},
+                          {fake_cuda::region(2), DType::f32, {rows, 1}});
     return allocations - before;
   };
   driver.records_launches = false;

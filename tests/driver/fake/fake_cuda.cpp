@@ -11,6 +11,8 @@ struct CUctx_st {
 
 struct CUstream_st {
   CUcontext context;
+  unsigned green_sms = 0;
+  unsigned long long capture = 0;
 };
 
 struct CUkern_st {
@@ -83,6 +85,12 @@ void remake_context(CUcontext context) { context->id = objects().next_id++; }
 
 CUstream create_stream(CUcontext context) { return &objects().streams.emplace_back(CUstream_st{context}); }
 
+CUstream create_green_stream(unsigned sm_count) {
+  return &objects().streams.emplace_back(CUstream_st{create_context(0), sm_count});
+}
+
+void set_capture(CUstream stream, unsigned long long id) { stream->capture = id; }
+
 }  // namespace fake_cuda
 
 using namespace fake_cuda;
@@ -154,6 +162,25 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
 }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return call([&] { *context = stream->context; });
+}
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
+  return call([&] {
+    *green = stream != nullptr && stream->green_sms != 0 ? reinterpret_cast<CUgreenCtx>(stream) : nullptr;
+  });
+}
+CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType) {
+  return call([&] { resource->sm.smCount = reinterpret_cast<CUstream>(green)->green_sms; });
+}
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                              CUgraph*, const CUgraphNode**, size_t*) {
+  return call([&] {
+    *id = stream != nullptr ? stream->capture : 0;
+    *status = *id != 0 ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode*) { return CUDA_SUCCESS; }
+CUresult cuMemHostRegister(void*, size_t, unsigned) {
+  return call([] { return current() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT; });
 }
 CUresult cuLibraryLoadData(CUlibrary* library, const void* cubin, CUjit_option*, void**, unsigned,
                            CUlibraryOption*, void**, unsigned) {

@@ -40,5 +40,12 @@ CUcontext create_context(int device);
 /// Gives the address to a new context, as the real driver may after a destroy.
 void remake_context(CUcontext context);
 CUstream create_stream(CUcontext context);
+/// A stream of a green context of GPU 0.
+CUstream create_green_stream(unsigned sm_count);
+/// 0 ends the capture.
+void set_capture(CUstream stream, unsigned long long id);
+
+/// The nth of some regions that do not overlap, and that the fake never touches.
+inline void* region(std::uintptr_t number) { return reinterpret_cast<void*>((number + 1) << 40); }
 
 }  // namespace fake_cuda

@@ -96,10 +96,9 @@ TEST_F(SeveralDevices, AKernelGotWithoutAStreamRunsOnAnyOfThem) {
 }
 
 TEST_F(SeveralDevices, AnOperationRunsWhereItsTensorsAre) {
-  alignas(256) static char memory[256];
-  TensorView x(memory, DType::bf16, {1, 128});
-  TensorView codes(memory, DType::e4m3, {1, 128});
-  TensorView scales(memory, DType::f32, {1, 1});
+  TensorView x(fake_cuda::region(0), DType::bf16, {1, 128});
+  TensorView codes(fake_cuda::region(1), DType::e4m3, {1, 128});
+  TensorView scales(fake_cuda::region(2), DType::f32, {1, 1});
   x.device = codes.device = scales.device = 1;
   CUcontext callers = fake_cuda::create_context(0);
   cuCtxSetCurrent(callers);
@@ -142,13 +141,13 @@ TEST_F(Contexts, ManyThreadsShareOneLoadAndNothingUnloadsBeforeTheRuntime) {
   Stream stream = stream_on(0);
   {
     Runtime shared({.cache_dir = cache.path()});
-    alignas(256) static char memory[256];
     std::vector<std::jthread> threads(8);
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         shared.kernel(fill_kernel(), stream).launch({.stream = stream}, out, 1.0F);
-        quant::per_token_cast(shared, stream, {memory, DType::bf16, {1, 128}}, {},
-                              {memory, DType::e4m3, {1, 128}}, {memory, DType::f32, {1, 1}});
+        quant::per_token_cast(shared, stream, {fake_cuda::region(0), DType::bf16, {1, 128}}, {},
+                              {fake_cuda::region(1), DType::e4m3, {1, 128}},
+                              {fake_cuda::region(2), DType::f32, {1, 1}});
       });
     }
     threads.clear();

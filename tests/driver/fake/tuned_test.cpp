@@ -20,9 +20,9 @@ class TunedCalls : public FakeDriverTest {
   }
 
   unsigned threads_for(Runtime& of, std::int64_t rows) {
-    alignas(256) static char memory[256];
-    quant::per_token_cast(of, stream, {memory, DType::bf16, {rows, 128}}, {},
-                          {memory, DType::e4m3, {rows, 128}}, {memory, DType::f32, {rows, 1}});
+    quant::per_token_cast(of, stream, {fake_cuda::region(0), DType::bf16, {rows, 128}}, {},
+                          {fake_cuda::region(1), DType::e4m3, {rows, 128}},
+                          {fake_cuda::region(2), DType::f32, {rows, 1}});
     return driver.launches.back().config.blockDimX;
   }
 

@@ -186,5 +186,13 @@ TEST_F(PagedDecodeGpu, ReadsPagesBeyondElement2To31) {
   EXPECT_TRUE(passes(device.check(inputs.expected())));
 }
 
+TEST_F(PagedDecodeGpu, IsRightWhereAFewTokensCarryAllTheWeight) {
+  for (const std::string& example : detail::find_operation(kPagedDecode).examples()) {
+    for (const char* scale : {" sm_scale=0.6", " sm_scale=4"}) {
+      EXPECT_TRUE(matches_reference(HostCase(kPagedDecode, example + scale))) << example << scale;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cukiln::test

@@ -115,6 +115,41 @@ TEST_P(EveryOperationGpu, StaysInBoundsWhateverItsIndicesHold) {
   }
 }
 
+TEST_P(EveryOperationGpu, ReportsNoFaultForValidInputs) {
+  if (op.leading_count() == nullptr) GTEST_SKIP() << "it reads no index";
+  const std::int64_t rows = op.leading_count()->accepts(9) ? 9 : 128;
+  EXPECT_EQ(faults_of(HostCase(op, with_count("", rows))).size(), 0);
+}
+
+TEST_P(EveryOperationGpu, IsRightInPlaceWhereverItSaysSo) {
+  for (const detail::TensorInfo* result : op.tensors()) {
+    for (const detail::TensorInfo* source : op.tensors()) {
+      if (source->role != detail::TensorRole::input || (result->in_place_with >> source->index & 1) == 0)
+        continue;
+      int tried = 0;
+      for (const detail::Values& values : examples()) {
+        const HostCase inputs(op, values);
+        if (inputs.call().list(result->index).count == 0 || inputs.call().list(source->index).count == 0)
+          continue;
+        // What the operation leaves unwritten keeps the source's values.
+        HostCase expected(inputs);
+        host::copy(inputs.view(source->name), expected.view(result->name));
+        op.reference(expected.call());
+
+        DeviceCase device(runtime(), inputs);
+        detail::Call call = device.call();
+        const detail::TensorList shared = call.list(result->index);
+        copy_async(shared[0].data, call.list(source->index)[0].data, shared[0].storage_bytes(), nullptr);
+        call.set_list(source->index, shared);
+        detail::run(runtime(), nullptr, call);
+        EXPECT_TRUE(passes(device.check(expected))) << result->name << " of " << text_of(values);
+        ++tried;
+      }
+      EXPECT_GT(tried, 0) << "no example has both " << result->name << " and " << source->name;
+    }
+  }
+}
+
 TEST_P(EveryOperationGpu, MatchesItsReferenceInEveryTunedConfiguration) {
   const HostCase inputs(op, examples().front());
   const HostCase expected = inputs.expected();

@@ -73,8 +73,16 @@ TEST_P(EveryOperation, ListsTheVariantOfEveryTokenCount) {
   if (count == nullptr) GTEST_SKIP() << "no size changes between calls";
   Values values = op.usual();
   const Plan plan(op, values, kTunedTarget, false);
+  // What a recording of one call makes `precompile` build.
   std::set<std::string> listed;
-  for (const Specialization& variant : plan.specializations()) listed.insert(variant.instantiation());
+  Settings recorded;
+  for (const detail::FieldInfo* info : op.fields()) {
+    if (op.manifest_entry(values).find(detail::concat('"', info->name, "\":")) != std::string::npos)
+      recorded.emplace_back(info->name, info->text(values.bits(info->index)));
+  }
+  for (const Specialization& variant :
+       ops::catalogue().variants(runtime(), op.name(), recorded, kTunedTarget))
+    listed.insert(variant.instantiation());
   for (std::int64_t tokens = 0; tokens <= 65536; ++tokens) {
     if (!count->accepts(tokens)) continue;
     values.set_bits(count->index, tokens);
@@ -108,16 +116,45 @@ TEST_P(EveryOperation, InfersTheValuesThatItsLayoutsCameFrom) {
   }
 }
 
-TEST_P(EveryOperation, HasAReferenceThatWritesItsResults) {
+TEST_P(EveryOperation, HasAReferenceThatWritesEveryOutputAndNoInput) {
   for (const Values& values : examples()) {
     const HostCase inputs(op, values);
-    const testing::Comparison repeat = inputs.expected().compare_with(inputs.expected(), true);
-    EXPECT_TRUE(passes(repeat)) << text_of(values);
-    EXPECT_GE(op.cost(inputs.call()).bytes, 0);
+    const HostCase expected = inputs.expected();
+    for (const detail::TensorInfo* info : op.tensors()) {
+      for (std::int64_t item = 0; item < inputs.call().list(info->index).count; ++item) {
+        const TensorView& before = inputs.view(info->name, item);
+        if (info->role == detail::TensorRole::inout || before.numel() == 0) continue;
+        EXPECT_EQ(testing::compare(expected.view(info->name, item), before).passed,
+                  info->role == detail::TensorRole::input)
+            << info->name << " of " << text_of(values);
+      }
+    }
+    EXPECT_GT(op.cost(inputs.call()).bytes, 0);
   }
   const HostCase first(op, examples().front());
   EXPECT_FALSE(HostCase(first).compare_with(first.expected()).passed)
       << "doing nothing passes the first example";
+}
+
+TEST_P(EveryOperation, RefusesAResultThatStartsInsideAnotherTensor) {
+  const HostCase inputs(op, examples().front());
+  EXPECT_NO_THROW(op.check_overlap(inputs.call(), {}));
+  for (const detail::TensorInfo* result : op.tensors()) {
+    for (const detail::TensorInfo* other : op.tensors()) {
+      const detail::TensorList results = inputs.call().list(result->index),
+                               others = inputs.call().list(other->index);
+      if (result == other || result->role == detail::TensorRole::input || results.count == 0 ||
+          others.count == 0)
+        continue;
+      const TensorView moved =
+          results[0].at(static_cast<char*>(others[0].data) + others[0].storage_bytes() - 1);
+      detail::Call call(op);
+      call.set_list(result->index, {&moved, 1});
+      call.set_list(other->index, others);
+      EXPECT_TRUE(fails_with([&] { op.check_overlap(call, {}); }, ErrorCode::invalid_argument,
+                             {result->name, other->name}));
+    }
+  }
 }
 
 TEST_P(EveryOperation, NamesTheTensorWithAWrongDtypeOrShape) {

@@ -56,5 +56,17 @@ TEST(Compare, SeesWhatEachToleranceMustSee) {
   EXPECT_FALSE(testing::compare(result.view(), reference.view(), {.rms = 1}).passed);
 }
 
+TEST(Comparison, AnRmsToleranceSeesOneWrongRowAmongMany) {
+  const testing::HostTensor expected(DType::f32, {100000, 32});
+  host::Random(1).fill_normal(expected.view());
+  const testing::HostTensor found(expected);
+  found.elements().set(1e-3 + expected.elements().get(5, 5), 5, 5);
+  EXPECT_TRUE(passes(testing::compare(found.view(), expected.view(), {.rms = 0.006})));
+  for (int column = 0; column < 32; ++column) found.elements().set(0, 777, column);
+  const testing::Comparison comparison = testing::compare(found.view(), expected.view(), {.rms = 0.006});
+  EXPECT_LT(comparison.relative_rms, 0.006);
+  EXPECT_FALSE(comparison.passed);
+}
+
 }  // namespace
 }  // namespace cukiln::test

@@ -1,9 +1,13 @@
-// Runs each operation whose rows are independent on a block of rows repeated until a tensor has more than
-// 2^31 elements. The blocks on both sides of that element must give what the block gives alone.
+// Every operation with elements past 2^31. Each stride that a caller may choose is widened until its last row
+// lies there. Where rows are independent, a block of them is also repeated that far, which reaches packed
+// tensors.
 #include "tests/kernel_templates/description/every_operation.hpp"
 
 namespace cukiln::test {
 namespace {
+
+constexpr std::int64_t kLimit = std::int64_t{1} << 31;
+constexpr std::size_t kNeededBytes = std::size_t{40} << 30;
 
 constexpr const char* kRepeatSource = R"cuda(
 struct View { char* data; int dtype, rank, device; long shape[6], strides[6]; };
@@ -42,7 +46,6 @@ class LargeOffsetsGpu : public OperationTest {
  protected:
   void SetUp() override {
     CUKILN_SKIP_WITHOUT_GPU();
-    if (op.leading_count() == nullptr) GTEST_SKIP() << "no size changes between calls";
     const ops::Support support =
         ops::check_support(op.name(), op.settings_of(op.usual()), device_of().target);
     if (!support.supported) GTEST_SKIP() << support.reason;
@@ -98,38 +101,75 @@ class LargeOffsetsGpu : public OperationTest {
     }
     return {};
   }
+
+  /// The elements of the largest tensor of a call, and the bytes of all.
+  std::pair<std::int64_t, std::size_t> sizes_for(std::int64_t rows) const {
+    std::pair<std::int64_t, std::size_t> sizes;
+    for_each_layout(rows, [&](const detail::TensorInfo&, const TensorView& view) {
+      sizes = {std::max(sizes.first, view.numel()), sizes.second + view.storage_bytes()};
+    });
+    return sizes;
+  }
+
+  bool can_have_2_to_31_elements() const {
+    std::int64_t rows = 1;
+    while (rows < kLimit && op.leading_count()->accepts(2 * rows)) rows *= 2;
+    return sizes_for(rows).first > kLimit;
+  }
+
+  /// False if no call of a size that it accepts, and that fits, has such a tensor.
+  bool try_repeated_rows() const {
+    if (op.leading_count() == nullptr) return false;
+    const std::int64_t rows = sizes_for(128).first > kLimit / 64 ? 1 : 128;
+    const std::int64_t repeats = kLimit / sizes_for(rows).first + 3;
+    if (!op.leading_count()->accepts(rows * repeats)) return false;
+    const auto [largest, bytes] = sizes_for(rows * repeats);
+    if (largest <= kLimit || bytes > free_device_bytes() / 10 * 9) return false;
+    const HostCase block(op, with_count("", rows));
+    EXPECT_TRUE(
+        passes(run_repeated(block, results_of(block), repeats, {0, repeats - 4, repeats - 3, repeats - 1})));
+    return true;
+  }
+
+  /// Returns how many strides it tried.
+  int try_wide_strides() const {
+    const HostCase inputs(op, examples().front());
+    const HostCase packed = results_of(inputs);
+    detail::Layouts layouts(inputs.call().values);
+    op.layout(layouts);
+    int tried = 0;
+    for (const detail::TensorInfo* info : op.tensors()) {
+      if (!layouts.has(info->index) || layouts.at(info->index).count == 0) continue;
+      for (int axis = 0; axis < layouts.at(info->index).view.rank; ++axis) {
+        TensorView wide = layouts.at(info->index).view;
+        if ((layouts.at(info->index).free_axes >> axis & 1) == 0 || wide.shape[axis] < 2) continue;
+        wide.strides[axis] = detail::round_up(kLimit / (wide.shape[axis] - 1) + wide.numel(), 256);
+        const DeviceBuffer memory(wide.storage_bytes());
+        wide.data = memory.data();
+
+        DeviceCase device(runtime(), inputs);
+        detail::Call call = device.call();
+        const detail::TensorList own = call.list(info->index);
+        std::vector<TensorView> views(own.begin(), own.end());
+        views[0] = wide;
+        call.set_list(info->index, {views.data(), own.count});
+        repeat_into(wide, own[0]);
+        detail::run(runtime(), nullptr, call);
+        repeat_into(own[0], wide);
+        EXPECT_TRUE(passes(device.results().compare_with(packed, true)))
+            << "axis " << axis << " of " << info->name;
+        ++tried;
+      }
+    }
+    return tried;
+  }
 };
 
 TEST_P(LargeOffsetsGpu, RowsOnBothSidesOfElement2To31AreRight) {
-  constexpr std::int64_t kLimit = std::int64_t{1} << 31;
-  std::int64_t rows = 128;
-  std::int64_t largest = 0;
-  bool has_indices = false;
-  for_each_layout(rows, [&](const detail::TensorInfo& info, const TensorView& view) {
-    largest = std::max(largest, view.numel());
-    has_indices |=
-        info.role != detail::TensorRole::output && (view.dtype == DType::i32 || view.dtype == DType::i64);
-  });
-  if (has_indices) GTEST_SKIP() << "its rows refer to each other by index";
-  if (largest > kLimit / 64) {
-    largest /= rows;
-    rows = 1;
-  }
-  const std::int64_t repeats = kLimit / largest + 3;
-  std::size_t bytes = 0;
-  std::int64_t reached = 0;
-  if (!op.leading_count()->accepts(rows * repeats)) GTEST_SKIP() << "it refuses that many rows";
-  for_each_layout(rows * repeats, [&](const detail::TensorInfo&, const TensorView& view) {
-    bytes += view.storage_bytes();
-    reached = std::max(reached, view.numel());
-  });
-  if (reached <= kLimit) GTEST_SKIP() << "its largest tensor does not grow with the rows";
-  if (bytes > free_device_bytes() / 2) GTEST_SKIP() << "needs " << (bytes >> 30) << " GiB";
-
-  const HostCase block(op, with_count("", rows));
-  const HostCase alone = results_of(block);
-  if (!run_repeated(block, alone, 2, {1})) GTEST_SKIP() << "its rows depend on those before them";
-  EXPECT_TRUE(passes(run_repeated(block, alone, repeats, {0, repeats - 4, repeats - 3, repeats - 1})));
+  if (free_device_bytes() < kNeededBytes) GTEST_SKIP() << "needs " << (kNeededBytes >> 30) << " GiB";
+  const int tried = try_wide_strides() + (op.has_independent_rows() && try_repeated_rows() ? 1 : 0);
+  EXPECT_TRUE(tried > 0 || op.leading_count() == nullptr || !can_have_2_to_31_elements())
+      << "neither way reaches it";
 }
 
 CUKILN_FOR_EVERY_OPERATION(LargeOffsetsGpu);

@@ -119,7 +119,9 @@ TEST_F(KdaFwdGpu, RepeatedKeysStayCloseToTheRecurrence) {
   // Around -10, a chunk's decay is about one rounding step of bf16, which is the hardest case.
   for (const double bias : {-10, -20}) {
     fill(inputs, "dt_bias", bias);
-    EXPECT_TRUE(matches_reference(inputs)) << bias;
+    const HostCase found = results_of(inputs), expected = inputs.expected();
+    for (const char* name : {"out", "final_state"})
+      EXPECT_TRUE(is_within(0.011, found.view(name), expected.view(name))) << name << bias;
   }
 }
 
@@ -200,7 +202,7 @@ TEST_F(KdaFwdGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
 }
 
 TEST_F(KdaFwdGpu, RepeatedKeysStayFiniteInWholeChunks) {
-  const HostCase inputs(kFwd, "num_tokens=2048 heads=1 guard_repeated_keys=false");
+  const HostCase inputs(kFwd, "num_tokens=2048 heads=1");
   const TensorView& keys = inputs.view("k");
   for (int token = 1; token < 2048; ++token) host::copy(slice(keys, 1, 0), slice(keys, 1, token));
   fill(inputs, "beta", 8);

@@ -78,5 +78,32 @@ TEST_F(PreFuseGpu, TakesItsOptionsAfterASublayer) {
   EXPECT_TRUE(t.are_right());
 }
 
+TEST_F(PreFuseGpu, AWorkspaceThatOtherWorkOverwritesIsAFaultAndNoHang) {
+  if (device_of().target.sm() != 90) GTEST_SKIP() << "only Hopper has the single pass";
+  const HostCase inputs("mhc.pre_big_fuse", "num_tokens=16384 hidden=1024");
+  DeviceCase device(runtime(), inputs);
+  const Kernel scribble = runtime().kernel(Template::from_string(R"(
+    __global__ void scribble(volatile int* words, long count, long long clocks) {
+      for (const long long start = clock64(); clock64() - start < clocks;)
+        for (long at = blockIdx.x * 256 + threadIdx.x; at < count; at += gridDim.x * 256) words[at] = -1;
+    })")
+                                               .specialize("scribble"));
+  ops::set_sm_budget(runtime(), 32);
+  device.run();
+  synchronize(nullptr);
+  runtime().take_faults();
+  const OwnedStream own, other;
+  const Workspace workspace = device.call().workspace;
+  scribble.launch({.grid = 32, .block = 256, .stream = other}, workspace.data,
+                  static_cast<std::int64_t>(workspace.bytes / 4), 50'000'000LL);
+  device.run(own);
+  synchronize(own);
+  synchronize(other);
+  ops::set_sm_budget(runtime(), 0);
+  const std::vector<Fault> faults = runtime().take_faults();
+  ASSERT_EQ(faults.size(), 1);
+  EXPECT_EQ(faults[0].cause, FaultCause::workspace_shared);
+}
+
 }  // namespace
 }  // namespace cukiln::test

@@ -48,5 +48,20 @@ TEST_F(PerBlockCastLosslessGpu, FunctionPassesItsOptions) {
       }));
 }
 
+TEST_F(PerBlockCastLosslessGpu, ReportsAFaultExactlyWhenAValueChanges) {
+  for (int spread = 13; spread <= 19; ++spread) {
+    for (int code = 0; code < 8; ++code) {
+      const HostCase inputs(kLossless, "num_tokens=1 hidden=128");
+      host::Random::fill(inputs.view("x"), [&] { return code; });
+      with_exponents(inputs, 0, 0)["x_sf"].set(std::exp2(-spread), 0, 1);
+      const HostCase results = results_of(inputs);
+      const bool is_exact =
+          quant::reference::dequantised(inputs.view("x"), inputs.view("x_sf"), {1, 32})(0, 32) ==
+          quant::reference::dequantised(results.view("out"), results.view("out_sf"), {1, 128})(0, 32);
+      EXPECT_EQ(faults_of(inputs).empty(), is_exact) << spread << " " << code;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace cukiln::test

@@ -4,6 +4,7 @@
 #include <cukiln/ops.hpp>
 #include <cukiln/ops/quant.hpp>
 
+#include "tests/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/support/runtime_test.hpp"
 
 namespace cukiln::test {
@@ -13,9 +14,9 @@ constexpr const char* cast_entry =
 
 /// The call that `cast_entry` stands for, on memory that the fake driver never touches.
 inline void call_cast(Runtime& runtime, std::int64_t tokens) {
-  alignas(256) static char memory[256];
-  quant::per_token_cast(runtime, nullptr, {memory, DType::bf16, {tokens, 256}}, {},
-                        {memory, DType::e4m3, {tokens, 256}}, {memory, DType::f32, {tokens, 2}});
+  quant::per_token_cast(runtime, nullptr, {fake_cuda::region(0), DType::bf16, {tokens, 256}}, {},
+                        {fake_cuda::region(1), DType::e4m3, {tokens, 256}},
+                        {fake_cuda::region(2), DType::f32, {tokens, 2}});
 }
 
 inline std::vector<std::string> labels_of(const Manifest& manifest) {

@@ -120,5 +120,11 @@ TEST_F(Manifests, EveryOperationsOwnEntryExpandsToKernelsThatNeedNoToolkit) {
   }
 }
 
+TEST_F(Manifests, OneThatNamesARetiredSettingStillOpens) {
+  const std::string entry = R"({"op": "kda.fwd", "heads": 2, "value_heads": 2, "head_size": 128)";
+  EXPECT_EQ(labels_of(manifest_of(entry + R"(, "guard_repeated_keys": false})")),
+            labels_of(manifest_of(entry + "}")));
+}
+
 }  // namespace
 }  // namespace cukiln::test
