@@ -25,12 +25,13 @@ void report_cute(const test::ScratchDir& dir, const std::string& cutlass) {
   constexpr int rounds = 5;
   const std::string source = dir.write("cute.cu", cute_source);
   const CompilerInfo compiler = Runtime().compiler_info();
-  const test::PlainNvrtc plain(compiler);
   const auto rows = [](int round) { return concat("-DkRows=", 8 + 8 * round); };
   const Work with_plain = [&](int round) {
-    std::vector<std::string> options{"-I" + cutlass, rows(round)};
-    for (const std::string& folder : compiler.include_dirs) options.push_back("-I" + folder);
-    if (plain.cubin(source, options).empty()) throw std::runtime_error("plain NVRTC cannot compile CuTe");
+    std::vector<std::string> command{
+        this_program(), "--plain",      compiler.path, std::to_string(compiler.version),
+        source,         "-I" + cutlass, rows(round)};
+    for (const std::string& folder : compiler.include_dirs) command.push_back("-I" + folder);
+    run_program(command);
   };
   const Work with_tool = [&](int round) {
     run_program({tool(), "compile", source, "--kernel", "copy_tiles", "-I", cutlass, rows(round), "--arch",
@@ -68,6 +69,11 @@ void report_manifest(const test::ScratchDir& dir) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  // The baseline, in a process of its own as the tool's compile is.
+  if (argc > 5 && std::string_view(argv[1]) == "--plain")
+    return test::PlainNvrtc({argv[2], std::stoi(argv[3])}).cubin(argv[4], {argv + 5, argv + argc}).empty()
+               ? 1
+               : 0;
   if (argc != 2) {
     std::fputs("usage: headers_benchmark CUTLASS_INCLUDE_DIR\n", stderr);
     return 2;

@@ -21,7 +21,7 @@ int read_up_to(const std::string& path, std::size_t bytes, std::string& contents
   std::FILE* file = std::fopen(path.c_str(), "rbe");
   if (file == nullptr) return errno;
   const auto close = llvm::make_scope_exit([&] { std::fclose(file); });
-  char block[16384];
+  char block[65536];
   while (contents.size() < bytes && std::feof(file) == 0) {
     contents.append(block, std::fread(block, 1, std::min(sizeof block, bytes - contents.size()), file));
     if (std::ferror(file) != 0) return errno;
@@ -36,6 +36,7 @@ std::string read_bytes(const std::string& path, std::size_t max_bytes, std::stri
   std::uint64_t size = 0;
   std::string contents;
   if (llvm::sys::fs::file_size(path, size) || size <= max_bytes) {
+    contents.reserve(std::min<std::uint64_t>(size, max_bytes));
     if (const int error = read_up_to(path, max_bytes + 1, contents)) {
       throw Error(ErrorCode::io, "cannot read " + named() + ": " + std::generic_category().message(error));
     }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <stdio_ext.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -49,7 +50,10 @@ std::FILE* served_fopen(const char* path, const char* mode) noexcept {
     errno = ENOENT;
     return nullptr;
   }
-  return ::fmemopen(const_cast<char*>(file.bytes.data()), file.bytes.size(), "r");
+  std::FILE* opened = ::fmemopen(const_cast<char*>(file.bytes.data()), file.bytes.size(), "r");
+  // NVRTC reads a character at a time.
+  if (opened != nullptr) ::__fsetlocking(opened, FSETLOCKING_BYCALLER);
+  return opened;
 }
 
 void* hook_for(std::string_view name) {

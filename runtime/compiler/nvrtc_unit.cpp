@@ -1,4 +1,5 @@
 #include <llvm/ADT/STLExtras.h>
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Regex.h>
 
 #include <cukiln/detail/text.hpp>
@@ -114,7 +115,9 @@ class NvrtcUnit {
     std::optional<Spot> spot;
     if (path.starts_with(root_ + "/")) {
       spot = source::spot_of(std::string_view(path).substr(root_.size() + 1));
-    } else if (path.starts_with('/') && !(root_ + "/").starts_with(path + "/") && path != "/") {
+    } else if (path.starts_with('/') && !(root_ + "/").starts_with(path + "/") &&
+               !llvm::sys::fs::is_directory(path)) {
+      // No folder, since NVRTC asks about the current one, which must not enter an entry.
       spot = {Place::absolute, 0, path};
     }
     const source::File* file = spot && !spot->name.empty() ? view_.look(*spot) : nullptr;

@@ -82,8 +82,9 @@ FileTree::FileTree(File source, const std::vector<std::string>& include_dirs,
       source_name_(llvm::sys::path::filename(source_.path)),
       unread_memory_(std::move(memory)) {
   if (source_.on_disk) {
+    source_.real_path = real_path(source_.path);
     by_path_[source_.path] = source_;
-    by_real_path_[real_path(source_.path)] = source_;
+    by_real_path_[source_.real_path] = source_;
   }
   for (const std::string& dir : include_dirs) {
     Folder folder{dir, absolute_path(folder_paths.empty() ? dir : folder_paths[folders_.size()])};
@@ -125,11 +126,19 @@ std::optional<File> FileTree::on_disk(const std::string& given) const {
   if (const auto known = by_path_.find(path); known != by_path_.end()) return known->second;
   std::optional<File> file = read_disk_file(path);
   if (file) {
-    file = by_real_path_.try_emplace(real_path(path), *file).first->second;
+    file->real_path = resolved(path);
+    file = by_real_path_.try_emplace(file->real_path, *file).first->second;
     file->path = path;
   }
   if (file || !sealed_) by_path_.emplace(path, file);
   return file;
+}
+
+std::string FileTree::resolved(const std::string& path) const {
+  if (llvm::sys::fs::is_symlink_file(path)) return real_path(path);
+  const auto [folder, is_new] = real_folders_.try_emplace(parent_path(path));
+  if (is_new) folder->second = real_path(folder->first);
+  return join_path(folder->second, llvm::sys::path::filename(path).str());
 }
 
 void FileTree::hide(const std::string& path) { by_path_.try_emplace(absolute_path(path)); }

@@ -25,6 +25,8 @@ struct File {
   /// The same for every route to one file, hard links included.
   std::string identity;
   bool on_disk = false;
+  /// With links resolved, for a file of the user's on disk.
+  std::string real_path;
 };
 
 /// The file at an absolute path, whose contents have just been read.
@@ -75,6 +77,10 @@ class FileTree {
   const std::map<std::string, TextPtr>& memory() const { return memory_; }
 
  private:
+  /// As `real_path`, but each folder is resolved once.
+  std::string resolved(const std::string& path) const;
+
+  mutable std::map<std::string, std::string> real_folders_;
   File source_;
   std::string source_name_;
   std::vector<Folder> folders_;

@@ -2,11 +2,29 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <cstring>
+
 namespace cukiln::source {
 namespace {
 
 bool is_word_char(char c) { return llvm::isAlnum(c) || c == '_' || c == '$' || (c & 0x80) != 0; }
 bool ends_line(char c) { return c == '\n' || c == '\r'; }
+
+/// Where the last word that may name a header starts, or is spliced. Most of a header lies after it.
+std::size_t last_mention(std::string_view text) {
+  std::size_t last = 0;
+  const auto each = [&](std::string_view word, const auto& counts) {
+    const char* const end = text.data() + text.size();
+    for (const char* at = text.data() + last;
+         (at = static_cast<const char*>(::memmem(at, end - at, word.data(), word.size()))) != nullptr; ++at) {
+      if (counts(at)) last = at - text.data();
+    }
+  };
+  for (const std::string_view word : {"include", "import"}) each(word, [](const char*) { return true; });
+  each("\\",
+       [&](const char* at) { return at != text.data() && llvm::StringRef("includmpor").contains(at[-1]); });
+  return last;
+}
 
 /// As much of the preprocessor's lexer as it takes to tell directives from comments and literals.
 class IncludeLexer {
@@ -15,7 +33,8 @@ class IncludeLexer {
 
   std::vector<Include> run() {
     bool line_start = true;
-    while (skip_blanks(), !done()) {
+    const std::size_t last = last_mention(text_);
+    while (skip_blanks(), !done() && at_ <= last) {
       const char c = peek();
       if (line_start && (take('#') || take_pair('%', ':'))) {
         directive();
@@ -47,7 +66,7 @@ class IncludeLexer {
 
   void advance() {
     if (!done()) ++at_;
-    skip_splices();
+    if (peek() == '\\') skip_splices();
   }
 
   bool take(char c) {
@@ -63,6 +82,8 @@ class IncludeLexer {
     return false;
   }
 
+  void skip_to(char c) { at_ = std::min(text_.find(c, at_), text_.size()); }
+
   /// Spaces and comments, up to the end of the line.
   void skip_blanks() {
     while (!ends_line(peek())) {
@@ -71,7 +92,7 @@ class IncludeLexer {
       } else if (take_pair('/', '/')) {
         while (!ends_line(peek())) advance();
       } else if (take_pair('/', '*')) {
-        while (!done() && !take_pair('*', '/')) advance();
+        while (skip_to('*'), !done() && !take_pair('*', '/')) advance();
       } else {
         return;
       }

@@ -74,11 +74,8 @@ class Scanner {
   }
 
   /// Hard links count as copies, so that copying a tree keeps its keys.
-  const std::string& identity_of(const File& file) {
-    if (!file.on_disk) return file.identity;
-    std::string& real = real_paths_[file.path];
-    if (real.empty()) real = real_path(file.path);
-    return real;
+  static const std::string& identity_of(const File& file) {
+    return file.on_disk ? file.real_path : file.identity;
   }
 
   std::size_t follow(std::size_t from, const Include& include) {
@@ -190,7 +187,6 @@ class Scanner {
   std::vector<Edges> edges_;
   std::vector<std::size_t> depths_;
   std::unordered_map<std::string, std::size_t> by_identity_;
-  std::unordered_map<std::string, std::string> real_paths_;
   std::unordered_set<std::string> names_;
   std::size_t bytes_ = 0;
   std::size_t directives_ = 0;

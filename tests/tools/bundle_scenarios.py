@@ -63,6 +63,13 @@ class Bundle(Scenario):
         (stale,) = self.json("bundle", "verify", "k.bundle", status=1, CUKILN_DEBUG="lineinfo")["stale"]
         self.assertIn("quant.per_token_cast", stale)
 
+    def test_a_bundle_holds_no_path_of_its_machine(self):
+        self.write("h/step.h", "#include <cuda_fp16.h>\n")
+        self.write("k.cu", "#include <step.h>\n__global__ void k() {}\n")
+        entry = {"source": "k.cu", "kernel": "k", "include_dirs": ["h"]}
+        self.tool("precompile", self.manifest(entry), "--bundle", "plain.bundle")
+        self.assertNotIn(self.dir.name.encode(), self.read("plain.bundle"))
+
     def test_a_damaged_entry_is_reported_and_neither_served_nor_merged(self):
         self.build(adds(1))
         shutil.copy(self.dir / "k.bundle", self.dir / "good.bundle")
