@@ -45,7 +45,7 @@ TEST(Overlap, IsRefusedExactlyWhenTwoViewsShareAByte) {
 
 TEST(Overlap, ColumnsOfOneLargeProjectionAreApart) {
   const detail::Operation& op = detail::find_operation("transpose.batched_transpose");
-  const TensorView x(reinterpret_cast<void*>(4096), DType::bf16, {1 << 30, 96, 128}, {3 * 96 * 128, 128, 1});
+  const TensorView x(reinterpret_cast<void*>(4096), DType::bf16, {1 << 30, 96, 128}, {3L * 96 * 128, 128, 1});
   TensorView out = x.at(reinterpret_cast<void*>(4096 + 2 * 96 * 128));
   detail::Call call(op);
   call.set_list(op.tensor("x").index, {&x, 1});
