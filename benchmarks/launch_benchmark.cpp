@@ -10,7 +10,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cukiln/cukiln.hpp>
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/dlpack.hpp>
 #include <cukiln/ops/quant.hpp>
 #include <fstream>
@@ -140,18 +140,18 @@ int main() try {
   void* arguments[] = {const_cast<char**>(&base), &y, &factor, &count};
 
   // What a launch costs the driver depends on the kernel, so the cast is held against its own bare launch.
-  namespace detail = cukiln::detail;
-  const detail::Operation& op = detail::find_operation("quant.per_token_cast");
-  detail::Call call(op);
+  namespace kit = cukiln::kit;
+  const kit::Operation& op = kit::find_operation("quant.per_token_cast");
+  kit::Call call(op);
   call.values = op.parse({{"fmt", "e4m3"}, {"num_per_channels", "128"}});
   call.set_list(op.tensor("x").index, {&x, 1});
   call.set_list(op.tensor("out").index, {&codes, 1});
   call.set_list(op.tensor("out_sf").index, {&scales, 1});
-  const detail::PreparedCall prepared(runtime, stream, call);
+  const kit::PreparedCall prepared(runtime, stream, call);
   prepared.run();
-  detail::Launches launches(prepared.plan(), cukiln::device_of().sm_count, {}, false);
+  kit::Launches launches(prepared.plan(), cukiln::device_of().sm_count, {}, false);
   op.bind(call, launches);
-  const detail::Launches::Launch& bound = *launches.begin();
+  const kit::Launches::Launch& bound = *launches.begin();
   CUfunction cast_function = function_of(bound.variant->kernel);
   CUlaunchConfig cast_config = config;
   cast_config.gridDimX = bound.config.grid.x;

@@ -1,6 +1,6 @@
 // Times moe::route_and_expand against the four operations that it replaces, each replayed as a graph.
 #include <cstdio>
-#include <cukiln/detail/operation_case.hpp>
+#include <cukiln/testing/operation_case.hpp>
 #include <cukiln/ops/moe.hpp>
 #include <cukiln/ops/quant.hpp>
 #include <cukiln/timer.hpp>
@@ -14,11 +14,11 @@ constexpr std::int64_t kHidden = 7168;
 
 void compare(Runtime& runtime, Timer& timer, std::int64_t tokens, std::int64_t alignment, bool zero_padding,
              L2State l2) {
-  const detail::Operation& op = detail::find_operation("moe.route_and_expand");
-  const detail::HostCase inputs(
+  const kit::Operation& op = kit::find_operation("moe.route_and_expand");
+  const testing::HostCase inputs(
       op.name(),
       detail::concat("use_tma_aligned_col_major_sf=true num_tokens=", tokens, " alignment=", alignment));
-  detail::DeviceCase device(runtime, inputs);
+  testing::DeviceCase device(runtime, inputs);
   const auto view = [&](const char* name) { return device.call().list(op.tensor(name).index)[0]; };
   const moe::RoutedTokens routed{
       view("topk_idx"),

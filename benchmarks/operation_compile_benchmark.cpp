@@ -2,7 +2,7 @@
 //
 //     operation_compile_benchmark [PREFIX...]
 #include <ctime>
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/runtime.hpp>
 
 #include "benchmarks/measure.hpp"
@@ -25,13 +25,13 @@ double compile_ms(const Specialization& kernel) {
   return static_cast<double>(std::clock() - start) * 1e3 / CLOCKS_PER_SEC;
 }
 
-void report(const detail::Operation& operation) {
+void report(const kit::Operation& operation) {
   const Specialization empty = Template::from_string("__global__ void empty() {}").specialize("empty");
-  const detail::Values values = operation.usual();
-  const detail::Plan plan(operation, values, hopper(), false);
-  detail::Launches launches(plan, 132, {}, true);
-  operation.bind(detail::ShapeOnlyCall(operation, values).call, launches);
-  for (const detail::Launches::Launch& launch : launches) {
+  const kit::Values values = operation.usual();
+  const kit::Plan plan(operation, values, hopper(), false);
+  kit::Launches launches(plan, 132, {}, true);
+  operation.bind(kit::ShapeOnlyCall(operation, values).call, launches);
+  for (const kit::Launches::Launch& launch : launches) {
     std::vector<double> own;
     std::vector<double> baseline;
     for (int round = 0; round < 3; ++round) {
@@ -47,7 +47,7 @@ void report(const detail::Operation& operation) {
 
 int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  for (const detail::Operation* operation : detail::operations()) {
+  for (const kit::Operation* operation : kit::operations()) {
     const auto is_prefix = [&](const char* word) {
       return std::string_view(operation->name()).starts_with(word);
     };

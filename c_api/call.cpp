@@ -1,6 +1,6 @@
 // Shipped operations by name.
 #include <bit>
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/dlpack.hpp>
 
 #include "boundary.hpp"
@@ -9,22 +9,22 @@ struct cukiln_call {
   std::shared_ptr<cukiln::Runtime> runtime;
   /// What the caller has set. Each use infers its sizes on a copy, so that none outlives the tensor it is
   /// from.
-  cukiln::detail::Call given;
+  cukiln::kit::Call given;
   /// By tensor index: what `given` points at, and what the last layout query points at.
   std::vector<std::vector<cukiln::TensorView>> tensors;
   std::vector<cukiln::TensorView> layouts;
   /// The last run, for as long as its checks hold.
-  cukiln::detail::Call completed;
-  std::optional<cukiln::detail::PreparedCall> checked;
+  cukiln::kit::Call completed;
+  std::optional<cukiln::kit::PreparedCall> checked;
 };
 
 namespace cukiln::c_api {
 namespace {
 
-using detail::FieldInfo;
-using detail::FieldType;
+using kit::FieldInfo;
+using kit::FieldType;
 
-const detail::Operation& operation_of(const cukiln_call* call) {
+const kit::Operation& operation_of(const cukiln_call* call) {
   return not_null(call, "call")->given.operation();
 }
 
@@ -32,13 +32,13 @@ const detail::Operation& operation_of(const cukiln_call* call) {
 template <class BitsOf>
 cukiln_status set_option(cukiln_call* call, const char* name, const BitsOf& bits_of) {
   return guarded([&] {
-    const detail::Operation& operation = operation_of(call);
+    const kit::Operation& operation = operation_of(call);
     const FieldInfo& info = operation.field(not_null(name, "name"));
-    detail::require(info.role != detail::FieldRole::inferred, operation.name(), ": ", name,
+    detail::require(info.role != kit::FieldRole::inferred, operation.name(), ": ", name,
                     " is read from the tensors; expected an option");
     const std::optional<std::int64_t> bits = bits_of(info);
-    detail::Values values = call->given.values;
-    bits ? values.set_bits(info.index, *bits) : values.clear(info.index);
+    kit::Values values = call->given.values;
+    bits ? values.set_bits(info.index, *bits) : values.clear(info.index, info.unset_bits);
     if (bits) operation.check_field(info, values);
     if (values.present() != call->given.values.present() ||
         values.bits(info.index) != call->given.values.bits(info.index)) {
@@ -48,10 +48,10 @@ cukiln_status set_option(cukiln_call* call, const char* name, const BitsOf& bits
   });
 }
 
-const detail::TensorInfo& tensor_named(const cukiln_call* call, const char* name) {
-  const detail::Operation& operation = operation_of(call);
+const kit::TensorInfo& tensor_named(const cukiln_call* call, const char* name) {
+  const kit::Operation& operation = operation_of(call);
   not_null(name, "name");
-  for (const detail::TensorInfo* info : operation.tensors()) {
+  for (const kit::TensorInfo* info : operation.tensors()) {
     if (info->name[0] == name[0] && std::strcmp(info->name, name) == 0) return *info;
   }
   return operation.tensor(name);
@@ -83,7 +83,7 @@ bool move_to(TensorView& view, const DLTensor& tensor) {
   return true;
 }
 
-void set_tensors(cukiln_call& call, const detail::TensorInfo& info, const DLTensor* tensors,
+void set_tensors(cukiln_call& call, const kit::TensorInfo& info, const DLTensor* tensors,
                  std::size_t count) {
   std::vector<TensorView>& views = call.tensors[info.index];
   bool only_moved = call.checked && std::cmp_equal(count, call.given.list(info.index).count);
@@ -108,18 +108,18 @@ extern "C" {
 CUKILN_API const char* cukiln_operation_name(size_t index) {
   const char* name = nullptr;
   guarded(
-      [&] { name = index < detail::operations().size() ? detail::operations()[index]->name() : nullptr; });
+      [&] { name = index < kit::operations().size() ? kit::operations()[index]->name() : nullptr; });
   return name;
 }
 
 CUKILN_API cukiln_status cukiln_call_create(cukiln_runtime* runtime, const char* operation,
                                             cukiln_call** call) {
   return create(call, [&] {
-    const detail::Operation& found = detail::find_operation(not_null(operation, "operation"));
+    const kit::Operation& found = kit::find_operation(not_null(operation, "operation"));
     const std::size_t count = found.tensors().size();
-    return cukiln_call{not_null(runtime, "runtime")->shared, detail::Call(found),
+    return cukiln_call{not_null(runtime, "runtime")->shared, kit::Call(found),
                        std::vector<std::vector<TensorView>>(count), std::vector<TensorView>(count),
-                       detail::Call(found)};
+                       kit::Call(found)};
   });
 }
 
@@ -127,7 +127,7 @@ CUKILN_API void cukiln_call_destroy(cukiln_call* call) { delete call; }
 
 CUKILN_API cukiln_status cukiln_call_set_option(cukiln_call* call, const char* name, const char* value) {
   return set_option(call, name, [&](const FieldInfo& info) {
-    return value != nullptr ? std::optional(info.parse(value)) : info.default_bits;
+    return value != nullptr ? std::optional(info.parse(value)) : info.is_shown_by_result ? std::nullopt : info.default_bits;
   });
 }
 
@@ -140,7 +140,7 @@ CUKILN_API cukiln_status cukiln_call_set_integer(cukiln_call* call, const char* 
 
 CUKILN_API cukiln_status cukiln_call_set_real(cukiln_call* call, const char* name, double value) {
   return set_option(call, name, [&](const FieldInfo& info) {
-    return info.type == FieldType::real ? detail::to_bits(value) : info.parse(std::to_string(value));
+    return info.type == FieldType::real ? kit::to_bits(value) : info.parse(std::to_string(value));
   });
 }
 
@@ -151,7 +151,7 @@ CUKILN_API cukiln_status cukiln_call_set_tensor(cukiln_call* call, const char* n
 CUKILN_API cukiln_status cukiln_call_set_tensor_list(cukiln_call* call, const char* name,
                                                      const DLTensor* tensors, size_t count) {
   return guarded([&] {
-    const detail::TensorInfo& info = tensor_named(call, name);
+    const kit::TensorInfo& info = tensor_named(call, name);
     set_tensors(*call, info, tensors, count);
   });
 }
@@ -163,13 +163,11 @@ CUKILN_API cukiln_status cukiln_call_set_workspace(cukiln_call* call, void* data
 CUKILN_API cukiln_status cukiln_call_layout(cukiln_call* call, const char* name, DLTensor* layout,
                                             size_t* bytes) {
   return guarded([&] {
-    const int index = tensor_named(call, name).index;
-    detail::Call completed = call->given;
-    detail::complete_without_gpu(completed);
-    detail::Layouts layouts(completed.values);
-    completed.operation().layout(layouts);
-    TensorView& view = call->layouts[index] = layouts.has(index) ? layouts.at(index).view : TensorView();
-    view.device = std::max(detail::device_named_by(completed), 0);
+    const kit::TensorInfo& tensor = tensor_named(call, name);
+    kit::Call completed = call->given;
+    kit::complete_without_gpu(completed);
+    TensorView& view = call->layouts[tensor.index] = kit::layout_of(tensor, completed).view;
+    view.device = std::max(kit::device_named_by(completed), 0);
     *not_null(layout, "layout") = to_dlpack(view);
     if (bytes != nullptr) *bytes = view.storage_bytes();
   });
@@ -177,8 +175,8 @@ CUKILN_API cukiln_status cukiln_call_layout(cukiln_call* call, const char* name,
 
 CUKILN_API cukiln_status cukiln_call_workspace_bytes(cukiln_call* call, cukiln_stream stream, size_t* bytes) {
   return guarded([&] {
-    detail::Call completed = not_null(call, "call")->given;
-    *not_null(bytes, "bytes") = detail::PreparedCall(*call->runtime, stream, completed).workspace_bytes();
+    kit::Call completed = not_null(call, "call")->given;
+    *not_null(bytes, "bytes") = kit::PreparedCall(*call->runtime, stream, completed).workspace_bytes();
   });
 }
 
@@ -188,7 +186,7 @@ CUKILN_API cukiln_status cukiln_call_run(cukiln_call* call, cukiln_stream stream
       call->completed.workspace = call->given.workspace;
       return call->checked->rerun(stream);
     }
-    const detail::PreparedCall prepared(*call->runtime, stream, call->completed = call->given);
+    const kit::PreparedCall prepared(*call->runtime, stream, call->completed = call->given);
     prepared.run();
     call->checked = prepared;
   });

@@ -8,6 +8,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# An edit to a kernel then relinks only the library that embeds it.
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 
 # Parsing each heavy header once for many files makes a full build three times as fast. For quick rebuilds while
 # editing, pass -DCMAKE_UNITY_BUILD=OFF.

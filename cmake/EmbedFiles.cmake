@@ -1,16 +1,19 @@
-# cukiln_embed_files(<target> FUNCTION <ns::name> BASE <dir> FILES <file>...)
+# cukiln_embed_files(<target> FUNCTION <ns::name> BASE <dir> FILES <file>... [MORE_BASE <dir> MORE_FILES <file>...])
 #
 # Adds to <target> a function `const cukiln::SourceFiles& ns::name()` that holds the files' contents,
 # named by their paths below BASE.
 function(cukiln_embed_files target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FUNCTION;BASE" "FILES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FUNCTION;BASE;MORE_BASE" "FILES;MORE_FILES")
   string(MAKE_C_IDENTIFIER "${target}_${arg_FUNCTION}" stem)
   get_filename_component(base "${arg_BASE}" ABSOLUTE)
   set(blobs "")
   set(rows "")
   set(paths "")
   set(index 0)
-  foreach(file IN LISTS arg_FILES)
+  foreach(file IN LISTS arg_FILES arg_MORE_FILES)
+    if(file IN_LIST arg_MORE_FILES)
+      set(base "${arg_MORE_BASE}")
+    endif()
     get_filename_component(path "${file}" ABSOLUTE BASE_DIR "${base}")
     file(RELATIVE_PATH name "${base}" "${path}")
     set(blob "${stem}_${index}")

@@ -7,13 +7,15 @@ endforeach()
 install(TARGETS cukiln_headers cukiln_runtime cukiln_ops cukiln_testing cukiln_tool cukiln_hosted_tool EXPORT cukiln
   RUNTIME DESTINATION bin LIBRARY DESTINATION lib ARCHIVE DESTINATION lib)
 install(TARGETS cukiln_worker RUNTIME DESTINATION libexec/cukiln)
-install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ DESTINATION include)
+install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ ${PROJECT_BINARY_DIR}/generated/include/ DESTINATION include)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/python ${PROJECT_BINARY_DIR}/generated/reference testing/common_tests
+  DESTINATION share/cukiln)
 install(FILES docs/manifest.schema.json DESTINATION share/cukiln)
 
 install(EXPORT cukiln NAMESPACE cukiln:: FILE cukiln-targets.cmake DESTINATION lib/cmake/cukiln)
 # Every release keeps the programs of earlier ones working.
 write_basic_package_version_file(cukiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/cukiln-config.cmake cmake/Deploy.cmake cmake/EmbedFiles.cmake
+install(FILES cmake/cukiln-config.cmake cmake/Deploy.cmake cmake/EmbedFiles.cmake cmake/Operations.cmake
   ${PROJECT_BINARY_DIR}/cukiln-config-version.cmake
   DESTINATION lib/cmake/cukiln)
 

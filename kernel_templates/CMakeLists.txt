@@ -1,12 +1,16 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(cukiln_ops SHARED ${sources})
-add_library(cukiln::ops ALIAS cukiln_ops)
-cukiln_shared_library(cukiln_ops)
-target_include_directories(cukiln_ops PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(cukiln_ops PUBLIC cukiln_runtime)
-target_compile_options(cukiln_ops PRIVATE -fno-semantic-interposition)
-# Calls within the library skip the PLT, which shows on the launch path.
-target_link_options(cukiln_ops PRIVATE -Wl,-Bsymbolic-functions)
+# The shipped operations live in the kit's own library. With the vocabulary among their sources, a change to it
+# makes their bundled kernels stale.
+file(GLOB vocabulary CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/include/cukiln/device/*)
+_cukiln_add_descriptions(cukiln_ops ${CMAKE_CURRENT_SOURCE_DIR} MORE_BASE ${PROJECT_SOURCE_DIR}/include MORE_FILES ${vocabulary})
 
-file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu *.cuh)
-cukiln_embed_files(cukiln_ops FUNCTION cukiln::detail::shipped_files BASE . FILES ${device_sources})
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
+list(REMOVE_ITEM families common CMakeLists.txt)
+_cukiln_generate(cukiln_generated ${PROJECT_BINARY_DIR}/generated cukiln/ops "${families}" DEPENDS cukiln_ops
+  ARGUMENTS --namespace cukiln)
+
+# The tool that generates the headers links the library too, so only this target can wait for them.
+add_library(cukiln_functions INTERFACE)
+add_library(cukiln::ops ALIAS cukiln_functions)
+target_link_libraries(cukiln_functions INTERFACE cukiln_ops)
+target_include_directories(cukiln_functions INTERFACE ${PROJECT_BINARY_DIR}/generated/include)
+add_dependencies(cukiln_functions cukiln_generated)

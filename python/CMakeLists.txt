@@ -10,6 +10,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(CUKILN_PREFIX "" CACHE PATH "An installed cuKiln of this version to package, in place of building it again")
 if(CUKILN_PREFIX)
   find_package(cukiln ${SKBUILD_PROJECT_VERSION} EXACT REQUIRED CONFIG PATHS ${CUKILN_PREFIX} NO_DEFAULT_PATH)
+  set(ops cukiln::ops)
+  set(generated ${CUKILN_PREFIX}/share/cukiln)
   set(worker ${CUKILN_PREFIX}/libexec/cukiln/cukiln-worker)
   # What scripts/release.sh adds to an installation.
   install(DIRECTORY ${CUKILN_PREFIX}/lib ${CUKILN_PREFIX}/share DESTINATION cukiln COMPONENT python OPTIONAL
@@ -20,7 +22,9 @@ else()
   set(CUKILN_REDISTRIBUTABLE ON)
   set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
   add_subdirectory(.. cukiln EXCLUDE_FROM_ALL)
-  add_custom_target(tool ALL DEPENDS cukiln_tool cukiln_hosted_tool)
+  add_custom_target(tool ALL DEPENDS cukiln_tool cukiln_hosted_tool cukiln_generated)
+  set(ops cukiln_ops)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/cukiln/generated)
   set(worker $<TARGET_FILE:cukiln_worker>)
 endif()
 
@@ -38,7 +42,18 @@ install(PROGRAMS $<TARGET_FILE:cukiln::tool> DESTINATION cukiln/bin COMPONENT py
 install(PROGRAMS $<TARGET_FILE:cukiln::hosted_tool> DESTINATION cukiln/lib COMPONENT python)
 install(PROGRAMS ${worker} DESTINATION cukiln/libexec/cukiln COMPONENT python)
 # A wheel cannot hold links, so each library goes in under the name that the loader asks for.
-foreach(library cukiln::runtime cukiln::ops)
+foreach(library cukiln::runtime ${ops})
   install(PROGRAMS $<TARGET_FILE:${library}> DESTINATION cukiln/lib RENAME $<TARGET_SONAME_FILE_NAME:${library}>
     COMPONENT python)
+endforeach()
+
+install(DIRECTORY ${generated}/python/ DESTINATION cukiln/_operations COMPONENT python)
+install(DIRECTORY ${generated}/reference DESTINATION cukiln/share/cukiln COMPONENT python)
+# A family with nothing written by hand is its generated module alone.
+file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/../kernel_templates ../kernel_templates/*)
+list(REMOVE_ITEM families common CMakeLists.txt)
+foreach(family IN LISTS families)
+  if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cukiln/${family}/__init__.py AND NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cukiln/${family}.py)
+    install(FILES ${generated}/python/${family}.py ${generated}/python/${family}.pyi DESTINATION cukiln COMPONENT python)
+  endif()
 endforeach()

@@ -19,8 +19,9 @@ target_compile_definitions(cukiln_runtime_objects PRIVATE
 file(GLOB_RECURSE standard_headers CONFIGURE_DEPENDS source/builtin/*)
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_standard_headers
   BASE source/builtin FILES ${standard_headers})
+file(GLOB vocabulary CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/cukiln/device/*)
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::source::embedded_device_headers
-  BASE ${PROJECT_SOURCE_DIR}/include FILES cukiln/device/types.cuh)
+  BASE ${PROJECT_SOURCE_DIR}/include FILES ${vocabulary})
 cukiln_embed_files(cukiln_runtime_objects FUNCTION cukiln::timing::embedded_timer_kernels
   BASE timing FILES timer_kernels.cu)
 

@@ -10,7 +10,7 @@ constexpr DLDataType kDlpackTypes[] = {{kDLFloat, 32, 1}, {kDLFloat, 16, 1},    
                                        {kDLFloat, 64, 1}, {kDLFloat8_e4m3fn, 8, 1}, {kDLFloat8_e5m2, 8, 1},
                                        {kDLInt, 8, 1},    {kDLUInt, 8, 1},          {kDLInt, 16, 1},
                                        {kDLUInt, 16, 1},  {kDLInt, 32, 1},          {kDLUInt, 32, 1},
-                                       {kDLInt, 64, 1},   {kDLUInt, 64, 1},         {kDLBool, 8, 1}};
+                                       {kDLInt, 64, 1},   {kDLUInt, 64, 1},         {kDLBool, 8, 1}, {kDLFloat4_e2m1fn, 4, 2}, {kDLFloat8_e8m0fnu, 8, 1}};
 
 DType dtype_from_dlpack(DLDataType type, std::string_view name) {
   const auto is = [type](DLDataType other) {
@@ -18,11 +18,9 @@ DType dtype_from_dlpack(DLDataType type, std::string_view name) {
   };
   const DLDataType* const found = std::find_if(std::begin(kDlpackTypes), std::end(kDlpackTypes), is);
   if (found != std::end(kDlpackTypes)) return static_cast<DType>(found - kDlpackTypes);
-  if (is({kDLFloat4_e2m1fn, 4, 2})) return DType::i8;
-  if (is({kDLFloat8_e8m0fnu, 8, 1})) return DType::u8;
   detail::fail(ErrorCode::invalid_argument, name, " has a ", type.code == kDLComplex ? "complex " : "",
                "dtype with DLPack code ", type.code, ", ", type.bits, " bits and ", type.lanes,
-               " lanes; expected f16, bf16, f32, f64, e4m3, e5m2, an integer or bool");
+               " lanes; expected f16, bf16, f32, f64, e4m3, e5m2, e2m1, ue8m0, an integer or bool");
 }
 
 }  // namespace

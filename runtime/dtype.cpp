@@ -29,6 +29,8 @@ constexpr DTypeNames kDTypeNames[] = {
     {"i64", "long", "int64", "i64"},
     {"u64", "unsigned long", "uint64", "u64"},
     {"bool", "bool", "bool", "boolean"},
+    {"e2m1", "cukiln::e2m1x2", "float4_e2m1fn_x2", "fp4_e2m1"},
+    {"ue8m0", "cukiln::ue8m0", "float8_e8m0fnu", "e8m0"},
 };
 
 }  // namespace

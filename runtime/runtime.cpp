@@ -178,7 +178,7 @@ std::vector<Fault> Runtime::take_faults() {
   return state_->faults().take_all();
 }
 
-detail::FaultWords detail::fault_words(Runtime& runtime, Stream stream, const char* operation) {
+FaultSink detail::fault_sink(Runtime& runtime, Stream stream, const char* operation) {
   return runtime.state().faults().words_for(stream, operation);
 }
 

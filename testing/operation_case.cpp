@@ -1,7 +1,9 @@
 #include <algorithm>
-#include <cukiln/detail/operation_case.hpp>
+#include <cukiln/testing/operation_case.hpp>
 
-namespace cukiln::detail {
+namespace cukiln::testing {
+
+using namespace kit;
 namespace {
 
 /// Calls `visit(info, item)` for each tensor of a call, and each element of its lists.
@@ -14,7 +16,7 @@ void for_each_tensor(const Call& call, Visit visit) {
 
 /// Layouts are defined only for values that the planner accepts.
 Values accepted(const Operation& operation, const Values& values) {
-  const Plan plan(operation, values, Target::for_gpu(90), false);
+  const Plan plan(operation, values, operation.any_target(), false);
   return values;
 }
 
@@ -103,18 +105,15 @@ DeviceCase::DeviceCase(Runtime& runtime, const HostCase& inputs, const Placement
       inputs_(&inputs),
       shapes_(inputs.call().operation(), inputs.call().values),
       tensors_(shapes_.views.size()) {
-  const Operation& operation = call().operation();
-  Layouts layouts(call().values);
-  operation.layout(layouts);
   for_each_tensor(call(), [&](const TensorInfo& info, std::int64_t item) {
-    const TensorView layout = padded(layouts.at(info.index), placement.stride_padding_bytes);
+    const TensorView layout = padded(layout_of(info, call()), placement.stride_padding_bytes);
     const int shift = placement.shifted_tensor == info.index ? size_of(layout.dtype) : 0;
     shapes_.views[info.index][item] = tensors_[info.index].emplace_back(layout, shift).view();
   });
   reset();
 }
 
-void DeviceCase::run(Stream stream) { detail::run(*runtime_, stream, call()); }
+void DeviceCase::run(Stream stream) { kit::run(*runtime_, stream, call()); }
 
 void DeviceCase::reset() {
   for_each_tensor(call(), [&](const TensorInfo& info, std::int64_t item) {
@@ -150,4 +149,4 @@ testing::Comparison DeviceCase::check(const HostCase& expected) const {
   return bounds ? results().compare_with(expected) : bounds;
 }
 
-}  // namespace cukiln::detail
+}  // namespace cukiln::testing

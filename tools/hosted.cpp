@@ -7,7 +7,7 @@
 #include "tools/cli/output.hpp"
 #include "tools/cli/tool.hpp"
 
-#include <cukiln/detail/operation.hpp>
+#include <cukiln/operation.hpp>
 
 extern "C" {
 
@@ -33,9 +33,9 @@ namespace {
 enum class HostedStep { make, run, finish, release };
 
 /// The call's settings, and its tensors by address.
-std::string hosted_call_json(const detail::Call& call) {
+std::string hosted_call_json(const kit::Call& call) {
   json::Object tensors;
-  for (const detail::TensorInfo* info : call.operation().tensors()) {
+  for (const kit::TensorInfo* info : call.operation().tensors()) {
     for (const TensorView& view : call.list(info->index)) {
       tensors.try_emplace(info->name, json::Array{})
           .first->second.getAsArray()
@@ -47,7 +47,7 @@ std::string hosted_call_json(const detail::Call& call) {
     }
   }
   std::string settings;
-  for (const detail::FieldInfo* info : call.operation().fields()) {
+  for (const kit::FieldInfo* info : call.operation().fields()) {
     if (!call.values.has(info->index)) continue;
     settings += detail::concat(settings.empty() ? "\"" : ", \"", info->name,
                                "\": ", info->json(call.values.bits(info->index)));
@@ -57,7 +57,7 @@ std::string hosted_call_json(const detail::Call& call) {
   return text;
 }
 
-bench::Implementation make_hosted(cukiln_hosted_step ask, int backend, const detail::Call& call) {
+bench::Implementation make_hosted(cukiln_hosted_step ask, int backend, const kit::Call& call) {
   const auto take = [=](HostedStep step, const char* call_json, Stream stream) {
     const char* message = "it was interrupted";
     const int status = ask(backend, static_cast<int>(step), call_json, stream, &message);
@@ -83,7 +83,7 @@ int cukiln_run_hosted_tool(const char* const* words, int word_count, const cukil
   static std::deque<bench::Backend> registered;
   for (int index = 0; index < backend_count; ++index) {
     registered.emplace_back(backends[index].operation, backends[index].name,
-                            bench::Backend::Maker([=](Runtime&, const detail::Call& call) {
+                            bench::Backend::Maker([=](Runtime&, const kit::Call& call) {
                               return cli::make_hosted(step, index, call);
                             }));
   }

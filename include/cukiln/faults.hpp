@@ -2,22 +2,10 @@
 #pragma once
 
 #include <cukiln/device.hpp>
+#include <cukiln/device/fault_sink.cuh>
 #include <string>
 
 namespace cukiln {
-
-/// The numbers are stable. The first two are also bits of a mixture-of-experts `status`.
-enum class FaultCause : int {
-  bad_index = 1,
-  over_capacity = 2,
-  bad_offsets = 8,
-  bad_page = 9,
-  bad_slot = 10,
-  bad_group = 11,
-  bad_size = 12,
-  rounded = 13,
-  workspace_shared = 14,
-};
 
 struct Fault {
   std::string operation;
@@ -29,13 +17,4 @@ struct Fault {
   std::string message;
 };
 
-namespace detail {
-
-/// A kernel's argument: `FaultSink` in kernel_templates/device/fault_sink.cuh.
-struct FaultWords {
-  void* words;
-  unsigned long tag;
-};
-
-}  // namespace detail
 }  // namespace cukiln

@@ -89,7 +89,7 @@ class CUKILN_API Runtime {
 namespace detail {
 
 /// Where the kernels of one call report. `operation` lives for good.
-CUKILN_API FaultWords fault_words(Runtime& runtime, Stream stream, const char* operation);
+CUKILN_API FaultSink fault_sink(Runtime& runtime, Stream stream, const char* operation);
 /// Throws device_fault if the stream has one, unless it is being captured or faults are only logged.
 CUKILN_API void raise_faults(Runtime& runtime, Stream stream);
 /// For a runtime that outlives its process.

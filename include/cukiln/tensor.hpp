@@ -66,6 +66,16 @@ struct TensorView {
   }
 };
 
+/// Several tensors, which the caller keeps.
+struct TensorList {
+  const TensorView* first = nullptr;
+  std::int64_t count = 0;
+
+  const TensorView* begin() const { return first; }
+  const TensorView* end() const { return first + count; }
+  const TensorView& operator[](std::int64_t index) const { return first[index]; }
+};
+
 /// Scratch memory on the GPU, aligned to 256 bytes. It need not be initialised.
 struct Workspace {
   void* data = nullptr;

@@ -1,16 +1,11 @@
 #pragma once
 
-#include <cstdint>
+#include <cukiln/device/tensor_map.cuh>
 #include <cukiln/export.hpp>
 #include <cukiln/tensor.hpp>
 #include <initializer_list>
 
 namespace cukiln {
-
-/// A TMA descriptor, with the layout of CUtensorMap. Pass it to a kernel by value.
-struct alignas(64) TensorMap {
-  std::uint64_t opaque[16];
-};
 
 /// The span over which the copy engine swizzles 16-byte pieces in shared memory.
 enum class Swizzle { none, bytes32, bytes64, bytes128 };

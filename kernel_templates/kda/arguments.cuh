@@ -1,7 +1,7 @@
 // What the host hands to the KDA kernels. Both sides include this file.
 #pragma once
 
-#include "device/fault_sink.cuh"
+#include <cukiln/device/arguments.cuh>
 
 namespace cukiln::kda {
 
@@ -56,6 +56,10 @@ struct Problem {
   /// What the sigmoid of beta is multiplied by; 0 takes beta as it is.
   float beta_sigmoid_factor;
   FaultSink faults;
+};
+
+struct TensorMaps {
+  TensorMap q, k, v, g;
 };
 
 struct Checkpoints {

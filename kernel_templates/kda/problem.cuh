@@ -1,9 +1,9 @@
 // Finds a sequence's tokens and states. Offsets and slots come from device memory, so none is trusted.
 #pragma once
 
-#include "device/approximate.cuh"
-#include "device/faults.cuh"
-#include "device/global_store.cuh"
+#include <cukiln/device/approximate.cuh>
+#include <cukiln/device/faults.cuh>
+#include <cukiln/device/global_store.cuh>
 #include "kda/arguments.cuh"
 
 namespace cukiln::kda {
@@ -31,13 +31,13 @@ CUKILN_DEVICE void check_span(const Problem& problem, int sequence) {
   const Integers& offsets = problem.offsets;
   if (offsets.data != nullptr &&
       are_bad_offsets(integer_at(offsets, sequence), integer_at(offsets, sequence + 1), i64{problem.tokens}))
-    report(problem.faults, Cause::bad_offsets);
+    report(problem.faults, FaultCause::bad_offsets);
 }
 
 CUKILN_DEVICE void check_slot(const Problem& problem, const Slots& states, int sequence, int column = 0) {
   if (states.indices.data == nullptr) return;
   const i64 slot = integer_at(states.indices, sequence, column);
-  if (slot >= states.slots && slot != states.padding) report(problem.faults, Cause::bad_slot);
+  if (slot >= states.slots && slot != states.padding) report(problem.faults, FaultCause::bad_slot);
 }
 
 template <class T>

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kda/description.hpp"
+#include "kda/sequences.hpp"
 
 namespace cukiln::kda {
 
@@ -10,45 +10,45 @@ namespace cukiln::kda {
 class Recurrence {
  public:
   /// Starts from a state of zeros.
-  Recurrence(const Description& description, const detail::Call& call, std::int64_t sequence,
-             std::int64_t head);
+  Recurrence(const Sequences& description, const Call& call, i64 sequence,
+             i64 head);
 
-  std::int64_t length() const { return end_ - begin_; }
+  i64 length() const { return end_ - begin_; }
   /// The entry of this sequence in a table of one or two axes; without a table, the sequence's own number.
-  std::int64_t entry(const TensorView& table, std::int64_t column = 0) const;
+  i64 entry(const TensorView& table, i64 column = 0) const;
 
   /// False, leaving the state alone, if there is no such slot.
-  bool read(const TensorView& states, std::int64_t slot);
+  bool read(const TensorView& states, i64 slot);
   /// Does nothing if there is no such slot.
-  void write(const TensorView& states, std::int64_t slot) const;
+  void write(const TensorView& states, i64 slot) const;
 
   /// Takes in the token at this position of the sequence, and writes its output.
-  void step(std::int64_t position);
+  void step(i64 position);
   void write_zero_outputs() const;
 
  private:
-  bool is_padding(const TensorView& states, std::int64_t slot) const;
-  std::vector<double> unit_vector(const TensorView& tensor, std::int64_t token) const;
-  double decay(std::int64_t token, std::int64_t channel) const;
-  double strength(std::int64_t token, std::int64_t row) const;
+  bool is_padding(const TensorView& states, i64 slot) const;
+  std::vector<double> unit_vector(const TensorView& tensor, i64 token) const;
+  double decay(i64 token, i64 channel) const;
+  double strength(i64 token, i64 row) const;
 
-  const Description& op_;
-  const detail::Call& call_;
-  std::int64_t sequence_;
-  std::int64_t head_;
-  std::int64_t size_;
-  std::int64_t batch_;
-  std::int64_t begin_ = 0;
-  std::int64_t end_;
+  const Sequences& op_;
+  const Call& call_;
+  i64 sequence_;
+  i64 head_;
+  i64 size_;
+  i64 batch_;
+  i64 begin_ = 0;
+  i64 end_;
   /// Value rows of key channels.
   std::vector<double> state_;
 };
 
 /// Calls `visit(recurrence)` for each sequence and value head.
 template <class Visit>
-void for_each_recurrence(const Description& description, const detail::Call& call, Visit visit) {
-  for (std::int64_t sequence = 0; sequence < call[description.num_sequences]; ++sequence) {
-    for (std::int64_t head = 0; head < call[description.value_heads]; ++head) {
+void for_each_recurrence(const Sequences& description, const Call& call, Visit visit) {
+  for (i64 sequence = 0; sequence < call[description.num_sequences]; ++sequence) {
+    for (i64 head = 0; head < call[description.value_heads]; ++head) {
       Recurrence recurrence(description, call, sequence, head);
       visit(recurrence);
     }

@@ -2,7 +2,7 @@
 // that uses these functions gets the same bits.
 #pragma once
 
-#include "device/streams.cuh"
+#include "common/streams.cuh"
 
 namespace cukiln {
 

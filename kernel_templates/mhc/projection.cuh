@@ -7,16 +7,13 @@
 // Each slice leaves partial sums.
 #pragma once
 
-#include "device/reduce.cuh"
-#include "device/streams.cuh"
-#include "device/tf32.cuh"
+#include <cukiln/device/reduce.cuh>
+#include "common/streams.cuh"
+#include "mhc/arguments.cuh"
+#include <cukiln/device/tf32.cuh>
 
 namespace cukiln {
 
-constexpr int kSliceWarps = 8;
-constexpr int kSliceThreads = kSliceWarps * kWarpSize;
-constexpr int kSliceColumns = kSliceWarps * 4 * kStreamRun;
-constexpr int kTileTokens = 16;
 /// The slices' sums are added in this many interleaved chains, and the chains in a tree.
 constexpr int kChains = 4;
 
@@ -40,11 +37,7 @@ CUKILN_DEVICE Quad add_chains(const Quad (&chains)[kChains]) {
   return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
-/// (channels, streams * hidden), and a gain for each column or null.
-struct ProjectionWeights {
-  const float* fn;
-  const float* norm_weight;
-
+struct ProjectionWeights : ProjectionData {
   template <int kCount>
   CUKILN_DEVICE Vector<float, kCount> gains(int column) const {
     if (norm_weight != nullptr) return load<kCount>(norm_weight + column);

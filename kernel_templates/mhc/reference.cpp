@@ -3,7 +3,7 @@
 #include <bit>
 #include <numeric>
 
-#include "mhc/streams_operation.hpp"
+#include "common/streams.hpp"
 
 namespace cukiln::mhc::reference {
 namespace {
@@ -82,15 +82,14 @@ Projected project(const Numbers& streams, const Numbers& weights, double eps) {
   return result;
 }
 
-Split split(const Numbers& logits, std::size_t streams, const Parameters& parameters,
-            const Options& options) {
+Split split(const Numbers& logits, std::size_t streams, const Affine& parameters) {
   const Numbers scale = read(parameters.scale), base = read(parameters.base);
   Split mixes;
   for (std::size_t n = 0; n < logits.size(); ++n) {
     const std::size_t group = group_of(n, streams);
     const double z = logits[n] * scale[group] + base[n];
-    if (group == 0) mixes.pre.push_back(detail::sigmoid_of(z) + options.pre_eps);
-    if (group == 1) mixes.post.push_back(detail::sigmoid_of(z) * options.post_mult_value);
+    if (group == 0) mixes.pre.push_back(sigmoid_of(z) + parameters.pre_eps);
+    if (group == 1) mixes.post.push_back(sigmoid_of(z) * parameters.post_mult_value);
     if (group == 2) mixes.comb.push_back(z);
   }
   return mixes;

@@ -1,7 +1,7 @@
 // The forward steps of mHC on the host, which the references of the fused operations chain.
 #pragma once
 
-#include <cukiln/ops/mhc.hpp>
+#include <cukiln/tensor.hpp>
 #include <vector>
 
 namespace cukiln::mhc::reference {
@@ -34,7 +34,11 @@ inline std::size_t group_of(std::size_t channel, std::size_t streams) {
 struct Split {
   Numbers pre, post, comb;
 };
-Split split(const Numbers& logits, std::size_t streams, const Parameters& parameters, const Options& options);
+struct Affine {
+  const TensorView &scale, &base;
+  double pre_eps, post_mult_value;
+};
+Split split(const Numbers& logits, std::size_t streams, const Affine& parameters);
 
 /// The softmax of each row, then the matrix before each step, and last the result.
 std::vector<Numbers> sinkhorn_steps(const Numbers& logits, std::size_t size, std::int64_t repeat, double eps);

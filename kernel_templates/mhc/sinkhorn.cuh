@@ -2,7 +2,7 @@
 // each kernel that uses these functions gets the same bits.
 #pragma once
 
-#include "device/streams.cuh"
+#include "common/streams.cuh"
 
 namespace cukiln {
 

@@ -2,17 +2,13 @@
 // the write weights, and the rest the logits of the matrix that mixes the streams.
 #pragma once
 
-#include "device/streams.cuh"
+#include "common/streams.cuh"
+#include "mhc/arguments.cuh"
 
 namespace cukiln {
 
 template <int kStreams>
-struct MixParameters {
-  const float* scale;
-  const float* base;
-  float pre_eps;
-  float post_mult;
-
+struct MixParameters : MixParametersData {
   enum Group { kPre, kPost, kComb };
   static CUKILN_DEVICE int group_of(int channel) { return min(channel / kStreams, int{kComb}); }
 
@@ -29,12 +25,9 @@ struct MixParameters {
   CUKILN_DEVICE float post(float affine) const { return __fmul_rn(sigmoid(affine), post_mult); }
 };
 
-/// A tensor of (tokens, kStreams) for each of the first two groups, and of (tokens, kStreams, kStreams).
 template <int kStreams, class Float>
-struct Mixes {
-  Float* pre;
-  Float* post;
-  Float* comb;
+struct Mixes : MixesData<Float> {
+  using MixesData<Float>::pre, MixesData<Float>::post, MixesData<Float>::comb;
 
   CUKILN_DEVICE Float& at(i64 token, int channel) const {
     if (channel < kStreams) return pre[token * kStreams + channel];

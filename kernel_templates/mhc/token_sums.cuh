@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/reduce.cuh"
+#include <cukiln/device/reduce.cuh>
 
 namespace cukiln {
 

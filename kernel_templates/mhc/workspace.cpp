@@ -1,6 +1,5 @@
-#include <cukiln/ops/mhc.hpp>
-
-#include "mhc/streams_operation.hpp"
+#include <cukiln/operation/dispatch.hpp>
+#include <cukiln/ops/mhc/types.hpp>
 
 namespace cukiln::mhc {
 
@@ -8,8 +7,8 @@ std::size_t workspace_bytes(Runtime& runtime, Stream stream, const Sizes& sizes)
   Settings settings = {{"num_tokens", std::to_string(sizes.num_tokens)},
                        {"mhc_mult", std::to_string(sizes.mhc_mult)}};
   const auto bytes_of = [&](const char* name) {
-    const detail::Operation& op = detail::find_operation(name);
-    return detail::workspace_bytes(runtime, stream, op, op.usual(settings));
+    const kit::Operation& op = kit::find_operation(name);
+    return kit::workspace_bytes(runtime, stream, op, op.usual(settings));
   };
   const std::size_t for_mixes = bytes_of("mhc.pre_split_mixes_bwd");
   settings.emplace_back("hidden", std::to_string(sizes.hidden));

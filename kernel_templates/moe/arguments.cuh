@@ -1,11 +1,9 @@
 // Kernel arguments that the host and the device share.
 #pragma once
 
-#include "device/fault_sink.cuh"
+#include <cukiln/device/arguments.cuh>
 
 namespace cukiln::moe {
-
-using i64 = long;
 
 /// What a thread of `place_slots` sorts at a time.
 constexpr int kTileSlotsPerThread = 6;

@@ -1,7 +1,7 @@
 // Reading ids, and counting them in shared memory.
 #pragma once
 
-#include "device/vector.cuh"
+#include <cukiln/device/vector.cuh>
 #include "moe/ids.cuh"
 
 namespace cukiln::moe {
@@ -37,7 +37,7 @@ CUKILN_DEVICE Vector<int, kBatch> read_ids(const SlotTable<const i64>& table, u3
     bool is_padding = true;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) is_padding &= given[i] < kLimit;
-    report_or_set(faults, Cause::bad_index, is_padding);
+    report_or_set(faults, FaultCause::bad_index, is_padding);
   }
   return ids;
 }

@@ -1,7 +1,7 @@
 // Ids that come from device memory: checking them, reporting bad ones, and renumbering them for a rank.
 #pragma once
 
-#include "device/faults.cuh"
+#include <cukiln/device/faults.cuh>
 #include "moe/arguments.cuh"
 
 namespace cukiln::moe {
@@ -26,7 +26,7 @@ CUKILN_DEVICE void set_status(const FaultSink& faults, int bits) {
   if (is_callers_status(faults) && faults.words != nullptr) atomicOr(static_cast<int*>(faults.words), bits);
 }
 
-CUKILN_DEVICE void report_or_set(const FaultSink& faults, Cause cause, bool is_padding = false) {
+CUKILN_DEVICE void report_or_set(const FaultSink& faults, FaultCause cause, bool is_padding = false) {
   if (is_callers_status(faults) || is_padding) return set_status(faults, int(cause));
   report(faults, cause);
 }
@@ -35,7 +35,7 @@ CUKILN_DEVICE void report_or_set(const FaultSink& faults, Cause cause, bool is_p
 template <class Id>
 CUKILN_DEVICE int checked_id(Id id, int limit, const FaultSink& faults) {
   const bool in_range = id >= 0 && id < limit;
-  if (!in_range && id != -1) report_or_set(faults, Cause::bad_index, id < 0);
+  if (__builtin_expect(!in_range && id != -1, false)) report_or_set(faults, FaultCause::bad_index, id < 0);
   return in_range ? int(id) : -1;
 }
 

@@ -1,9 +1,9 @@
 // The router of one token, run by one warp: scores, group-limited top-k, weights, replicas and rank filter.
 #pragma once
 
-#include "device/prefetch.cuh"
-#include "device/reduce.cuh"
-#include "device/silu.cuh"
+#include <cukiln/device/prefetch.cuh>
+#include <cukiln/device/reduce.cuh>
+#include "common/silu.cuh"
 #include "moe/select.cuh"
 
 namespace cukiln::moe {
@@ -63,7 +63,7 @@ struct Router {
       *unmapped = routed ? expert : -1;
     }
     if (trouble != Trouble::none && routed)
-      report_or_set(arguments.faults, Cause::bad_index, trouble == Trouble::odd_padding);
+      report_or_set(arguments.faults, FaultCause::bad_index, trouble == Trouble::odd_padding);
     if (is_callers_status(arguments.faults) && routed) {
       bool is_finite = true;
 #pragma unroll

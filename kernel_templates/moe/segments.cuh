@@ -68,7 +68,7 @@ struct Segments {
         maps.expert_end[expert] = first + rows;
         maps.num_tokens_per_expert[expert] = rows;
         if (maps.host_counts != nullptr) maps.host_counts[expert] = rows;
-        if (rows < padded(count[expert])) report_or_set(maps.faults, Cause::over_capacity);
+        if (rows < padded(count[expert])) report_or_set(maps.faults, FaultCause::over_capacity);
       }
     }
 #pragma unroll 1

@@ -1,7 +1,7 @@
 // Choosing a row's best experts or groups inside one warp: value descending, equal values by ascending index.
 #pragma once
 
-#include "device/convert.cuh"
+#include <cukiln/device/convert.cuh>
 #include "moe/ids.cuh"
 
 namespace cukiln::moe {

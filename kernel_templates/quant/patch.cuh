@@ -1,7 +1,7 @@
 // How the kernels of this family share a matrix among threads.
 #pragma once
 
-#include "device/vector.cuh"
+#include <cukiln/device/vector.cuh>
 
 namespace cukiln {
 

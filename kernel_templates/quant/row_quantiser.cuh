@@ -1,22 +1,21 @@
 // Quantisation with one scale for each group of columns of a row.
 #pragma once
 
-#include "device/reduce.cuh"
+#include <cukiln/device/reduce.cuh>
 #include "quant/sources.cuh"
 
 namespace cukiln {
 
 /// Writes the scales and, if `kWritesData`, the elements.
-template <class Out, int kGroup, bool kRoundScale, bool kPacked, bool kWritesData>
-struct RowQuantiser {
+template <class Out, int kGroup, bool kRoundScale, ScaleStorage kStorage, bool kWritesData>
+struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
   using Format = typename Out::Format;
   static constexpr int kColumns = Out::kColumns;
   static constexpr bool kKeepsNan = kScaleCarriesNan<Format>;
   using Larger = LargerMagnitude<kKeepsNan>;
 
-  Out out;
-  Scales<kPacked> scales;
-  float amax_floor;
+  using Data = QuantiserData<Out, Scales<kStorage>>;
+  using Data::out, Data::scales, Data::amax_floor;
 
   /// Neighbouring lanes hold the runs of a group. The whole warp must call it.
   template <int kRun, class Run>

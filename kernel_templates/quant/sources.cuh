@@ -1,10 +1,11 @@
 // What the casts read. A source's `fetch` only issues the loads of a run, which stays in its stored form
-// until `values` is called. The host's side of these structs is in launch.hpp.
+// until `values` is called.
 #pragma once
 
-#include "device/faults.cuh"
-#include "device/quantiser.cuh"
-#include "device/streaming.cuh"
+#include <cukiln/device/faults.cuh>
+#include "common/quantiser.cuh"
+#include <cukiln/device/streaming.cuh>
+#include "quant/arguments.cuh"
 #include "quant/patch.cuh"
 
 namespace cukiln {
@@ -57,13 +58,10 @@ CUKILN_DEVICE Run evaluate(const Run& run) {
 
 /// Rows that start on `kAlignment` bytes.
 template <class Format_, int kColumns_, int kAlignment>
-struct Matrix {
+struct Matrix : MatrixData {
   using Format = Format_;
   using Unit = typename Format::Unit;
   static constexpr int kColumns = kColumns_;
-
-  u8* data;
-  i64 stride_bytes;
 
   CUKILN_DEVICE Unit* at(u32 row, u32 column) const {
     return reinterpret_cast<Unit*>(data + row * stride_bytes) + Format::units(column);
@@ -100,12 +98,12 @@ struct Matrix {
 };
 
 /// A matrix with a scale for each block. `kDenseScales` promises rows of f32 scales on 16 bytes.
-template <class Elements, int kBlockRows, int kBlockColumns, bool kPacked, bool kDenseScales>
-struct Scaled {
+template <class Elements, int kBlockRows, int kBlockColumns, ScaleStorage kStorage, bool kDenseScales>
+struct Scaled : ScaledData<Elements, Scales<kStorage>> {
   static constexpr int kColumns = Elements::kColumns;
 
-  Elements elements;
-  Scales<kPacked> scales;
+  using Data = ScaledData<Elements, Scales<kStorage>>;
+  using Data::elements, Data::scales;
 
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
@@ -130,19 +128,17 @@ struct Scaled {
 /// Takes the arguments of `Scaled`, so that the host passes every input alike.
 template <class Elements>
 struct Unscaled : Elements {
-  Scales<false> unused;
+  Scales<ScaleStorage::f32> unused;
 };
 
 /// With `kGathers`, row p is row `indices[p]` of the source, or zeros if there is no such row.
 template <class Source, bool kGathers>
-struct Gathered {
-  Source source;
-  const int* indices;
-  i64 source_rows;
-  FaultSink faults;
+struct Gathered : GatherData<Source> {
+  using Data = GatherData<Source>;
+  using Data::source, Data::indices, Data::source_rows, Data::faults;
 
   CUKILN_DEVICE void check(int row) const {
-    if (kGathers && __ldg(indices + row) >= source_rows) report(faults, Cause::bad_index);
+    if (kGathers && __ldg(indices + row) >= source_rows) report(faults, FaultCause::bad_index);
   }
 
   template <int kRun, int kRows>

@@ -11,7 +11,12 @@ SwigluTerms::SwigluTerms(float given_gate, float given_linear, std::optional<flo
       denominator(1 + std::exp(-gate)),
       activation(gate / denominator * linear) {}
 
-float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, std::int64_t row) {
+float SwigluInput::activation(const Call& call, i64 row, i64 column) const {
+  const host::Elements given = call.elements(in.x);
+  return SwigluTerms(given.get(row, column), given.get(row, call[in.hidden] + column), limit(call)).activation;
+}
+
+float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, i64 row) {
   const std::int32_t slot = host::Elements(pos_to_slot).raw<std::int32_t>(row);
   return slot >= 0 && slot < weights.numel() ? static_cast<const float*>(weights.data)[slot] : 0;
 }

@@ -1,8 +1,8 @@
 // SwiGLU as a source: silu(gate) * linear, from the two halves of a row.
 #pragma once
 
-#include "device/clamp.cuh"
-#include "device/silu.cuh"
+#include "common/clamp.cuh"
+#include "common/silu.cuh"
 #include "quant/sources.cuh"
 
 namespace cukiln {
@@ -55,29 +55,18 @@ CUKILN_DEVICE PlainRun<Format, kCount> evaluate(const SwigluRun<Format, kCount, 
 }
 
 template <class Half, bool kClamped>
-struct SwigluSource {
-  Half gates, linears;
-  float limit;
-
+struct SwigluSource : SwigluData<Half> {
   template <int kRun, int kRows>
   CUKILN_DEVICE SwigluRun<typename Half::Format, kRun, kClamped> fetch(Spot<kRun, kRows> spot) const {
-    return {gates.fetch(spot), linears.fetch(spot), limit};
+    return {this->gates.fetch(spot), this->linears.fetch(spot), this->limit};
   }
 };
 
-/// The routing weight of each row of an expert-major buffer.
-struct RoutingWeights {
-  const int* pos_to_slot;
-  const float* weights;
-  i64 slots;
-  FaultSink faults;
-
+struct RoutingWeights : RoutingData {
   /// Negative for a row that belongs to no token.
   CUKILN_DEVICE int slot_of(int row) const { return pos_to_slot[row] < slots ? pos_to_slot[row] : -1; }
   CUKILN_DEVICE float weight_of(int slot) const { return slot >= 0 ? weights[slot] : 0.0f; }
-  CUKILN_DEVICE void check(int row) const {
-    if (pos_to_slot[row] >= slots) report(faults, Cause::bad_index);
-  }
+  CUKILN_DEVICE bool has_bad_slot(int row) const { return pos_to_slot[row] >= slots; }
 };
 
 }  // namespace cukiln

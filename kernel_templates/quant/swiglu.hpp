@@ -1,70 +1,38 @@
 // What the SwiGLU operations share on the host.
 #pragma once
 
-#include "quant/cast_operation.hpp"
+#include "quant/casts.hpp"
 
 namespace cukiln::quant {
 
-/// `SwigluSource` in swiglu.cuh.
-struct SwigluArgument {
-  SwigluArgument(const TensorView& x, float clamp) : gates(x), linears(x, x.shape[1] / 2), limit(clamp) {}
+/// The matrix `x` of gates and linear terms, and their clamp.
+struct SwigluInput {
+  explicit SwigluInput(const CastInput& input) : in(input) { clamp_value.derived(to_bits(10.0), clamped); }
 
-  static std::string type(DType dtype, std::int64_t hidden, bool is_aligned, bool is_clamped) {
-    return device_type("SwigluSource", input_type(dtype, hidden, is_aligned), is_clamped);
-  }
-  static bool is_aligned(const TensorView& x) {
-    return alignment_of(x) >= 16 && x.shape[1] / 2 * size_of(x.dtype) % 16 == 0;
-  }
+  const CastInput& in;
+  Real clamp_value = in.op.real("swiglu_clamp_value", "Bounds gates above, and linear terms on both sides").optional();
+  Flag clamped = in.op.presence("clamped", clamp_value);
 
-  MatrixArgument gates;
-  MatrixArgument linears;
-  float limit;
+  void infer(Call& call) const {
+    in.infer(call);
+    in.op.require(call[clamp_value] >= 0, "swiglu_clamp_value is ", call[clamp_value], "; expected at least 0");
+  }
+  std::optional<float> limit(const Call& call) const { return call[clamped] ? std::optional(call.narrow(clamp_value)) : std::nullopt; }
+
+  std::string type(const Plan& plan, Patches::Variant variant) const { return device_type("SwigluSource", in.type(plan, variant), plan[clamped]); }
+  Patches::Variant choose(const Call& call, const Launches& launches) const {
+    return Patches::choose(launches, call[in.num_tokens], alignment_of(call[in.x]) >= 16 && call[in.hidden] * size_of(call[in.dtype]) % 16 == 0);
+  }
+  SwigluData<> source(const Call& call) const {
+    return {matrix_of(call[in.x]), matrix_of(call[in.x], call[in.hidden]), call.narrow(clamp_value)};
+  }
+  /// On the CPU.
+  float activation(const Call& call, i64 row, i64 column) const;
 };
 
-/// `RoutingWeights` in swiglu.cuh.
-struct RoutingArgument {
-  RoutingArgument(const TensorView& positions, const TensorView& values, const detail::Launches& launches)
-      : pos_to_slot(positions.data),
-        weights(values.data),
-        slots(values.numel()),
-        faults(positions ? launches.faults() : detail::FaultWords{}) {}
-
-  void* pos_to_slot;
-  void* weights;
-  std::int64_t slots;
-  detail::FaultWords faults;
-};
-
-/// Adds the clamp to an operation whose `x` holds `hidden` gates and then as many linear terms.
-template <class Base>
-class WithSwiglu : public Base {
- public:
-  Field<double> clamp_value =
-      this->template option<double>("swiglu_clamp_value",
-                                    "Bounds gates above, and linear terms on both sides")
-          .optional();
-  Field<bool> clamped = this->presence("clamped", clamp_value);
-
-  void infer(Call& call) const override {
-    Base::infer(call);
-    this->require(call[this->hidden] % 2 == 0, "x has ", call[this->hidden],
-                  " columns; expected as many gates as linear terms");
-    call.set(this->hidden, call[this->hidden] / 2);
-    this->require(call[clamp_value] >= 0, "swiglu_clamp_value is ", call[clamp_value],
-                  "; expected at least 0");
-  }
-
-  void derive(Values& values) const override {
-    if (values[clamped] && !values.has(clamp_value)) values.set(clamp_value, 10);
-  }
-
- protected:
-  using Base::Base;
-
-  std::optional<float> limit(const Call& call) const {
-    return call[clamped] ? std::optional(static_cast<float>(call[clamp_value])) : std::nullopt;
-  }
-};
+inline RoutingData routing_of(const TensorView& positions, const TensorView& weights, const Launches& launches) {
+  return {Address{positions.data}, Address{weights.data}, weights.numel(), positions ? launches.faults() : FaultSink{}};
+}
 
 /// One element on the CPU.
 struct SwigluTerms {
@@ -74,7 +42,7 @@ struct SwigluTerms {
 };
 
 /// The weight of a row on the CPU.
-float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, std::int64_t row);
+float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, i64 row);
 
 /// Gives most rows a slot of their own, and the slots uniform weights. `slot_to_pos` may be absent.
 void generate_routing(const TensorView& pos_to_slot, const TensorView& slot_to_pos, const TensorView& weights,

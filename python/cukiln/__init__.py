@@ -21,7 +21,7 @@ from cukiln._native import (
     tensor_map,
 )
 from cukiln._native import version as __version__
-from cukiln._operation import Operation
+from cukiln._operation import Operation, load_operations
 from cukiln.config import get_device_num_sms, get_num_sms, set_num_sms
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ __all__ = [
     "get_device_num_sms",
     "get_num_sms",
     "has_gpu",
+    "load_operations",
     "operation_names",
     "set_default_runtime",
     "set_num_sms",

@@ -37,7 +37,12 @@ class _Operator:
             types[option] = _SCHEMA_TYPES.get(kind, "ScalarType" if kind == "dtype" else "str") + "?"
         self.types = types
 
-        parameters = ", ".join(f"{kind} {parameter}" for parameter, kind in types.items())
+        # With defaults, an exported program outlives the addition of an option.
+        options = {option for option, _, _ in self.described.options}
+        parameters = ", ".join(
+            f"{kind} {parameter}{'=None' if parameter in options else ''}"
+            for parameter, kind in types.items()
+        )
         results = ", ".join("Tensor" for _ in self.outputs)
         layout_tag = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
         _LIBRARY.define(f"{self.name}({parameters}) -> ({results})", tags=(layout_tag,))
@@ -60,7 +65,7 @@ class _Operator:
         return self.results(given, outputs)
 
     def named(self, values: tuple[Any, ...]) -> dict[str, Any]:
-        pairs = zip(self.types, values, strict=True)
+        pairs = zip(self.types, values, strict=False)
         return {name: value for name, value in pairs if value is not None and not _is_empty_list(value)}
 
     def results(self, given: dict[str, Any], outputs: dict[str, Any]) -> Any:

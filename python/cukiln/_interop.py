@@ -73,10 +73,7 @@ def tensor_attributes(tensor: torch.Tensor, name: str) -> tuple[Any, ...]:
         raise ArgumentError(
             f"{name} has no memory of its own, as under vmap; expected a plain tensor"
         ) from error
-    dtype = {"torch.float4_e2m1fn_x2": "i8", "torch.float8_e8m0fnu": "u8"}.get(
-        str(tensor.dtype), tensor.dtype
-    )
-    return dtype, tensor.shape, tensor.stride(), address, tensor.get_device()
+    return tensor.dtype, tensor.shape, tensor.stride(), address, tensor.get_device()
 
 
 def torch_dtypes() -> list[torch.dtype]:
@@ -85,7 +82,13 @@ def torch_dtypes() -> list[torch.dtype]:
 
     floats = ["float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2"]
     integers = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
-    return [getattr(torch, name) for name in (*floats, *integers, "bool")]
+    usual = [getattr(torch, name) for name in (*floats, *integers, "bool")]
+    # Before PyTorch 2.8, bytes stand in for these two.
+    return [
+        *usual,
+        getattr(torch, "float4_e2m1fn_x2", torch.int8),
+        getattr(torch, "float8_e8m0fnu", torch.uint8),
+    ]
 
 
 def torch_stream(device: int) -> int:

@@ -55,7 +55,8 @@ class _Traced(torch.autograd.Function):
         ctx.operation = operation
         ctx.layouts = [(tensor.shape, tensor.dtype) for tensor in tracked]
         copy = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype, device=result.device)
-        return copy.copy_(result)
+        # Dynamo loses the gradient of a result that an in-place operation returned.
+        return torch.ops.aten.copy(copy, result)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:

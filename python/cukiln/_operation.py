@@ -1,6 +1,8 @@
-"""Calling a shipped operation by its description."""
+"""Calling an operation by its description."""
 
+import os
 import sys
+import types
 from typing import Any
 
 from cukiln import _native
@@ -15,7 +17,7 @@ def _has_torch() -> bool:
 vars(_has_torch)["_dynamo_marked_constant"] = True
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
     if not _has_torch():
         return False
     import torch
@@ -24,7 +26,7 @@ def _is_traced() -> bool:
 
 
 class Operation:
-    """A shipped operation, called with the tensors and options that `cukiln ops NAME` lists, by keyword.
+    """An operation, called with the tensors and options that `cukiln ops NAME` lists, by keyword.
 
     None leaves an argument out. Outputs and `workspace` that are left out come from PyTorch's allocator, and
     `stream` defaults to the current one. The result holds every output, in the description's order, with None
@@ -39,7 +41,7 @@ class Operation:
         self._run = self._described.run
 
     def __call__(self, /, **arguments: Any) -> tuple[Any, ...]:
-        if not _is_traced():
+        if not is_traced():
             outputs = self._run(arguments)
             if outputs is not None:
                 return outputs
@@ -56,3 +58,14 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"cukiln.Operation({self.name!r})"
+
+
+def load_operations(library: str | os.PathLike[str]) -> types.SimpleNamespace:
+    """Loads a library from `cukiln_add_operations`, and returns a module for each of its families."""
+    modules = {}
+    for family, source in _native.load_operations(library).items():
+        name = f"cukiln._loaded_{family}"
+        # torch.compile finds a function's globals through sys.modules.
+        modules[family] = sys.modules.setdefault(name, types.ModuleType(name))
+        exec(compile(source, f"<{family} operations>", "exec"), vars(modules[family]))
+    return types.SimpleNamespace(**modules)

@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cukiln import ArgumentError, Operation
+from cukiln import ArgumentError
+from cukiln._operations.transpose import batched_transpose
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 __all__ = ["batched_transpose", "transpose"]
-
-_transpose = Operation("transpose.batched_transpose")
-
-
-def batched_transpose(x: Tensor, *, out: Tensor | None = None, stream: object = None) -> Tensor:
-    """`x` (batch, rows, columns) as a contiguous (batch, columns, rows)."""
-    swapped: Tensor = _transpose(x=x, out=out, stream=stream)[0]
-    return swapped
 
 
 def transpose(x: Tensor, *, out: Tensor | None = None, stream: object = None) -> Tensor:

@@ -26,6 +26,9 @@ class ArrayReader {
   const PyTorch* used_torch() const { return has_read_tensor_ ? torch_ : nullptr; }
   Stream stream() { return stream_ ? *stream_ : stream_.emplace(read_stream(nb::none())); }
 
+  /// Whether `stream` is the current one of PyTorch, on the device of the first tensor.
+  bool is_on_torchs_stream() const { return is_torch_stream_; }
+
  private:
   std::optional<TensorView> read_from_cupy(nb::handle array, Needed needed);
   TensorView read_by_protocol(nb::handle array, const char* name, bool is_written);
@@ -33,6 +36,7 @@ class ArrayReader {
   const PyTorch* torch_ = PyTorch::if_imported();
   std::optional<Stream> stream_;
   bool is_cupy_stream_ = false;
+  bool is_torch_stream_ = false;
   bool has_read_tensor_ = false;
   std::vector<nb::object> lent_;
 };

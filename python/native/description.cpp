@@ -2,13 +2,13 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/dispatch.hpp>
 
 #include "pytorch.hpp"
 
 namespace cukiln::python {
 
-using namespace detail;
+using namespace kit;
 
 namespace {
 

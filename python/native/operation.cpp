@@ -1,8 +1,8 @@
 // One binding for every described operation: keyword arguments in, a tuple of outputs out.
 #include <nanobind/stl/string_view.h>
 
-#include <array>
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/generate.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/ops.hpp>
 
 #include "array_reader.hpp"
@@ -11,27 +11,34 @@
 namespace cukiln::python {
 namespace {
 
-using namespace detail;
+using namespace kit;
 
-/// What one call was given, and the views that its Call points at.
+/// What one call was given, and the views that its Call points at. The caller keeps the arrays alive.
 struct Arguments {
-  explicit Arguments(const Operation& operation) : call(operation) {}
+  explicit Arguments(const Operation& operation) : call(operation) { std::fill_n(tensors, operation.tensors().size(), nullptr); }
 
   Call call;
-  std::array<nb::object, kMaxTensors> tensors;
   nb::handle stream;
   nb::handle workspace;
-  std::array<TensorView, kMaxTensors> views;
   std::vector<std::vector<TensorView>> lists;
+  // Left uninitialised, since this is on the launch path.
+  union {
+    PyObject* tensors[kMaxTensors];
+  };
+  union {
+    TensorView views[kMaxTensors];
+  };
 };
 
 /// Takes outputs and workspace from PyTorch.
 struct Allocator {
   Stream stream;
   int device;
+  /// Whether `stream` is known to be PyTorch's current one on `device`.
+  bool is_current_stream;
   nb::object workspace;
 
-  nb::object allocate(TensorView& view) const { return PyTorch::import().allocate(view, device, stream); }
+  nb::object allocate(TensorView& view) const { return PyTorch::import().allocate(view, device, stream, is_current_stream); }
 
   static void* allocate_workspace(void* context, std::size_t bytes) {
     const Relocked gil;
@@ -44,6 +51,14 @@ struct Allocator {
 
 class BoundOperation {
  public:
+  enum class Kind { tensor, option, stream, workspace };
+  struct Parameter {
+    nb::object key;
+    const char* name;
+    Kind kind;
+    int index;
+  };
+
   explicit BoundOperation(std::string_view name) : operation_(find_operation(name)) {
     const auto add = [this](const char* keyword, Kind kind, int index) {
       parameters_.push_back({checked(PyUnicode_InternFromString(keyword)), keyword, kind, index});
@@ -62,13 +77,35 @@ class BoundOperation {
   const Operation& operation() const { return operation_; }
 
   /// Gives None, and does nothing, if the call must go through PyTorch's dispatcher.
-  nb::object run(const nb::dict& keywords) const { return run_call(keywords, true); }
+  nb::object run(const nb::dict& keywords) const { return run_keywords(keywords, true); }
   /// For the dispatcher, which has dealt with tracers and gradients.
-  nb::object run_dispatched(const nb::dict& keywords) const { return run_call(keywords, false); }
+  nb::object run_dispatched(const nb::dict& keywords) const { return run_keywords(keywords, false); }
 
-  nb::object run_call(const nb::dict& keywords, bool is_direct) const {
+  std::vector<const Parameter*> parameters_named(const nb::tuple& names) const {
+    std::vector<const Parameter*> order;
+    naming_the_operation([&] {
+      for (const nb::handle name : names) order.push_back(&find(name));
+    });
+    return order;
+  }
+
+  /// As `run`, with a value for each of `order`.
+  nb::object run_in_order(const std::vector<const Parameter*>& order, const nb::tuple& values) const {
+    require(values.size() == order.size(), operation_.name(), ": expected ", order.size(), " arguments");
+    Arguments arguments(operation_);
+    naming_the_operation([&] {
+      for (Py_ssize_t at = 0; const Parameter* parameter : order) take(*parameter, PyTuple_GetItem(values.ptr(), at++), arguments);
+    });
+    return run_call(arguments, true);
+  }
+
+  nb::object run_keywords(const nb::dict& keywords, bool is_direct) const {
     Arguments arguments(operation_);
     sort(keywords, arguments);
+    return run_call(arguments, is_direct);
+  }
+
+  nb::object run_call(Arguments& arguments, bool is_direct) const {
     ArrayReader reader(arguments.stream);
     try {
       read_arrays(arguments, reader);
@@ -89,8 +126,8 @@ class BoundOperation {
 
     Call& call = arguments.call;
     const PreparedCall prepared(default_runtime(), reader.stream(), call);
-    Allocator allocator{reader.stream(), prepared.device()};
-    nb::object results = complete_outputs(arguments, allocator);
+    Allocator allocator{reader.stream(), prepared.device(), reader.is_on_torchs_stream()};
+    nb::object results = complete_outputs(prepared.plan(), arguments, allocator);
     const WorkspaceSource source{arguments.workspace ? nullptr : Allocator::allocate_workspace, &allocator};
     {
       // A launch blocks while the GPU's queue is full.
@@ -118,15 +155,11 @@ class BoundOperation {
     read_tensors(arguments, [](nb::handle layout, const char* name, const TensorInfo&) {
       return view_of_layout(layout, name);
     });
-    complete_without_gpu(arguments.call);
+    const std::unique_ptr<Plan> plan = complete_without_gpu(arguments.call);
     const Values& values = arguments.call.values;
-
-    std::array<TracedLayout, kMaxTensors> traced;
-    Layouts layouts(values, traced.data());
-    operation_.layout(layouts);
-    const auto to_list = [](const std::vector<std::string>& formulas) {
+    const auto to_list = [&](const Shape& formulas) {
       nb::list list;
-      for (const std::string& formula : formulas) list.append(formula.c_str());
+      for (const Formula& formula : formulas) list.append(formula.traced(values).c_str());
       return list;
     };
     nb::dict counts;
@@ -134,24 +167,15 @@ class BoundOperation {
     for (const FieldInfo* info : operation_.fields()) {
       if (info->per_call && info->type == FieldType::integer) counts[info->name] = values.bits(info->index);
     }
-    for (const TensorInfo* info : operation_.tensors()) {
-      if (!layouts.has(info->index)) continue;
-      tensors[info->name] =
-          nb::make_tuple(static_cast<int>(layouts.at(info->index).view.dtype),
-                         to_list(traced[info->index].shape), to_list(traced[info->index].strides));
+    for (const TensorInfo& info : plan->tensors()) {
+      if (info.count(values) == 0) continue;
+      const Form& form = info.form(values);
+      tensors[info.name] = nb::make_tuple(form.dtype(values), to_list(form.shape), to_list(form.strides));
     }
     return nb::make_tuple(counts, tensors);
   }
 
  private:
-  enum class Kind { tensor, option, stream, workspace };
-  struct Parameter {
-    nb::object key;
-    const char* name;
-    Kind kind;
-    int index;
-  };
-
   static bool is_written(const TensorInfo& info, nb::handle /*tensor*/) {
     return info.role != TensorRole::input;
   }
@@ -208,20 +232,20 @@ class BoundOperation {
     }
   }
 
+  void take(const Parameter& parameter, nb::handle value, Arguments& arguments) const {
+    if (value.is_none()) return;
+    if (parameter.kind == Kind::tensor) {
+      arguments.tensors[parameter.index] = value.ptr();
+    } else if (parameter.kind == Kind::option) {
+      arguments.call.values.set_bits(parameter.index, read_option(*operation_.fields()[parameter.index], value));
+    } else {
+      (parameter.kind == Kind::stream ? arguments.stream : arguments.workspace) = value;
+    }
+  }
+
   void sort(const nb::dict& keywords, Arguments& arguments) const {
     naming_the_operation([&] {
-      for (const auto [key, value] : keywords) {
-        const Parameter& parameter = find(key);
-        if (value.is_none()) continue;
-        if (parameter.kind == Kind::tensor) {
-          arguments.tensors[parameter.index] = nb::borrow(value);
-        } else if (parameter.kind == Kind::option) {
-          arguments.call.values.set_bits(parameter.index,
-                                         read_option(*operation_.fields()[parameter.index], value));
-        } else {
-          (parameter.kind == Kind::stream ? arguments.stream : arguments.workspace) = value;
-        }
-      }
+      for (const auto [key, value] : keywords) take(find(key), value, arguments);
     });
   }
 
@@ -233,7 +257,7 @@ class BoundOperation {
         if (!given) continue;
         if (!info->is_list) {
           arguments.call.set_list(info->index,
-                                  {&(arguments.views[info->index] = read(given, info->name, *info)), 1});
+                                  {new (&arguments.views[info->index]) TensorView(read(given, info->name, *info)), 1});
           continue;
         }
         if (!PyList_Check(given.ptr()) && !PyTuple_Check(given.ptr()))
@@ -261,27 +285,25 @@ class BoundOperation {
   }
 
   /// Allocates the outputs that take part and were not passed.
-  nb::object complete_outputs(Arguments& arguments, Allocator& allocator) const {
-    Layouts layouts(arguments.call.values);
-    operation_.layout(layouts);
+  nb::object complete_outputs(const Plan& plan, Arguments& arguments, Allocator& allocator) const {
     nb::object results = checked(PyTuple_New(std::ssize(outputs_)));
     for (Py_ssize_t place = 0; const TensorInfo* info : outputs_) {
-      nb::object& output = arguments.tensors[info->index];
-      if (!output && layouts.has(info->index)) {
-        const TensorLayout& layout = layouts.at(info->index);
-        if (info->is_list) {
-          std::vector<TensorView>& views = arguments.lists.emplace_back(layout.count, layout.view);
-          nb::list items;
-          for (TensorView& view : views) items.append(allocator.allocate(view));
-          output = items;
-          arguments.call.set_list(info->index, {views.data(), layout.count});
-        } else {
-          TensorView& view = arguments.views[info->index] = layout.view;
-          output = allocator.allocate(view);
-          arguments.call.set_list(info->index, {&view, 1});
-        }
+      PyObject*& passed = arguments.tensors[info->index];
+      nb::object output = nb::borrow(passed);
+      const TensorLayout layout = output ? TensorLayout{} : layout_of(plan.tensors()[info->index], arguments.call);
+      if (layout.count != 0 && info->is_list) {
+        std::vector<TensorView>& views = arguments.lists.emplace_back(layout.count, layout.view);
+        nb::list items;
+        for (TensorView& view : views) items.append(allocator.allocate(view));
+        output = items;
+        arguments.call.set_list(info->index, {views.data(), layout.count});
+      } else if (layout.count != 0) {
+        auto* view = new (&arguments.views[info->index]) TensorView(layout.view);
+        output = allocator.allocate(*view);
+        arguments.call.set_list(info->index, {view, 1});
       }
-      PyTuple_SetItem(results.ptr(), place++, (output ? output : nb::none()).inc_ref().ptr());
+      passed = output.ptr();
+      PyTuple_SetItem(results.ptr(), place++, (output ? std::move(output) : nb::none()).release().ptr());
     }
     return results;
   }
@@ -291,9 +313,17 @@ class BoundOperation {
   std::vector<const TensorInfo*> outputs_;
 };
 
+/// What a generated function calls.
+struct PositionalOperation {
+  const BoundOperation* bound;
+  std::vector<const BoundOperation::Parameter*> order;
+};
+
 }  // namespace
 
 void bind_operation(nb::module_& module) {
+  nb::class_<PositionalOperation>(module, "PositionalOperation")
+      .def("run", [](const PositionalOperation& self, const nb::tuple& values) { return self.bound->run_in_order(self.order, values); });
   nb::class_<BoundOperation>(module, "Operation")
       .def(nb::init<std::string_view>())
       .def_prop_ro("summary", [](const BoundOperation& bound) { return bound.operation().summary(); })
@@ -302,6 +332,7 @@ void bind_operation(nb::module_& module) {
       .def("examples", [](const BoundOperation& bound,
                           std::int64_t count) { return describe_examples(bound.operation(), count); })
       .def("run", &BoundOperation::run)
+      .def("positional", [](const BoundOperation& bound, const nb::tuple& names) { return PositionalOperation{&bound, bound.parameters_named(names)}; }, nb::keep_alive<0, 1>())
       .def("run_dispatched", &BoundOperation::run_dispatched)
       .def("workspace_bytes", &BoundOperation::workspace_bytes)
       .def("trace", &BoundOperation::trace);
@@ -309,6 +340,11 @@ void bind_operation(nb::module_& module) {
     nb::list names;
     for (const Operation* operation : operations()) names.append(operation->name());
     return names;
+  });
+  module.def("load_operations", [](nb::handle path) {
+    nb::dict sources;
+    for (const auto& [name, family] : families_of(load_operations(read_path(path, "path")))) sources[name.c_str()] = to_text(python_module(family));
+    return sources;
   });
   module.def("dtype_index", [](std::string_view name) { return static_cast<int>(parse_dtype(name)); });
   module.def("set_sm_budget", [](int sm_count) { ops::set_sm_budget(default_runtime(), sm_count); });

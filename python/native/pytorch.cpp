@@ -103,13 +103,13 @@ Stream PyTorch::current_stream(int device) const {
 }
 
 // The exchange API has an allocator too, but its tensors ignore record_stream.
-nb::object PyTorch::allocate(TensorView& layout, int device, Stream stream) const {
+nb::object PyTorch::allocate(TensorView& layout, int device, Stream stream, bool is_current_stream) const {
   const nb::tuple shape = to_tuple(layout.shape, layout.rank);
   const nb::tuple strides = to_tuple(layout.strides, layout.rank);
   const nb::object dtype = dtypes_[static_cast<std::size_t>(layout.dtype)];
   const bool is_current =
       (devices().size() == 1 || nb::cast<int>(call_directly(current_device_)) == device) &&
-      current_stream(device) == stream;
+      (is_current_stream || current_stream(device) == stream);
   nb::object tensor = is_current ? call_directly(empty_on_current_device_, shape, strides, dtype)
                                  : interop("torch_empty")(shape, strides, dtype, device,
                                                           reinterpret_cast<std::uintptr_t>(stream));
@@ -130,7 +130,7 @@ TensorView view_of_layout(nb::handle layout, const char* name) {
   TensorView view;
   if (!read_dtype(layout[0], view.dtype)) {
     detail::fail(ErrorCode::invalid_argument, name, " has dtype ", nb::str(layout[0]).c_str(),
-                 "; expected f16, bf16, f32, f64, e4m3, e5m2, an integer or bool");
+                 "; expected f16, bf16, f32, f64, e4m3, e5m2, e2m1, ue8m0, an integer or bool");
   }
   const nb::object shape = layout[1];
   const nb::object strides = layout[2];

@@ -31,7 +31,7 @@ class PyTorch {
   /// Tells autograd that these tensors have been written.
   void raise_versions(nb::handle tensors) const;
   /// From the caching allocator, which orders reuse on `stream`. Fills in the view's address and device.
-  nb::object allocate(TensorView& layout, int device, Stream stream) const;
+  nb::object allocate(TensorView& layout, int device, Stream stream, bool is_current_stream) const;
 
  private:
   explicit PyTorch(const nb::module_& torch);

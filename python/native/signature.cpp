@@ -50,7 +50,7 @@ std::optional<DType> dtype_of(std::string_view type) {
                                                           {"__nv_fp8_e4m3", DType::e4m3},
                                                           {"cukiln::e5m2", DType::e5m2},
                                                           {"__nv_fp8_e5m2", DType::e5m2},
-                                                          {"signed char", DType::i8},
+                                                          {"cukiln::e2m1x2", DType::e2m1}, {"__nv_fp4x2_e2m1", DType::e2m1}, {"cukiln::ue8m0", DType::ue8m0}, {"__nv_fp8_e8m0", DType::ue8m0}, {"signed char", DType::i8},
                                                           {"unsigned char", DType::u8},
                                                           {"short", DType::i16},
                                                           {"unsigned short", DType::u16},
@@ -71,11 +71,13 @@ void classify(std::string_view type, KernelParameter& parameter) {
   if (type.ends_with('*')) {
     parameter.kind = Kind::pointer;
     const std::optional<DType> element = dtype_of(type.substr(0, type.size() - 1));
-    if (element && (is_floating(*element) || size_of(*element) > 1)) parameter.element = element;
+    if (element && (*element <= DType::e5m2 || size_of(*element) > 1)) parameter.element = element;
   } else if (const std::optional<DType> dtype = dtype_of(type); dtype == DType::boolean) {
     parameter.kind = Kind::boolean;
   } else if (dtype == DType::f32 || dtype == DType::f64) {
     parameter.kind = Kind::real;
+  } else if (dtype == DType::e2m1) {
+ return;
   } else if (dtype && is_floating(*dtype)) {
     parameter.kind = Kind::narrow_real;
     parameter.element = dtype;

@@ -111,7 +111,7 @@ std::uint64_t FaultBoard::number_of(const char* operation) {
   detail::fail(ErrorCode::limit_exceeded, "at most ", operations_.size(), " operations can report faults");
 }
 
-detail::FaultWords FaultBoard::words_for(Stream stream, const char* operation) {
+FaultSink FaultBoard::words_for(Stream stream, const char* operation) {
   const StreamKey key = key_of(stream);
   const Record& record = record_of(key, capture_of(stream));
   // Another context means that the one which mapped the words may be gone.

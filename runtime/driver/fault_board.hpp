@@ -27,7 +27,7 @@ class FaultBoard {
   FaultBoard& operator=(const FaultBoard&) = delete;
   ~FaultBoard();
 
-  detail::FaultWords words_for(Stream stream, const char* operation);
+  FaultSink words_for(Stream stream, const char* operation);
 
   bool may_have_faults() const {
     return std::atomic_ref(*flag_).load(std::memory_order_acquire) != 0 ||

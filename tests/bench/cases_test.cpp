@@ -8,29 +8,25 @@ namespace cukiln::bench {
 namespace {
 
 /// An operation with no kernel, so that these tests do not follow a real one's changes.
-class Toy final : public detail::Operation {
+class Toy final : public kit::Operation {
  public:
   Toy() : Operation("toy.scale", "") {}
 
-  detail::TensorField x = inout("x", "");
-  detail::Field<std::int64_t> rows = count("rows", "").usual(100);
-  detail::Field<std::int64_t> n = size("n", "").usual(64);
-  detail::Field<double> factor = option<double>("factor", "").optional().usual(2);
-  detail::Field<bool> in_place = flag("in_place", "");
-  detail::Field<std::int64_t> tile = tunable("tile", "", {1, 2, 4});
-  detail::Field<std::int64_t> depth = tunable("depth", "", {3, 5});
+  kit::Field<std::int64_t> rows = count("rows", "").usual(100);
+  kit::Field<std::int64_t> n = size("n", "").usual(64);
+  kit::Field<double> factor = option<double>("factor", "").optional().usual(2);
+  kit::Field<bool> in_place = flag("in_place", "");
+  kit::Field<std::int64_t> tile = tunable("tile", "", {1, 2, 4});
+  kit::Field<std::int64_t> depth = tunable("depth", "", {3, 5});
 
-  void infer(detail::Call& /*call*/) const override {}
-  void layout(detail::Layouts& layouts) const override {
-    layouts.set(x, DType::f32, {layouts.extent(rows), layouts[n]});
-  }
-  void prepare(detail::Plan& /*plan*/) const override {}
-  void bind(const detail::Call& /*call*/, detail::Launches& /*launches*/) const override {}
-  void reference(const detail::Call& /*call*/) const override {}
-  std::vector<std::string> examples() const override { return {}; }
+  kit::Tensor x = inout("x", "", DType::f32, {rows, n});
+
+  void prepare(kit::Plan& /*plan*/) const override {}
+  void bind(const kit::Call& /*call*/, kit::Launches& /*launches*/) const override {}
+  void reference(const kit::Call& /*call*/) const override {}
 };
 
-const detail::Registration kToy = detail::registration<Toy>();
+const kit::Registered<Toy> kToy;
 const RoutineAlias kToyAlias("their_scale", "toy.scale", [](Settings& settings) {
   if (auto batch = take_setting(settings, "batch_size")) settings.emplace_back("rows", *batch);
 });

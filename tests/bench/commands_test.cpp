@@ -13,26 +13,26 @@ using detail::concat;
 
 constexpr const char* kCast = " -R quant.per_token_cast --num_tokens 300 --hidden 1024 -n 5 -d 1 ";
 
-Implementation shipped_then(Runtime& runtime, const detail::Call& call, const char* tensor,
+Implementation shipped_then(Runtime& runtime, const kit::Call& call, const char* tensor,
                             std::ptrdiff_t offset) {
   char* spoiled = static_cast<char*>(call.list(call.operation().tensor(tensor).index)[0].data) + offset;
   return {[&runtime, own = call, spoiled](Stream stream) mutable {
-    detail::run(runtime, stream, own);
+    kit::run(runtime, stream, own);
     fill_async(spoiled, 0x55, 4, stream);
   }};
 }
 
 const Backend kWrong(
     "quant.per_token_cast", "wrong",
-    +[](Runtime& runtime, const detail::Call& call) { return shipped_then(runtime, call, "out", 0); });
+    +[](Runtime& runtime, const kit::Call& call) { return shipped_then(runtime, call, "out", 0); });
 const Backend kOverrun(
     "quant.per_token_cast", "overrun",
-    +[](Runtime& runtime, const detail::Call& call) { return shipped_then(runtime, call, "out", -4); });
+    +[](Runtime& runtime, const kit::Call& call) { return shipped_then(runtime, call, "out", -4); });
 const Backend kClobber(
     "quant.per_token_cast", "clobber",
-    +[](Runtime& runtime, const detail::Call& call) { return shipped_then(runtime, call, "x", 0); });
+    +[](Runtime& runtime, const kit::Call& call) { return shipped_then(runtime, call, "x", 0); });
 const Backend kAbsent(
-    "quant.per_token_cast", "absent", +[](Runtime&, const detail::Call&) -> Implementation {
+    "quant.per_token_cast", "absent", +[](Runtime&, const kit::Call&) -> Implementation {
       throw Error(ErrorCode::unsupported_target, "not installed");
     });
 

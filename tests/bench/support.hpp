@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/bench/row.hpp"

@@ -4,7 +4,7 @@
 
 #include "tests/cache/support/client.hpp"
 #include "tests/cache/support/faulty_files.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::cache {

@@ -7,7 +7,7 @@
 #include "tests/cache/support/client.hpp"
 #include "tests/cache/support/faulty_files.hpp"
 #include "tests/cache/support/processes.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::cache {

@@ -4,7 +4,7 @@
 
 #include "cache/bytes.hpp"
 #include "tests/cache/support/client.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::cache {

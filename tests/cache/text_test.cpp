@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 
 namespace cukiln::cache {
 using namespace std::chrono_literals;

@@ -5,5 +5,5 @@ set_target_properties(fake_cuda PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin/fake-driver)
 target_link_libraries(fake_cuda PUBLIC cukiln_cuda_headers)
 
-cukiln_add_tests(driver_tests SOURCES fake/*_test.cpp LIBRARIES cukiln_ops fake_cuda)
-cukiln_add_tests(launch_tests SOURCES *_test.cpp LIBRARIES cukiln_testing cukiln_cuda_headers ${CMAKE_DL_LIBS})
+cukiln_add_tests(driver_tests SOURCES fake/*_test.cpp LIBRARIES cukiln::ops fake_cuda)
+cukiln_add_tests(launch_tests SOURCES *_test.cpp LIBRARIES cukiln::testing cukiln_cuda_headers ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <thread>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::test {

@@ -16,5 +16,5 @@ if(NOT CUKILN_SANITIZE)
 
   cukiln_add_tests(loading_tests SOURCES loading_test.cpp LIBRARIES ${CMAKE_DL_LIBS})
   target_compile_definitions(loading_tests PRIVATE CUKILN_OPS_LIBRARY="$<TARGET_FILE:cukiln_ops>")
-  add_dependencies(loading_tests cukiln_ops)
+  add_dependencies(loading_tests cukiln::ops)
 endif()

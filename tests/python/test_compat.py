@@ -115,3 +115,17 @@ def test_the_pytest_plugin_keeps_the_suites_references(original):
         sys.exit(pytest.main(["-p", "cukiln.compat.pytest_plugin"]))
     """
     assert "1 passed" in run_python(code, cwd=original)
+
+
+def test_functions_are_at_the_originals_module_paths(original):
+    code = """
+        import importlib, cukiln
+        cukiln.compat.install()
+        from tile_kernels.engram.engram_gate_kernel import engram_gate_bwd
+        from tile_kernels.quant.per_token_cast_kernel import per_token_cast_with_sf_only
+        from tile_kernels.transpose.batched_transpose_kernel import transpose
+        assert engram_gate_bwd is cukiln.engram.engram_gate_bwd and transpose is cukiln.transpose.transpose
+        assert per_token_cast_with_sf_only is cukiln.quant.per_token_cast_with_sf_only
+        print(len([importlib.import_module(name) for name in cukiln.compat.KERNEL_MODULES]))
+    """
+    assert run_python(code, cwd=original) == "34"

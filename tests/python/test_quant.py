@@ -84,7 +84,7 @@ def test_shapes_and_refusals_need_no_gpu():
         assert (scales.shape, scales.stride(), scales.dtype) == ((33, 5), (1, 36), torch.int32)
         assert quant.per_token_cast_back((data, scales), "fp32", 32).shape == x.shape
         assert quant.per_channel_cast_and_transpose(x, "e4m3", 32)[0].shape == (576, 33)
-        with pytest.raises(AssertionError, match="fmt is 'e2m1'; expected 'e4m3'"):
+        with pytest.raises(AssertionError, match="fmt is e2m1; expected one of e4m3"):
             quant.per_channel_cast(x, "e2m1", 128)
         with pytest.raises(AssertionError, match="x_special_fmt is 'e5m6'"):
             quant.cast_back((data, scales), "bf16", (1, 32), "e5m6")
@@ -179,6 +179,9 @@ def test_per_channel_casts(rows, group):
             quant.per_channel_cast_fused(source, "e4m3", group, False, width, indices),
             reference.per_channel_cast_fused(source, group, width, False, indices),
         )
+        torch.cuda.synchronize()
+        (fault,) = cukiln.default_runtime().take_faults()
+        assert "out of range" in fault
 
 
 @gpu

@@ -152,3 +152,18 @@ def test_an_import_between_calls_compiles_nothing_again(monkeypatch):
         monkeypatch.setitem(sys.modules, "imported_later", sys)
         compiled(x)
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_traced_result_refuses_its_gradient(backend):
+    from cukiln import _no_gradient
+
+    def function(x):
+        return _no_gradient.traced("family.name", x.detach().T.contiguous(), [x]) + x, 2 * x
+
+    run = torch.compile(function, fullgraph=True, backend=backend)
+    x = torch.randn(4, 4, requires_grad=True)
+    run(x)[1].sum().backward()
+    assert (x.grad == 2).all()
+    with pytest.raises(cukiln.Error, match=r"family\.name has no gradient"):
+        run(x)[0].sum().backward()

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 
@@ -36,7 +36,7 @@ class NamedTensors {
   NamedTensors(const char* operation, const std::string& settings)
       : inputs_(operation, settings), device_(runtime(), inputs_) {}
 
-  detail::TensorList list(std::string_view name) {
+  TensorList list(std::string_view name) {
     return device_.call().list(inputs_.call().operation().tensor(name).index);
   }
   TensorView operator[](std::string_view name) {

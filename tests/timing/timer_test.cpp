@@ -3,7 +3,7 @@
 
 #include <cukiln/testing/gtest.hpp>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/timing/known_kernels.hpp"
 
 namespace cukiln::test {

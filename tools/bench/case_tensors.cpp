@@ -40,9 +40,9 @@ CaseTensors::CaseTensors(Runtime& runtime, const Case& of, Inputs& inputs, std::
 
 Implementation CaseTensors::implement(const Contender& contender) const {
   if (contender.extension != nullptr) return contender.extension->make(*runtime_, call());
-  detail::Call own = call();
+  kit::Call own = call();
   own.values = case_->values_for(contender);
-  return {[runtime = runtime_, own](Stream stream) mutable { detail::run(*runtime, stream, own); }};
+  return {[runtime = runtime_, own](Stream stream) mutable { kit::run(*runtime, stream, own); }};
 }
 
 void CaseTensors::run_once(const Implementation& implementation) {
@@ -63,8 +63,8 @@ testing::Comparison CaseTensors::try_out(const Implementation& implementation) {
 
 std::vector<DeviceRange> CaseTensors::state() const {
   std::vector<DeviceRange> ranges;
-  for (const detail::TensorInfo* info : call().operation().tensors()) {
-    if (info->role != detail::TensorRole::inout) continue;
+  for (const kit::TensorInfo* info : call().operation().tensors()) {
+    if (info->role != kit::TensorRole::inout) continue;
     for (const TensorView& view : call().list(info->index))
       ranges.push_back({view.data, view.storage_bytes()});
   }
@@ -85,7 +85,7 @@ void CaseTensors::reset() {
   workspace_->poison();
 }
 
-void CaseTensors::download(const detail::HostCase& into) const {
+void CaseTensors::download(const testing::HostCase& into) const {
   for (int index = 0; index < std::ssize(tensors_); ++index) {
     for (std::int64_t item = 0; item < call().list(index).count; ++item) {
       const TensorView& view = call().list(index)[item];
@@ -95,15 +95,15 @@ void CaseTensors::download(const detail::HostCase& into) const {
   synchronize(nullptr);
 }
 
-testing::Comparison CaseTensors::check(const detail::HostCase& expected) const {
+testing::Comparison CaseTensors::check(const testing::HostCase& expected) const {
   if (!workspace_->guards_intact()) return {false, "bytes were written outside the workspace"};
-  for (const detail::TensorInfo* info : call().operation().tensors()) {
+  for (const kit::TensorInfo* info : call().operation().tensors()) {
     if (!std::ranges::all_of(tensors_[info->index], &testing::DeviceTensor::guards_intact)) {
       return {false, detail::concat("bytes were written outside ", info->name)};
     }
   }
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its views.
-  const detail::HostCase results(expected);
+  const testing::HostCase results(expected);
   download(results);
   return results.compare_with(expected);
 }

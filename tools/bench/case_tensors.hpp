@@ -11,7 +11,7 @@ class CaseTensors {
   /// Fills in `inputs.expected` where that is a reference back end's job.
   CaseTensors(Runtime& runtime, const Case& of, Inputs& inputs, std::size_t workspace_bytes);
 
-  const detail::Call& call() const { return shapes_.call; }
+  const kit::Call& call() const { return shapes_.call; }
   /// The memory that a call updates in place.
   std::vector<DeviceRange> state() const;
 
@@ -24,16 +24,16 @@ class CaseTensors {
   /// Writes the inputs again, and poisons the outputs and the workspace, if anything has run.
   void reset();
   void run_once(const Implementation& implementation);
-  void download(const detail::HostCase& into) const;
+  void download(const testing::HostCase& into) const;
   /// Fails on a wrong result, a changed input, or a write outside the tensors.
-  testing::Comparison check(const detail::HostCase& expected) const;
+  testing::Comparison check(const testing::HostCase& expected) const;
 
   Runtime* runtime_;
   const Case* case_;
   const Inputs* inputs_;
   OwnedStream stream_;
   bool is_fresh_ = false;
-  detail::ShapeOnlyCall shapes_;
+  kit::ShapeOnlyCall shapes_;
   std::vector<std::vector<testing::DeviceTensor>> tensors_;
   std::optional<testing::DeviceTensor> workspace_;
 };

@@ -1,7 +1,7 @@
 #include "tools/bench/cases.hpp"
 
 #include <algorithm>
-#include <cukiln/detail/tuned.hpp>
+#include <cukiln/operation/tuned.hpp>
 #include <limits>
 
 #include "runtime/tool_api.hpp"
@@ -10,9 +10,9 @@ namespace cukiln::bench {
 namespace {
 
 using detail::concat;
-using detail::FieldInfo;
-using detail::FieldRole;
-using detail::Operation;
+using kit::FieldInfo;
+using kit::FieldRole;
+using kit::Operation;
 
 constexpr std::int64_t kMaxRuns = 1'000'000;
 
@@ -78,7 +78,7 @@ std::vector<Settings> take_configurations(Flags& flags, const Operation& operati
 /// "name=value,name=value" over `configuration`.
 Settings with_chosen(Settings configuration, std::string chosen) {
   std::ranges::replace(chosen, ',', ' ');
-  for (auto& setting : detail::split_settings(chosen)) {
+  for (auto& setting : kit::split_settings(chosen)) {
     take_setting(configuration, setting.first);
     configuration.push_back(std::move(setting));
   }
@@ -87,7 +87,7 @@ Settings with_chosen(Settings configuration, std::string chosen) {
 
 void add_contender(Contender contender, Case& to) {
   std::erase_if(contender.configuration, [](const auto& setting) { return setting.second == "none"; });
-  detail::configured(*to.operation, {}, contender.configuration);
+  kit::configured(*to.operation, {}, contender.configuration);
   const auto is_same = [&](const Contender& other) { return other.label() == contender.label(); };
   if (std::ranges::none_of(to.contenders, is_same)) to.contenders.push_back(std::move(contender));
 }
@@ -116,7 +116,7 @@ void add_contenders(const Words& backends, const std::vector<Settings>& configur
 
 void expand_routine(const std::string& routine, Flags flags, std::vector<Case>& cases) {
   const RoutineAlias* alias = RoutineAlias::find(routine);
-  Case common{.routine = routine, .operation = &detail::find_operation(alias ? alias->operation : routine)};
+  Case common{.routine = routine, .operation = &kit::find_operation(alias ? alias->operation : routine)};
   for (const std::string& text : flags.take("verbose")) {
     common.options.verbosity += parse_switch("verbose", text) ? 1 : 0;
   }
@@ -141,8 +141,8 @@ std::string Contender::resolved_label() const {
                       : backend;
 }
 
-detail::Values Case::values_for(const Contender& contender) const {
-  return detail::configured(*operation, values,
+kit::Values Case::values_for(const Contender& contender) const {
+  return kit::configured(*operation, values,
                             contender.configuration.empty() ? contender.tuned : contender.configuration);
 }
 

@@ -1,7 +1,7 @@
 // From flags and test lists to the cases that they name. Nothing here needs a GPU.
 #pragma once
 
-#include <cukiln/detail/operation.hpp>
+#include <cukiln/operation.hpp>
 #include <cukiln/timer.hpp>
 
 #include "tools/bench/extensions.hpp"
@@ -53,14 +53,14 @@ struct Case {
 
   /// As it was asked for, which may be an alias.
   std::string routine;
-  const detail::Operation* operation = nullptr;
+  const kit::Operation* operation = nullptr;
   /// With no tunable set.
-  detail::Values values;
+  kit::Values values;
   std::vector<Contender> contenders;
   CaseOptions options;
   std::vector<std::string> warnings;
 
-  detail::Values values_for(const Contender& contender) const;
+  kit::Values values_for(const Contender& contender) const;
   /// Those that differ from the operation's defaults.
   Settings settings() const;
   /// A command that repeats the case.
@@ -79,6 +79,6 @@ std::vector<Case> expand_list(const std::string& name, std::string_view text, co
 std::vector<Case> read_cases(Flags flags);
 
 /// Every combination of the operation's tunables.
-std::vector<Settings> all_configurations(const detail::Operation& operation);
+std::vector<Settings> all_configurations(const kit::Operation& operation);
 
 }  // namespace cukiln::bench

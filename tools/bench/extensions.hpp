@@ -1,7 +1,7 @@
 // What a family adds to `cukiln bench`, from a file of its own in tools/bench/families/.
 #pragma once
 
-#include <cukiln/detail/call.hpp>
+#include <cukiln/operation/call.hpp>
 #include <cukiln/runtime.hpp>
 #include <functional>
 #include <string_view>
@@ -23,8 +23,8 @@ struct Implementation {
 struct Backend {
   /// Gets the case's tensors on the GPU, filled. Planning and changes of layout belong here. Throwing
   /// unsupported_target drops the back end from the case, with the message as a warning.
-  using Make = Implementation (*)(Runtime& runtime, const detail::Call& call);
-  using Maker = std::function<Implementation(Runtime& runtime, const detail::Call& call)>;
+  using Make = Implementation (*)(Runtime& runtime, const kit::Call& call);
+  using Maker = std::function<Implementation(Runtime& runtime, const kit::Call& call)>;
 
   enum class Role {
     rival,

@@ -11,8 +11,8 @@
 namespace cukiln::bench {
 namespace {
 
-using detail::TensorInfo;
-using detail::TensorRole;
+using kit::TensorInfo;
+using kit::TensorRole;
 
 constexpr unsigned kMaxCasesAhead = 8;
 /// The share of the host's memory that cases may take before their turn.
@@ -39,7 +39,7 @@ double host_bytes(const Case& of) { return footprint_bytes(of) * (of.options.ref
 
 std::unique_ptr<Inputs> make_inputs(Runtime& runtime, const DeviceInfo& device, const Case& of) {
   if (!of.error.empty()) throw Error(ErrorCode::invalid_argument, of.error);
-  detail::make_plan(runtime, *of.operation, of.values, device.target);
+  kit::make_plan(runtime, *of.operation, of.values, device.target);
   require_room(footprint_bytes(of), static_cast<double>(device.memory_bytes), device.name);
   require_room(host_bytes(of), host_memory_bytes(), "the host");
   for (const Contender& contender : of.contenders) {
@@ -59,7 +59,7 @@ std::unique_ptr<Inputs> make_inputs(Runtime& runtime, const DeviceInfo& device, 
       return inputs;
     }
   }
-  const detail::HostCase& host = inputs->host.emplace(*of.operation, of.values, of.options.seed);
+  const testing::HostCase& host = inputs->host.emplace(*of.operation, of.values, of.options.seed);
   inputs->periods = periods_of(host.call());
   if (of.options.refcheck && reference_backend(of) == nullptr) {
     of.operation->reference(inputs->expected.emplace(host).call());
@@ -72,7 +72,7 @@ std::unique_ptr<Inputs> make_inputs(Runtime& runtime, const DeviceInfo& device, 
 double bytes_to_reserve(Runtime& runtime, const DeviceInfo& device, const Case& of) {
   if (!of.error.empty()) return 0;
   try {
-    detail::make_plan(runtime, *of.operation, of.values, device.target);
+    kit::make_plan(runtime, *of.operation, of.values, device.target);
     return footprint_bytes(of) > static_cast<double>(device.memory_bytes) ? 0 : host_bytes(of);
   } catch (const Error&) {
     return 0;
@@ -91,16 +91,13 @@ const Backend* reference_backend(const Case& of) {
 double footprint_bytes(const Case& of) {
   // No memory holds this many rows, and their strides would overflow.
   constexpr std::int64_t kHopelessCount = std::int64_t{1} << 36;
-  const detail::FieldInfo* count = of.operation->leading_count();
+  const kit::FieldInfo* count = of.operation->leading_count();
   if (count != nullptr && of.values.bits(count->index) > kHopelessCount) {
     return std::numeric_limits<double>::infinity();
   }
-  detail::Layouts layouts(of.values);
-  of.operation->layout(layouts);
   double total = 0;
   for (const TensorInfo* info : of.operation->tensors()) {
-    if (!layouts.has(info->index)) continue;
-    const detail::TensorLayout& layout = layouts.at(info->index);
+    const kit::TensorLayout layout = kit::layout_of(*info, of.values);
     auto bytes = static_cast<double>(size_of(layout.view.dtype)) * static_cast<double>(layout.count);
     for (int axis = 0; axis < layout.view.rank; ++axis) bytes *= static_cast<double>(layout.view.shape[axis]);
     total += info->role == TensorRole::inout ? 2 * bytes : bytes;
@@ -111,12 +108,12 @@ double footprint_bytes(const Case& of) {
 std::vector<Specialization> kernels_of(Runtime& runtime, const Case& of, const Contender& contender,
                                        const DeviceInfo& device) {
   if (!contender.is_shipped()) return {};
-  const detail::Values values = of.values_for(contender);
-  const auto plan = detail::make_plan(runtime, *of.operation, values, device.target);
-  detail::Launches launches(*plan, device.sm_count, {}, true);
-  of.operation->bind(detail::ShapeOnlyCall(*of.operation, values).call, launches);
+  const kit::Values values = of.values_for(contender);
+  const auto plan = kit::make_plan(runtime, *of.operation, values, device.target);
+  kit::Launches launches(*plan, device.sm_count, {}, true);
+  of.operation->bind(kit::ShapeOnlyCall(*of.operation, values).call, launches);
   std::vector<Specialization> kernels;
-  for (const detail::Launches::Launch& launch : launches) kernels.push_back(launch.variant->specialization);
+  for (const kit::Launches::Launch& launch : launches) kernels.push_back(launch.variant->specialization);
   return kernels;
 }
 

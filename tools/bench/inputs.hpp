@@ -1,7 +1,7 @@
 // The host's share of a case, done on other threads while the GPU times earlier cases.
 #pragma once
 
-#include <cukiln/detail/operation_case.hpp>
+#include <cukiln/testing/operation_case.hpp>
 #include <deque>
 #include <future>
 #include <span>
@@ -14,9 +14,9 @@ namespace cukiln::bench {
 struct Inputs {
   Periods periods;
   /// Kept only where a check or the CPU reference needs it.
-  std::optional<detail::HostCase> host;
+  std::optional<testing::HostCase> host;
   /// With --refcheck, unless a back end is the reference.
-  std::optional<detail::HostCase> expected;
+  std::optional<testing::HostCase> expected;
 };
 
 /// The back end that --refcheck trusts; null for the CPU reference.

@@ -21,11 +21,11 @@ void give_up(Row& row, const char* status, const Error& error) {
   row.message = error.log().empty() ? error.what() : detail::concat(error.what(), "\n", error.log());
 }
 
-Timing time_cpu_reference(const Case& of, const detail::HostCase& inputs) {
+Timing time_cpu_reference(const Case& of, const testing::HostCase& inputs) {
   Timing timing;
   for (int sample = std::min(of.options.timer.samples.value_or(1), kMaxHostSamples); sample > 0; --sample) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its views.
-    const detail::HostCase copy(inputs);
+    const testing::HostCase copy(inputs);
     const auto start = std::chrono::steady_clock::now();
     of.operation->reference(copy.call());
     timing.samples_us.push_back(
@@ -43,7 +43,7 @@ std::size_t largest_workspace(Runtime& runtime, const Case& of, std::vector<Row>
     if (!contender.is_shipped()) continue;
     try {
       largest = std::max(largest,
-                         detail::workspace_bytes(runtime, nullptr, *of.operation, of.values_for(contender)));
+                         kit::workspace_bytes(runtime, nullptr, *of.operation, of.values_for(contender)));
     } catch (const Error& error) {
       give_up(rows[index], contender.configuration.empty() ? "failed" : "skipped", error);
     }

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <cukiln/detail/dispatch.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/detail/fill_diversion.hpp>
 #include <deque>
 #include <map>
@@ -13,8 +13,8 @@
 namespace cukiln::bench {
 namespace {
 
-using detail::TensorInfo;
-using detail::TensorRole;
+using kit::TensorInfo;
+using kit::TensorRole;
 
 std::vector<char> shortest_period(const TensorView& tensor) {
   const char* bytes = static_cast<const char*>(tensor.data);
@@ -25,7 +25,7 @@ std::vector<char> shortest_period(const TensorView& tensor) {
 }
 
 template <class PeriodOf>
-Periods collect_periods(const detail::Call& host, PeriodOf period_of) {
+Periods collect_periods(const kit::Call& host, PeriodOf period_of) {
   Periods periods{.cost = host.operation().cost(host)};
   for (const TensorInfo* info : host.operation().tensors()) {
     auto& items = periods.bytes.emplace_back();
@@ -109,11 +109,11 @@ class LargeFills final : public detail::FillDiversion {
 
 }  // namespace
 
-Periods periods_of(const detail::Call& host) { return collect_periods(host, shortest_period); }
+Periods periods_of(const kit::Call& host) { return collect_periods(host, shortest_period); }
 
-std::optional<Periods> generate_periods(const detail::Operation& operation, const detail::Values& values,
+std::optional<Periods> generate_periods(const kit::Operation& operation, const kit::Values& values,
                                         std::uint64_t seed) {
-  detail::ShapeOnlyCall shapes(operation, values);
+  kit::ShapeOnlyCall shapes(operation, values);
   std::deque<LazyMemory> memories;
   LargeFills fills;
   for (const TensorInfo* info : operation.tensors()) {

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
-#include <cukiln/detail/operation.hpp>
+#include <cukiln/operation.hpp>
 
 #include "runtime/tool_api.hpp"
 #include "tools/bench/csv.hpp"
@@ -150,7 +150,7 @@ Row read_row(const json::Object& object, const std::string& place) {
   static_cast<Statistics&>(row.timing) = {
       number("median_us"),         number("mean_us"),           number("deviation_us"), number("min_us"),
       number("lower_quartile_us"), number("upper_quartile_us"), number("max_us")};
-  row.settings = detail::split_settings(text("settings"));
+  row.settings = kit::split_settings(text("settings"));
   if (const json::Object* settings = object.getObject("settings")) {
     for (const auto& [name, value] : *settings) row.settings.emplace_back(name.str(), plain_text(value));
   }

@@ -125,8 +125,8 @@ class Progress {
   }
 
   void show_tensors(const Case& of) const {
-    const detail::ShapeOnlyCall shapes(*of.operation, of.values);
-    for (const detail::TensorInfo* info : of.operation->tensors()) {
+    const kit::ShapeOnlyCall shapes(*of.operation, of.values);
+    for (const kit::TensorInfo* info : of.operation->tensors()) {
       for (const TensorView& view : shapes.views[info->index]) {
         std::string line = concat("[VVERBOSE] ", info->name, ": ", view.dtype);
         for (int axis = 0; axis < view.rank; ++axis)

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cukiln/detail/tuned.hpp>
+#include <cukiln/operation/tuned.hpp>
 #include <map>
 
 #include "tools/bench/case_tensors.hpp"
@@ -11,13 +11,13 @@
 namespace cukiln::bench {
 namespace {
 
-using detail::FieldInfo;
+using kit::FieldInfo;
 
 constexpr int kMaxPasses = 3;
 
 std::vector<const FieldInfo*> tunables_of(const Case& of) {
   std::vector<const FieldInfo*> tunables = of.operation->fields();
-  std::erase_if(tunables, [](const FieldInfo* info) { return info->role != detail::FieldRole::tunable; });
+  std::erase_if(tunables, [](const FieldInfo* info) { return info->role != kit::FieldRole::tunable; });
   return tunables;
 }
 
@@ -74,9 +74,9 @@ TuneReport tune_round(Runtime& runtime, Timer& timer, const Case& of, Inputs& in
     Candidate& candidate = candidates.emplace_back(
         Candidate{.configuration = configuration, .is_default = configuration.empty()});
     try {
-      const detail::Values values = of.values_for({.configuration = configuration});
+      const kit::Values values = of.values_for({.configuration = configuration});
       workspace_bytes =
-          std::max(workspace_bytes, detail::workspace_bytes(runtime, nullptr, *of.operation, values));
+          std::max(workspace_bytes, kit::workspace_bytes(runtime, nullptr, *of.operation, values));
       candidate.kernels = kernels_of(runtime, of, {.configuration = configuration}, device_of());
     } catch (const Error& refusal) {
       candidate.check = [refusal]() -> std::string { throw Error(refusal); };
@@ -126,8 +126,8 @@ TunedCase tune_case(Runtime& runtime, Timer& timer, const Case& of, Inputs& inpu
   tuned.record = {.operation = of.operation->name(),
                   .gpu = device_of().name,
                   .arch = device_of().target.name(),
-                  .shape = detail::tuning_shape(*of.operation, of.values),
-                  .max_count = count_class(detail::tuning_count(*of.operation, of.values)),
+                  .shape = kit::tuning_shape(*of.operation, of.values),
+                  .max_count = count_class(kit::tuning_count(*of.operation, of.values)),
                   .configuration = best.configuration,
                   .median_us = best.timing.median_us};
   if (!of.options.autotune_cache.empty()) Tuning::store(of.options.autotune_cache, tuned.record);
@@ -148,13 +148,13 @@ void apply_tuning(std::vector<Case>& cases, const std::string& default_file, con
     if (!files.contains(path)) {
       files[path] = one.options.autotune && ::access(path.c_str(), F_OK) != 0 ? Tuning() : Tuning::read(path);
     }
-    const detail::Operation& operation = *one.operation;
+    const kit::Operation& operation = *one.operation;
     const TuningRecord* record =
-        files[path].find(operation.name(), detail::tuning_shape(operation, one.values),
-                         detail::tuning_count(operation, one.values), device);
+        files[path].find(operation.name(), kit::tuning_shape(operation, one.values),
+                         kit::tuning_count(operation, one.values), device);
     if (record == nullptr || one.options.autotune) continue;
     try {
-      const detail::Plan plan(operation, detail::configured(operation, one.values, record->configuration),
+      const kit::Plan plan(operation, kit::configured(operation, one.values, record->configuration),
                               device.target, false);
       use_tuned(one, record->configuration);
     } catch (const Error& error) {

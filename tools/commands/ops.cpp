@@ -1,4 +1,4 @@
-#include <cukiln/detail/operation.hpp>
+#include <cukiln/operation.hpp>
 
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
@@ -6,17 +6,25 @@
 namespace cukiln::cli {
 namespace {
 
-using detail::FieldInfo;
-using detail::Operation;
-using detail::TensorInfo;
+using kit::FieldInfo;
+using kit::Operation;
+using kit::TensorInfo;
 
 std::string role_of(const TensorInfo& tensor) {
   constexpr const char* names[] = {"input", "output", "inout"};
   return names[static_cast<int>(tensor.role)];
 }
 
+std::string meaning_of(const Operation& operation, const TensorInfo& tensor) {
+  std::string text = tensor.doc;
+  for (const TensorInfo* other : operation.tensors()) {
+    if (other->index < tensor.index && (tensor.in_place_with >> other->index & 1) != 0) text += kit::concat("; may be ", other->name);
+  }
+  return text;
+}
+
 std::string kind_of(const FieldInfo& field) {
-  if (field.role == detail::FieldRole::tunable) return "tunable";
+  if (field.role == kit::FieldRole::tunable) return "tunable";
   return field.per_call ? "per_call" : "fixed";
 }
 
@@ -25,7 +33,8 @@ json::Object operation_json(const Operation& operation) {
   for (const TensorInfo* tensor : operation.tensors()) {
     tensors.push_back(json::Object{{"name", tensor->name},
                                    {"role", role_of(*tensor)},
-                                   {"optional", tensor->optional},
+                                   {"optional", tensor->is_optional()},
+{"layout", tensor->layout_text()},
                                    {"list", tensor->is_list},
                                    {"doc", tensor->doc}});
   }
@@ -47,12 +56,12 @@ json::Object operation_json(const Operation& operation) {
 
 void print_operation(const Operation& operation) {
   print_line(detail::concat(operation.name(), ": ", operation.summary(), "\n"));
-  Table tensors({"TENSOR", "ROLE", "MEANING"});
+  Table tensors({"TENSOR", "ROLE", "MEANING", "LAYOUT"});
   for (const TensorInfo* tensor : operation.tensors()) {
     tensors.add({tensor->name,
                  detail::concat(role_of(*tensor), tensor->is_list ? " list" : "",
-                                tensor->optional ? ", optional" : ""),
-                 tensor->doc});
+                                tensor->is_optional() ? ", optional" : ""),
+ meaning_of(operation, *tensor), tensor->layout_text()});
   }
   tensors.print();
   print_line("");
@@ -70,11 +79,11 @@ void print_operation(const Operation& operation) {
 /// An operation's own name, a family such as "quant", or nothing for all.
 std::vector<const Operation*> operations_named(const std::string& name) {
   std::vector<const Operation*> found;
-  for (const Operation* operation : detail::operations()) {
+  for (const Operation* operation : kit::operations()) {
     if (name.empty() || std::string_view(operation->name()).starts_with(name + "."))
       found.push_back(operation);
   }
-  if (found.empty()) found.push_back(&detail::find_operation(name));
+  if (found.empty()) found.push_back(&kit::find_operation(name));
   return found;
 }
 
@@ -96,7 +105,7 @@ int run_ops(Arguments& arguments) {
   return exit_success;
 }
 
-const Command ops_command("ops", "List the shipped operations, or describe one", run_ops);
+const Command ops_command("ops", "List the operations, or describe one", run_ops);
 
 }  // namespace
 }  // namespace cukiln::cli

@@ -1,6 +1,9 @@
 // The device types that DType names. NVRTC finds this header without any include folder.
 // Conversions round to nearest even; the 8-bit types saturate and keep NaN.
-#pragma once
+#ifndef CUKILN_DEVICE_TYPES_CUH
+#define CUKILN_DEVICE_TYPES_CUH
+
+#include <cukiln/device/tensor_map.cuh>
 
 // Which instructions the kernel may use. CUKILN_PORTABLE forces the sm_80 paths, so that they can be tested.
 #if defined(CUKILN_PORTABLE) && __CUDA_ARCH__ > 800
@@ -99,9 +102,40 @@ struct e5m2 {
   }
 };
 
-/// A TMA descriptor. Take it as `const __grid_constant__ cukiln::TensorMap`.
-struct alignas(64) TensorMap {
-  unsigned long long opaque[16];
+/// Two FP4 values, the first in the low half. They have no NaN, which becomes 6.
+struct e2m1x2 {
+  unsigned char bits;
+
+  e2m1x2() = default;
+  __device__ e2m1x2(float first, float second) : bits(code_of(first) | code_of(second) << 4) {}
+  __device__ float operator[](int index) const {
+    // As the sign and the lowest exponents of an f16, a code has 2^-14 of its value.
+    const unsigned code = bits >> 4 * index;
+    f16 half;
+    half.bits = (code & 8) << 12 | (code & 7) << 9;
+    return __fmul_rn(half, 16384.0f);
+  }
+
+ private:
+  static __device__ unsigned code_of(float value) {
+    return (value == value ? __float_as_uint(value) >> 28 & 8 : 0) | detail::nearest_code<1, 1>(value, 6.0f);
+  }
+};
+
+/// A power of two from 2^-127 to 2^127, or NaN. A magnitude is rounded up, as a scale must be.
+struct ue8m0 {
+  unsigned char bits;
+
+  ue8m0() = default;
+  __device__ explicit ue8m0(float value) {
+    const unsigned magnitude = __float_as_uint(value) & 0x7FFFFFFF;
+    bits = value != value ? 255 : magnitude <= 0x400000 ? 0 : min((magnitude + 0x7FFFFF) >> 23, 254u);
+  }
+  __device__ operator float() const {
+    return __uint_as_float(bits == 255 ? 0x7FFFFFFF : bits == 0 ? 0x400000 : static_cast<unsigned>(bits) << 23);
+  }
 };
 
 }  // namespace cukiln
+
+#endif

@@ -13,6 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from cukiln._errors import Error
+from cukiln.compat._kernel_modules import KERNEL_MODULES
 
 __all__ = ["install"]
 
@@ -43,7 +44,7 @@ class _Finder:
             return None
         if package == "tile_kernels" and self.keep_references and inner.partition(".")[0] in _REFERENCES:
             return PathFinder.find_spec(name, path if "." in inner else _original_folders())
-        if inner and importlib.util.find_spec(_own_name(name)) is None:
+        if inner and name not in KERNEL_MODULES and importlib.util.find_spec(_own_name(name)) is None:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
@@ -54,8 +55,16 @@ class _Finder:
         name = module.__name__
         if name in _PACKAGES:
             return
+        if name in KERNEL_MODULES:
+            family = importlib.import_module(_own_name(name.rpartition(".")[0]))
+            vars(module).update({function: getattr(family, function) for function in KERNEL_MODULES[name]})
+            return
         own = _own_name(name)
-        importlib.import_module(own)
+        # A family that is one module here is a package there.
+        if not hasattr(importlib.import_module(own), "__path__") and any(
+            inner.startswith(f"{name}.") for inner in KERNEL_MODULES
+        ):
+            sys.modules[own].__path__ = []
         # The import system gives out whatever it finds here, so both names share one module. Loaded
         # submodules are entered too: importing one would bind it in its package, over a function of its name.
         for loaded, shared in list(sys.modules.items()):

@@ -1,23 +1,15 @@
-"""The expert-major buffer: its maps, and moving rows into it and out."""
+"""The expert-major buffer: the functions that size it, and that name their results."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cukiln import ArgumentError, Operation
+from cukiln import ArgumentError
+from cukiln._operations.moe import _get_fused_mapping, _route_and_expand
 from cukiln.moe._pinned import pinned_counts
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from cukiln.moe.scoring import ScoringFunc
-    from cukiln.quant.types import QuantTensor
-
-_mapping = Operation("moe.get_fused_mapping")
-_expand = Operation("moe.expand_to_fused")
-_expand_with_sf = Operation("moe.expand_to_fused_with_sf")
-_reduce = Operation("moe.reduce_fused")
-_route_and_expand = Operation("moe.route_and_expand")
 
 
 def max_fused_rows(slots: int, num_experts: int, alignment: int) -> int:
@@ -55,7 +47,7 @@ def get_fused_mapping(
             )
         num_expanded_tokens = max_fused_rows(topk_idx.numel(), num_experts, alignment)
         pinned = pinned_counts(topk_idx)
-    experts, tokens, slots, positions, starts, ends, counts = _mapping(
+    experts, tokens, slots, positions, starts, ends, counts = _get_fused_mapping(
         topk_idx=topk_idx,
         num_experts=num_experts,
         num_expanded_tokens=num_expanded_tokens,
@@ -71,83 +63,6 @@ def get_fused_mapping(
     listed = counts.tolist() if pinned is None else pinned.read(num_experts)
     rows = sum(listed)
     return experts[:rows], tokens[:rows], slots[:rows], positions, starts, ends, counts, listed
-
-
-def expand_to_fused(
-    x: Tensor,
-    token_topk_to_pos: Tensor,
-    pos_to_expert: Tensor,
-    *,
-    out: Tensor | None = None,
-    status: Tensor | None = None,
-    stream: object = None,
-) -> Tensor:
-    """Copies each token's row to its rows of the buffer, and zeroes those whose expert is negative."""
-    results: tuple[Tensor] = _expand(
-        x=x,
-        token_topk_to_pos=token_topk_to_pos,
-        pos_to_expert=pos_to_expert,
-        out=out,
-        status=status,
-        stream=stream,
-    )
-    return results[0]
-
-
-def expand_to_fused_with_sf(
-    x: QuantTensor,
-    num_per_channels: int,
-    token_topk_to_pos: Tensor,
-    pos_to_expert: Tensor,
-    use_tma_aligned_col_major_sf: bool = False,
-    *,
-    out: Tensor | None = None,
-    out_sf: Tensor | None = None,
-    status: Tensor | None = None,
-    stream: object = None,
-) -> QuantTensor:
-    """`expand_to_fused` for quantised rows, whose scales travel with them."""
-    if not isinstance(x, (tuple, list)) or len(x) != 2:
-        raise ArgumentError("moe.expand_to_fused_with_sf: x is not a pair; expected (values, scales)")
-    return _expand_with_sf(
-        x=x[0],
-        x_sf=x[1],
-        num_per_channels=num_per_channels,
-        token_topk_to_pos=token_topk_to_pos,
-        pos_to_expert=pos_to_expert,
-        use_tma_aligned_col_major_sf=use_tma_aligned_col_major_sf,
-        out=out,
-        out_sf=out_sf,
-        status=status,
-        stream=stream,
-    )
-
-
-def reduce_fused(
-    x: Tensor | QuantTensor,
-    topk_weights: Tensor | None,
-    token_topk_to_pos: Tensor,
-    fp8_format: str = "",
-    sf: Tensor | None = None,
-    out: Tensor | None = None,
-    *,
-    status: Tensor | None = None,
-    stream: object = None,
-) -> Tensor:
-    """The weighted sum of each token's rows. A pair `x` holds the rows and one factor for each."""
-    rows, x_sf = x if isinstance(x, (tuple, list)) else (x, None)
-    results: tuple[Tensor] = _reduce(
-        x=rows,
-        x_sf=x_sf,
-        topk_weights=topk_weights,
-        token_topk_to_pos=token_topk_to_pos,
-        fp8_format=fp8_format or None,
-        sf=sf,
-        out=out,
-        status=status,
-        stream=stream,
-    )
-    return results[0]
 
 
 class RoutedTokens(NamedTuple):
@@ -170,8 +85,6 @@ def route_and_expand(
     bias: Tensor,
     num_topk: int,
     num_expanded_tokens: int,
-    *,
-    scoring_func: str | ScoringFunc = "sigmoid",
     **options: Any,
 ) -> RoutedTokens:
     """Routes, quantises to e4m3 and expands in one to three launches, with the separate operations' results.
@@ -180,14 +93,4 @@ def route_and_expand(
     `use_tma_aligned_col_major_sf`, `round_sf` and `use_packed_ue8m0`; `zero_padding`; `status` and `stream`.
     A field of the result, given by name, is written in place.
     """
-    return RoutedTokens(
-        *_route_and_expand(
-            x=x,
-            logits=logits,
-            bias=bias,
-            num_topk=num_topk,
-            num_expanded_tokens=num_expanded_tokens,
-            scoring_func=str(scoring_func).lower(),
-            **options,
-        )
-    )
+    return RoutedTokens(*_route_and_expand(x, logits, bias, num_topk, num_expanded_tokens, **options))

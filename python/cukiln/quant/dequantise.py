@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from cukiln import ArgumentError, Operation
-from cukiln.quant._arguments import split
+from cukiln import ArgumentError
+from cukiln._operations.quant import _cast_back
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from cukiln.quant.types import QuantTensor
 
-_cast_back = Operation("quant.cast_back")
 _OUT_DTYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32"}
 
 
@@ -26,17 +25,14 @@ def cast_back(
     stream: object = None,
 ) -> Tensor:
     """Dequantises a pair to `fmt`: "bf16", "fp16" or "fp32". uint8 data need `x_special_fmt="e5m6"`."""
-    data, x_sf = split(_cast_back, x)
+    data = x[0] if isinstance(x, tuple | list) and x else x
     if fmt not in _OUT_DTYPES:
-        raise ArgumentError(f"{_cast_back.name}: fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
-    if x_special_fmt != ("e5m6" if str(data.dtype).endswith("uint8") else None):
+        raise ArgumentError(f"quant.cast_back: fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
+    if x_special_fmt != ("e5m6" if str(getattr(data, "dtype", None)).endswith("uint8") else None):
         raise ArgumentError(
-            f"{_cast_back.name}: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8, else None"
+            f"quant.cast_back: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8, else None"
         )
-    values: Tensor = _cast_back(
-        x=data, x_sf=x_sf, x_block_size=x_block_size, out_dtype=_OUT_DTYPES[fmt], out=out, stream=stream
-    )[0]
-    return values
+    return _cast_back(x, x_block_size, _OUT_DTYPES[fmt], out=out, stream=stream)
 
 
 def per_token_cast_back(

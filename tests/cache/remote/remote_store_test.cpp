@@ -1,7 +1,7 @@
 #include "cache/remote/remote_store.hpp"
 
 #include "tests/cache/remote/fleet_fixture.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 
 namespace cukiln::cache {
 using namespace test;

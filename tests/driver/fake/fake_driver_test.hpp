@@ -3,7 +3,7 @@
 #include <cukiln/runtime.hpp>
 
 #include "tests/driver/fake/fake_cuda.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::test {

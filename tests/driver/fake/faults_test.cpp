@@ -11,7 +11,7 @@
 namespace cukiln::test {
 namespace {
 
-void report_as_a_kernel(const detail::FaultWords& sink, FaultCause cause = FaultCause::bad_index) {
+void report_as_a_kernel(const FaultSink& sink, FaultCause cause = FaultCause::bad_index) {
   auto* const words = static_cast<std::uint64_t*>(sink.words);
   std::atomic_ref(words[0]).store(sink.tag | static_cast<unsigned>(cause));
   std::atomic_ref(*reinterpret_cast<std::uint64_t*>(words[2])).store(1);
@@ -29,7 +29,7 @@ class DeviceFaults : public FakeDriverTest {
 };
 
 TEST_F(DeviceFaults, TheNextCallOnThatStreamRaisesOnceAndLaunchesNothing) {
-  const detail::FaultWords sink = detail::fault_words(runtime, stream, "some.operation");
+  const FaultSink sink = detail::fault_sink(runtime, stream, "some.operation");
   report_as_a_kernel(sink, FaultCause::over_capacity);
   cast_on(runtime, stream_on(0));
   EXPECT_TRUE(fails_with([&] { cast_on(runtime, stream); }, ErrorCode::device_fault,
@@ -38,15 +38,15 @@ TEST_F(DeviceFaults, TheNextCallOnThatStreamRaisesOnceAndLaunchesNothing) {
   // The same kernel, still running.
   report_as_a_kernel(sink);
   cast_on(runtime, stream);
-  report_as_a_kernel(detail::fault_words(runtime, stream, "a.later_one"));
+  report_as_a_kernel(detail::fault_sink(runtime, stream, "a.later_one"));
   EXPECT_TRUE(fails_with([&] { cast_on(runtime, stream); }, ErrorCode::device_fault, {"a.later_one"}));
 }
 
 TEST_F(DeviceFaults, NothingRaisesDuringACaptureAndEachReplayCounts) {
-  report_as_a_kernel(detail::fault_words(runtime, stream, "before"));
+  report_as_a_kernel(detail::fault_sink(runtime, stream, "before"));
   fake_cuda::set_capture(stream, 7);
   cast_on(runtime, stream);
-  const detail::FaultWords captured = detail::fault_words(runtime, stream, "captured");
+  const FaultSink captured = detail::fault_sink(runtime, stream, "captured");
   fake_cuda::set_capture(stream, 0);
   EXPECT_TRUE(fails_with([&] { cast_on(runtime, stream); }, ErrorCode::device_fault, {"before"}));
   for (int replay = 0; replay < 2; ++replay) {
@@ -64,11 +64,11 @@ TEST_F(DeviceFaults, OneThatNobodyCollectsIsLoggedOnceAndTheLoggingModeNeverThro
     Runtime engine({.cache_dir = cache.path(),
                     .log_sink = [&](LogLevel, std::string_view line) { lines += line.starts_with("lost"); },
                     .on_fault = OnFault::log});
-    report_as_a_kernel(detail::fault_words(engine, stream, "lost"));
+    report_as_a_kernel(detail::fault_sink(engine, stream, "lost"));
     cast_on(engine, stream);
     EXPECT_TRUE(eventually([&] { return lines == 1; }));
     EXPECT_EQ(engine.take_faults().size(), 1);
-    report_as_a_kernel(detail::fault_words(engine, stream, "lost.at_the_end"));
+    report_as_a_kernel(detail::fault_sink(engine, stream, "lost.at_the_end"));
   }
   EXPECT_EQ(lines, 2);
 }

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cukiln/ops/attention.hpp>
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 namespace {
@@ -21,11 +21,11 @@ TensorView first_row_of(TensorView view) {
 }
 
 std::size_t decode_workspace_on_132_sms(std::string_view settings) {
-  const detail::Operation& op = detail::find_operation(kPagedDecode);
-  const detail::Values values = op.usual(detail::split_settings(settings));
-  const detail::Plan plan(op, values, Target::for_gpu(90), false);
-  detail::Launches launches(plan, 132, {}, true);
-  op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+  const kit::Operation& op = kit::find_operation(kPagedDecode);
+  const kit::Values values = op.usual(kit::split_settings(settings));
+  const kit::Plan plan(op, values, Target::for_gpu(90), false);
+  kit::Launches launches(plan, 132, {}, true);
+  op.bind(kit::ShapeOnlyCall(op, values).call, launches);
   return launches.workspace_bytes();
 }
 
@@ -187,7 +187,7 @@ TEST_F(PagedDecodeGpu, ReadsPagesBeyondElement2To31) {
 }
 
 TEST_F(PagedDecodeGpu, IsRightWhereAFewTokensCarryAllTheWeight) {
-  for (const std::string& example : detail::find_operation(kPagedDecode).examples()) {
+  for (const std::string& example : kit::find_operation(kPagedDecode).examples()) {
     for (const char* scale : {" sm_scale=0.6", " sm_scale=4"}) {
       EXPECT_TRUE(matches_reference(HostCase(kPagedDecode, example + scale))) << example << scale;
     }

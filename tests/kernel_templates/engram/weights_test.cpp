@@ -29,7 +29,7 @@ TEST_F(EngramWeightsGpu, GivesTiedGainsBothGradients) {
   fill_with(inputs.view("weight_embed"), 2);
   fill_with(inputs.view("grad_weight_hidden"), 1);
   DeviceCase device(runtime(), inputs);
-  const detail::Operation& op = inputs.call().operation();
+  const kit::Operation& op = inputs.call().operation();
   device.call().set_list(op.tensor("grad_weight_embed").index,
                          device.call().list(op.tensor("grad_weight_hidden").index));
   device.run();

@@ -17,12 +17,12 @@ TEST(Bmm, ReferenceReadsColumnMajorMatricesWithOneScaleEach) {
 
 TEST(Bmm, RefusesRowMajorMatrices) {
   const HostCase inputs(kBmm, "batch_size=2 m=1 n=32 k=16");
-  const detail::Operation& op = inputs.call().operation();
+  const kit::Operation& op = inputs.call().operation();
   TensorView b = inputs.view("b");
   b.pack();
-  detail::Call call = inputs.call();
+  kit::Call call = inputs.call();
   call.set_list(op.tensor("b").index, {&b, 1});
-  EXPECT_TRUE(fails_with([&] { op.check_tensors(call); }, ErrorCode::invalid_argument, {"b", "stride"}));
+  EXPECT_TRUE(fails_with([&] { kit::complete_without_gpu(call)->check_tensors(call); }, ErrorCode::invalid_argument, {"b", "stride"}));
 }
 
 using BmmGpu = HopperTest;

@@ -9,8 +9,8 @@ constexpr const char* kGroupedGemm = "gemm.fp8_grouped";
 
 TEST(GroupedGemm, NeedsExactlyOneTensorOfGroups) {
   const HostCase inputs(kGroupedGemm, "m=8 n=8 k=16 num_groups=2");
-  const detail::Operation& op = inputs.call().operation();
-  detail::Call call = inputs.call();
+  const kit::Operation& op = inputs.call().operation();
+  kit::Call call = inputs.call();
   call.values.set_bits(op.field("group_alignment").index, 128);
   EXPECT_TRUE(fails_with([&] { op.complete(call); }, ErrorCode::invalid_argument, {"needs group_ends"}));
   call.set_list(op.tensor("row_groups").index, call.list(op.tensor("m_indptr").index));
@@ -22,7 +22,7 @@ TEST(GroupedGemm, NeedsExactlyOneTensorOfGroups) {
 TEST(GroupedGemm, CostCountsOnlyTheRowsAndGroupsInUse) {
   const HostCase inputs(kGroupedGemm, "m=100 n=8 k=16 num_groups=3");
   set_integers(inputs, "m_indptr", {10, 14, 14, 20});
-  const detail::Cost cost = inputs.call().operation().cost(inputs.call());
+  const kit::Cost cost = inputs.call().operation().cost(inputs.call());
   EXPECT_EQ(cost.flops, 2 * 10 * 8 * 16);
   EXPECT_EQ(cost.bytes, 10 * 16 + 2 * 8 * 16 + 2 * 10 * 8);
 }

@@ -1,4 +1,4 @@
-#include <cukiln/detail/tuned.hpp>
+#include <cukiln/operation/tuned.hpp>
 
 #include "tests/kernel_templates/gemm/products.hpp"
 
@@ -11,11 +11,11 @@ constexpr const char* kMaskedGemm = "gemm.fp8_masked";
 constexpr const char* kMaskedShape = "m=330 n=264 k=512 num_groups=8 ";
 
 TEST(MaskedGemm, ExpectedRowsChooseTheKernel) {
-  const detail::Operation& op = detail::find_operation(kMaskedGemm);
-  const detail::Plan plan(op, op.usual(), Target::for_gpu(90), false);
+  const kit::Operation& op = kit::find_operation(kMaskedGemm);
+  const kit::Plan plan(op, op.usual(), Target::for_gpu(90), false);
   const auto threads = [&](const char* settings) {
-    detail::Launches launches(plan, 132, {}, true);
-    op.bind(detail::ShapeOnlyCall(op, op.usual(detail::split_settings(settings))).call, launches);
+    kit::Launches launches(plan, 132, {}, true);
+    op.bind(kit::ShapeOnlyCall(op, op.usual(kit::split_settings(settings))).call, launches);
     return launches.begin()->config.block.count();
   };
   EXPECT_LT(threads("m=4096 expected_m=0"), threads("m=4096"));
@@ -23,9 +23,9 @@ TEST(MaskedGemm, ExpectedRowsChooseTheKernel) {
 }
 
 TEST(MaskedGemm, IsTunedForTheExpectedRows) {
-  const detail::Operation& op = detail::find_operation(kMaskedGemm);
-  EXPECT_EQ(detail::tuning_count(op, op.usual({{"m", "4096"}, {"expected_m", "20"}})), 20);
-  EXPECT_EQ(detail::tuning_count(op, op.usual({{"m", "4096"}})), 4096);
+  const kit::Operation& op = kit::find_operation(kMaskedGemm);
+  EXPECT_EQ(kit::tuning_count(op, op.usual({{"m", "4096"}, {"expected_m", "20"}})), 20);
+  EXPECT_EQ(kit::tuning_count(op, op.usual({{"m", "4096"}})), 4096);
 }
 
 using MaskedGemmGpu = HopperTest;

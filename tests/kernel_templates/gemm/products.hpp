@@ -4,7 +4,7 @@
 #include <cukiln/ops/gemm.hpp>
 #include <functional>
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 

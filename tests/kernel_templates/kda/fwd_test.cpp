@@ -15,16 +15,16 @@ using detail::concat;
 constexpr const char* kFwd = "kda.fwd";
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-detail::Launches::Launch last_launch(const detail::Launches& launches) { return *(launches.end() - 1); }
+kit::Launches::Launch last_launch(const kit::Launches& launches) { return *(launches.end() - 1); }
 
 /// A dry run on Hopper, which `look` may inspect.
 template <class Look>
 auto plan_fwd(std::string_view settings, Look look) {
-  const detail::Operation& op = detail::find_operation(kFwd);
-  const detail::Values values = op.usual(detail::split_settings(settings));
-  const detail::Plan plan(op, values, Target::parse("sm_90a"), false);
-  detail::Launches launches(plan, 132, {}, true);
-  op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+  const kit::Operation& op = kit::find_operation(kFwd);
+  const kit::Values values = op.usual(kit::split_settings(settings));
+  const kit::Plan plan(op, values, Target::parse("sm_90a"), false);
+  kit::Launches launches(plan, 132, {}, true);
+  op.bind(kit::ShapeOnlyCall(op, values).call, launches);
   return look(launches);
 }
 
@@ -54,16 +54,16 @@ TEST(KdaFwd, RefusesOptionsThatDoNotFit) {
 
 TEST(KdaFwd, RefusesABoundThatIsPositiveOrNotFinite) {
   const HostCase inputs(kFwd, "num_tokens=1 heads=1");
-  const detail::Operation& op = inputs.call().operation();
+  const kit::Operation& op = inputs.call().operation();
   for (const double bound : {0.5, kNan, -1e300}) {
-    detail::Call call = inputs.call();
-    call.values.set_bits(op.field("lower_bound").index, detail::to_bits(bound));
+    kit::Call call = inputs.call();
+    call.values.set_bits(op.field("lower_bound").index, kit::to_bits(bound));
     EXPECT_TRUE(fails_with([&] { op.complete(call); }, ErrorCode::invalid_argument, {"lower_bound"}));
   }
 }
 
 TEST(KdaFwd, SplitsOnlyWhereHeadsAreFew) {
-  const auto blocks = [](const detail::Launches& launches) {
+  const auto blocks = [](const kit::Launches& launches) {
     return last_launch(launches).config.grid.count();
   };
   EXPECT_EQ(plan_fwd("heads=96", blocks), 96);
@@ -75,7 +75,7 @@ TEST(KdaFwd, SplitsOnlyWhereHeadsAreFew) {
 
 TEST(KdaFwd, NeedsUnderHalfOfFlashKdasWorkspace) {
   constexpr std::size_t kFlashKdaBytesPerTokenAndHead = 864;
-  const auto bytes = [](const detail::Launches& launches) { return launches.workspace_bytes(); };
+  const auto bytes = [](const kit::Launches& launches) { return launches.workspace_bytes(); };
   for (const std::size_t heads : {1, 4, 12, 32, 96}) {
     for (const std::size_t tokens : {16, 700, 1000, 2048, 8192, 65536}) {
       for (const char* packing : {"", "has_cu_seqlens=true num_sequences=6"}) {

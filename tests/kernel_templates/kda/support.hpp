@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 

@@ -27,7 +27,7 @@ void expect_consistent_maps(const HostCase& results, std::int64_t slots, std::in
   const Ids ends = ids_of(results, "expert_end");
   for (std::size_t expert = 0; expert < starts.size(); ++expert) {
     ASSERT_EQ(starts[expert], expert == 0 ? 0 : ends[expert - 1]);
-    ASSERT_EQ(ends[expert], detail::round_up(next[expert], alignment));
+    ASSERT_EQ(ends[expert], kit::round_up(next[expert], alignment));
   }
 }
 
@@ -65,13 +65,13 @@ TEST(GetFusedMapping, ReferenceDropsWhatDoesNotFit) {
 
 TEST(GetFusedMapping, NeedsNoMoreThanTheStatedWorkspace) {
   for (const char* name : {kMapping, "moe.aux_fi"}) {
-    const detail::Operation& op = detail::find_operation(name);
+    const kit::Operation& op = kit::find_operation(name);
     for (const int experts : {1, 33, 1024}) {
-      const detail::Values values =
+      const kit::Values values =
           op.usual({{"num_tokens", "100000000"}, {"num_experts", std::to_string(experts)}});
-      const detail::Plan plan(op, values, Target::for_gpu(90), false);
-      detail::Launches launches(plan, 1000, {}, true);
-      op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+      const kit::Plan plan(op, values, Target::for_gpu(90), false);
+      kit::Launches launches(plan, 1000, {}, true);
+      op.bind(kit::ShapeOnlyCall(op, values).call, launches);
       EXPECT_LE(launches.workspace_bytes(), moe::workspace_bytes(experts));
     }
   }

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <set>
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 

@@ -6,11 +6,11 @@ namespace {
 constexpr const char* kRouteAndExpand = "moe.route_and_expand";
 
 std::ptrdiff_t launches_for(std::int64_t tokens) {
-  const detail::Operation& op = detail::find_operation(kRouteAndExpand);
-  const detail::Values values = op.usual({{"num_tokens", std::to_string(tokens)}});
-  const detail::Plan plan(op, values, Target::for_gpu(90), false);
-  detail::Launches launches(plan, 132, {}, true);
-  op.bind(detail::ShapeOnlyCall(op, values).call, launches);
+  const kit::Operation& op = kit::find_operation(kRouteAndExpand);
+  const kit::Values values = op.usual({{"num_tokens", std::to_string(tokens)}});
+  const kit::Plan plan(op, values, Target::for_gpu(90), false);
+  kit::Launches launches(plan, 132, {}, true);
+  op.bind(kit::ShapeOnlyCall(op, values).call, launches);
   return std::ranges::count_if(launches, [](const auto& launch) { return launch.config.pdl; });
 }
 

@@ -78,7 +78,7 @@ TEST_F(FormatsGpu, DecodeEveryCode) {
 
 TEST_F(FormatsGpu, SiluEqualsIeeeDivisionForEveryF32) {
   constexpr const char* kSource = R"cuda(
-#include "device/silu.cuh"
+#include "common/silu.cuh"
 __device__ bool same(float a, float b) { return __float_as_uint(a) == __float_as_uint(b) || (a != a && b != b); }
 __global__ void count_agreements(unsigned long long* total) {
   unsigned agreements = 0;

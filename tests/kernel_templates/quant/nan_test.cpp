@@ -1,5 +1,5 @@
 // e2m1 has no NaN, so its scale carries one.
-#include "quant/reference.hpp"
+#include "common/quantiser_reference.hpp"
 #include "tests/kernel_templates/quant/support.hpp"
 
 namespace cukiln::test {

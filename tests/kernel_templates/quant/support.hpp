@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cukiln/ops/quant.hpp>
 
-#include "quant/reference.hpp"
-#include "tests/support/operations.hpp"
+#include "common/quantiser_reference.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 

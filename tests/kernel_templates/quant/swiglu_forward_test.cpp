@@ -13,7 +13,7 @@ TEST(SwigluForward, RefusesUnsupportedOptions) {
 TEST(SwigluForward, RefusesScalarsOutOfRange) {
   for (const std::string name : {"swiglu_clamp_value", "sf_clamp_min"}) {
     const HostCase inputs(kSwigluForward, detail::concat("num_tokens=1 ", name, "=-1"));
-    detail::Call call = inputs.call();
+    kit::Call call = inputs.call();
     EXPECT_TRUE(
         fails_with([&] { call.operation().complete(call); }, ErrorCode::invalid_argument, {name, "-1"}));
   }

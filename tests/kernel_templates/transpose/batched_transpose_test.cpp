@@ -1,6 +1,6 @@
 #include <cukiln/ops/transpose.hpp>
 
-#include "tests/support/operations.hpp"
+#include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
 namespace {

@@ -1,4 +1,4 @@
-#include <cukiln/detail/operation.hpp>
+#include <cukiln/operation.hpp>
 
 #include "runtime/source/template_data.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
@@ -111,7 +111,7 @@ TEST_F(Manifests, LimitsAreCheckedBeforeAnyWork) {
 }
 
 TEST_F(Manifests, EveryOperationsOwnEntryExpandsToKernelsThatNeedNoToolkit) {
-  for (const detail::Operation* operation : detail::operations()) {
+  for (const kit::Operation* operation : kit::operations()) {
     const Manifest manifest = manifest_of(operation->manifest_entry(operation->usual()));
     EXPECT_TRUE(manifest.failures.empty() && !manifest.variants.empty()) << operation->name();
     for (const Variant& variant : manifest.variants)

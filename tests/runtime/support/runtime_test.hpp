@@ -5,7 +5,7 @@
 #include <cukiln/runtime.hpp>
 #include <mutex>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::test {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <utility>
 
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 
 namespace cukiln::timing {
 namespace {

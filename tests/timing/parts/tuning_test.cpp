@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "runtime/timing/tuner.hpp"
-#include "tests/support/errors.hpp"
+#include <cukiln/testing/errors.hpp>
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::timing {

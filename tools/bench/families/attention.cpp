@@ -1,5 +1,5 @@
 // Paged decode attention in `cukiln bench`: FlashInfer's name and flags for it, and a naive reference.
-#include "attention/description.hpp"
+#include "attention/paged_decode/operation.hpp"
 #include "tools/bench/extensions.hpp"
 
 namespace cukiln::bench {
@@ -44,7 +44,7 @@ __global__ void naive_decode(View q, View k, View v, View indptr, View pages, Vi
 }
 )cuda";
 
-Implementation make_naive_decode(Runtime& runtime, const detail::Call& call) {
+Implementation make_naive_decode(Runtime& runtime, const kit::Call& call) {
   const auto& op = static_cast<const attention::PagedDecode&>(call.operation());
   const Kernel kernel =
       runtime.kernel(Template::from_string(kNaiveDecodeSource)

@@ -43,7 +43,7 @@ struct NaiveGemmRows {
   std::int64_t column_stride;
 };
 
-Implementation make_naive_gemm(Runtime& runtime, const detail::Call& call) {
+Implementation make_naive_gemm(Runtime& runtime, const kit::Call& call) {
   const GemmCase of(call);
   const Kernel kernel =
       runtime.kernel(Template::from_string(kNaiveGemmSource).specialize("naive_gemm", of.product.out.dtype));
@@ -54,7 +54,7 @@ Implementation make_naive_gemm(Runtime& runtime, const detail::Call& call) {
     const gemm::Product& product = of.product;
     const std::int64_t n = product.b.shape[1];
     for (const gemm::RowRun& run : of.runs) {
-      kernel.launch({.grid = detail::ceil_div(run.rows, 16) * detail::ceil_div(n, 16),
+      kernel.launch({.grid = kit::ceil_div(run.rows, 16) * kit::ceil_div(n, 16),
                      .block = {16, 16},
                      .stream = stream},
                     rows(product.a, run.matrix, run.row), rows(product.b, run.group, 0),
@@ -122,7 +122,7 @@ std::vector<std::byte> download_bytes(const TensorView& view) {
   return copy.to_vector<std::byte>();
 }
 
-GemmCase::GemmCase(const detail::Call& call)
+GemmCase::GemmCase(const kit::Call& call)
     : product(static_cast<const gemm::ProductOperation&>(call.operation()).product_of(call)),
       per_tensor(call.list(call.operation().tensor("a_scale").index)[0].rank == 0) {
   const std::vector<std::byte> index = download_bytes(product.index);

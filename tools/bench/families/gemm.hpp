@@ -1,14 +1,14 @@
 // What the back ends of the FP8 products share.
 #pragma once
 
-#include "gemm/product.hpp"
+#include "gemm/fp8/product.hpp"
 #include "tools/bench/extensions.hpp"
 
 namespace cukiln::bench {
 
 /// A case's tensors on the GPU, with its groups read back.
 struct GemmCase {
-  explicit GemmCase(const detail::Call& call);
+  explicit GemmCase(const kit::Call& call);
 
   gemm::Product product;
   std::vector<gemm::RowRun> runs;
@@ -25,6 +25,6 @@ inline void* row_address(const TensorView& view, std::int64_t matrix, std::int64
          (matrix * view.strides[0] + row * view.strides[1]) * size_of(view.dtype);
 }
 
-Implementation make_cublas_gemm(Runtime& runtime, const detail::Call& call);
+Implementation make_cublas_gemm(Runtime& runtime, const kit::Call& call);
 
 }  // namespace cukiln::bench

@@ -134,14 +134,14 @@ DeviceBuffer repacked(const TensorView& scales, std::int64_t matrix, std::int64_
 
 Matmul block_scaled_matmul(const gemm::Product& product, gemm::RowRun run) {
   // The extra rows are padding, or those of a later call.
-  run.rows = detail::round_up(run.rows, kScaleAlignment);
+  run.rows = kit::round_up(run.rows, kScaleAlignment);
   if (run.row + run.rows > product.a.shape[1]) {
     detail::fail(ErrorCode::unsupported_target, "cuBLASLt needs a multiple of ", kScaleAlignment, " rows");
   }
   Matmul matmul(product, run, 1);
   matmul.a_scales = repacked(product.a_scale, run.matrix, run.row, run.rows, 1, run.rows);
   matmul.b_scales = repacked(product.b_scale, run.group, 0, product.b_scale.shape[1],
-                             detail::round_up(product.b_scale.shape[2], kScaleAlignment), 1);
+                             kit::round_up(product.b_scale.shape[2], kScaleAlignment), 1);
   if (status_of("cublasLtGetVersion") < 120900) {
     detail::fail(ErrorCode::unsupported_target, "block scales need cuBLASLt 12.9 or later");
   }
@@ -192,7 +192,7 @@ class Products {
 }  // namespace cublas
 }  // namespace
 
-Implementation make_cublas_gemm(Runtime& /*runtime*/, const detail::Call& call) {
+Implementation make_cublas_gemm(Runtime& /*runtime*/, const kit::Call& call) {
   return {[products = std::make_shared<const cublas::Products>(GemmCase(call))](Stream stream) {
     products->run(stream);
   }};

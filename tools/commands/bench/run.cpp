@@ -89,7 +89,7 @@ BenchRequest read_bench_request(bench::Flags flags) {
 /// The kernels of a case, but for configurations that the planner refuses.
 std::vector<Specialization> kernels_to_compile(Runtime& runtime, const Case& of, const DeviceInfo& device) {
   detail::require(of.error.empty(), of.error);
-  detail::make_plan(runtime, *of.operation, of.values, device.target);
+  kit::make_plan(runtime, *of.operation, of.values, device.target);
   std::vector<Specialization> all;
   for (const bench::Contender& contender : of.contenders) {
     try {

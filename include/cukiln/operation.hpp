@@ -1,0 +1,4 @@
+// The operation kit: all that a description needs. docs/operations.md explains it.
+#pragma once
+
+#include <cukiln/operation/registry.hpp>

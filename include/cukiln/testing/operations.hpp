@@ -1,0 +1,66 @@
+// For an operation's own GoogleTest tests.
+#pragma once
+
+#include <cukiln/testing/operation_case.hpp>
+#include <cukiln/ops.hpp>
+#include <cukiln/testing/gtest.hpp>
+
+#include <cukiln/testing/errors.hpp>
+
+namespace cukiln::test {
+
+using testing::DeviceCase;
+using testing::HostCase;
+using testing::GpuTest;
+using testing::passes;
+
+/// Shared by a program's tests, so that each kernel is loaded once. One test's bad input must not fail the
+/// next.
+inline Runtime& runtime() {
+  static Runtime tuned({.portable = false, .on_fault = OnFault::log});
+  return tuned;
+}
+
+inline Runtime& portable_runtime() {
+  static Runtime portable({.portable = true, .on_fault = OnFault::log});
+  return portable;
+}
+
+/// Runs a case on the GPU, and checks its results against the reference and its guard bytes.
+inline ::testing::AssertionResult matches_reference(const HostCase& inputs, Runtime& on = runtime()) {
+  DeviceCase device(on, inputs);
+  device.run();
+  return passes(device.check(inputs.expected()));
+}
+
+/// Runs a case on the GPU and returns its tensors.
+inline HostCase results_of(const HostCase& inputs, Runtime& on = runtime()) {
+  DeviceCase device(on, inputs);
+  device.run();
+  EXPECT_TRUE(passes(device.check_bounds()));
+  return device.results();
+}
+
+/// What running a case reports.
+inline std::vector<FaultCause> faults_of(const HostCase& inputs, Runtime& on = runtime()) {
+  synchronize(nullptr);
+  on.take_faults();
+  results_of(inputs, on);
+  std::vector<FaultCause> causes;
+  for (const Fault& fault : on.take_faults()) causes.push_back(fault.cause);
+  return causes;
+}
+
+/// Succeeds when these settings, over the usual ones, are refused with every fragment in the message.
+inline ::testing::AssertionResult refuses(std::string_view operation, std::string_view settings,
+                                          std::initializer_list<std::string_view> fragments) {
+  const kit::Operation& described = kit::find_operation(operation);
+  return fails_with(
+      [&] {
+        kit::Plan(described, described.usual(kit::split_settings(settings)), described.any_target(),
+                     false);
+      },
+      ErrorCode::invalid_argument, fragments);
+}
+
+}  // namespace cukiln::test

@@ -1,0 +1,21 @@
+// What every shipped description starts from.
+#pragma once
+
+#include <cmath>
+#include <cukiln/operation.hpp>
+
+#include "common/arguments.cuh"
+
+namespace cukiln {
+
+using namespace kit;
+
+inline constexpr i64 kWarp = 32;
+
+/// "name<first,second>", for a template argument that is a class template itself.
+template <class First, class... Rest>
+std::string device_type(const char* name, const First& first, const Rest&... rest) {
+  return concat(name, "<", TemplateArg(first).text(), ("," + TemplateArg(rest).text())..., ">");
+}
+
+}  // namespace cukiln

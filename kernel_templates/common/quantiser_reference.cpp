@@ -1,0 +1,152 @@
+#include "common/quantiser_reference.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <cmath>
+
+namespace cukiln::quant::reference {
+namespace {
+
+constexpr float kE2m1Values[] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6};
+
+unsigned e2m1_code(float value) {
+  if (std::isnan(value)) return 7;
+  const float a = std::fabs(value);
+  const unsigned magnitude =
+      (a > 0.25F) + (a >= 0.75F) + (a > 1.25F) + (a >= 1.75F) + (a > 2.5F) + (a >= 3.5F) + (a > 5);
+  return magnitude | (std::signbit(value) ? 8 : 0);
+}
+
+unsigned e5m6_code(float value) {
+  if (std::isnan(value)) return 0x7FF;
+  const float a = std::fabs(value);
+  const auto bits = std::bit_cast<std::uint32_t>(a);
+  unsigned code = std::isinf(a)   ? 0x7C0
+                  : a >= 0x1p-14F ? (bits >> 17) - 112 * 64
+                                  : static_cast<unsigned>(a * 0x1p20F);
+  const unsigned rest = bits & 0x1FFFF;
+  if (rest > 0x10000 || (rest == 0x10000 && code % 2 == 1)) ++code;
+  return code | (std::signbit(value) ? 0x800 : 0);
+}
+
+/// One of the three hexadecimal digits of an e5m6 code, the highest first.
+struct Digit {
+  Digit(const host::Elements& data, std::int64_t row, std::int64_t column, int place)
+      : byte(data.raw<std::uint8_t>(row, (3 * column + place) / 2 ^ 3)),
+        shift((3 * column + place) % 2 == 0 ? 4 : 0) {}
+
+  std::uint8_t& byte;
+  int shift;
+};
+
+void set_nibble(std::uint8_t& byte, int shift, unsigned nibble) {
+  byte = (byte & ~(15U << shift)) | (nibble & 15) << shift;
+}
+
+}  // namespace
+
+float element(const TensorView& data, std::int64_t row, std::int64_t column) {
+  const host::Elements elements(data);
+  if (data.dtype == DType::i8 || data.dtype == DType::e2m1) {
+    const unsigned code = elements.raw<std::uint8_t>(row, column / 2) >> (column % 2 * 4);
+    return (code & 8) != 0 ? -kE2m1Values[code & 7] : kE2m1Values[code & 7];
+  }
+  if (data.dtype != DType::u8) return elements.get(row, column);
+  std::uint16_t half = 0;
+  for (int place = 0; place < 3; ++place) {
+    const Digit digit(elements, row, column, place);
+    half = (half | (digit.byte >> digit.shift & 15)) << 4;
+  }
+  return static_cast<float>(host::decode(DType::f16, &half));
+}
+
+void set_element(const TensorView& data, std::int64_t row, std::int64_t column, float value) {
+  const host::Elements elements(data);
+  if (data.dtype == DType::i8 || data.dtype == DType::e2m1) {
+    set_nibble(elements.raw<std::uint8_t>(row, column / 2), column % 2 == 0 ? 0 : 4, e2m1_code(value));
+  } else if (data.dtype == DType::u8) {
+    for (int place = 0; place < 3; ++place) {
+      const Digit digit(elements, row, column, place);
+      set_nibble(digit.byte, digit.shift, e5m6_code(value) >> (8 - 4 * place));
+    }
+  } else {
+    elements.set(value, row, column);
+  }
+}
+
+float scale(const TensorView& scales, BlockSize block, std::int64_t row, std::int64_t column) {
+  if (!scales) return 1;
+  const host::Elements elements(scales);
+  const std::int64_t across = column / block[1];
+  if (scales.dtype != DType::i32) return elements.get(row / block[0], across);
+  const std::uint32_t exponent =
+      elements.raw<std::uint32_t>(row / block[0], across / 4) >> (across % 4 * 8) & 255;
+  return exponent == 255 ? NAN : std::bit_cast<float>(exponent << 23);
+}
+
+void set_scale(const TensorView& scales, BlockSize block, std::int64_t row, std::int64_t column,
+               float value) {
+  const host::Elements elements(scales);
+  const std::int64_t across = column / block[1];
+  if (scales.dtype != DType::i32) return elements.set(value, row / block[0], across);
+  auto& word = elements.raw<std::uint32_t>(row / block[0], across / 4);
+  word = (across % 4 == 0 ? 0 : word) | (std::bit_cast<std::uint32_t>(value) >> 23 & 255) << (across % 4 * 8);
+}
+
+Matrix dequantised(const TensorView& data, const TensorView& scales, BlockSize block) {
+  return
+      [=](auto row, auto column) { return element(data, row, column) * scale(scales, block, row, column); };
+}
+
+void Area::for_each(const std::function<void(std::int64_t, std::int64_t)>& visit) const {
+  for (std::int64_t row = top; row < bottom; ++row) {
+    for (std::int64_t column = left; column < right; ++column) visit(row, column);
+  }
+}
+
+void Area::for_each_block(BlockSize block, const std::function<void(const Area&)>& visit) const {
+  for (std::int64_t row = top; row < bottom; row += block[0]) {
+    for (std::int64_t column = left; column < right; column += block[1]) {
+      visit({row, std::min(row + block[0], bottom), column, std::min(column + block[1], right)});
+    }
+  }
+}
+
+void Quantiser::operator()(const Area& area, const Matrix& value, const TensorView& out,
+                           const TensorView& scales) const {
+  const float largest = format == e4m3 ? 448 : format == e2m1 ? 6 : 65024;
+  const auto factor = [&](auto row, auto column) { return input_scale ? input_scale(row, column) : 1; };
+  area.for_each_block(block, [&](const Area& part) {
+    float amax = amax_floor.value_or(format == e2m1 ? 6 * 0x1p-126F : 1e-4F);
+    bool has_nan = false;
+    part.for_each([&](auto row, auto column) {
+      const float magnitude = std::fabs(value(row, column) * factor(row, column));
+      has_nan |= std::isnan(magnitude);
+      if (magnitude > amax) amax = std::min(magnitude, FLT_MAX);
+    });
+    float stored = amax / largest;
+    float multiplier = largest / amax;
+    if (round_scale) {
+      int exponent = 0;
+      if (std::frexp(stored, &exponent) == 0.5F) --exponent;
+      stored = std::ldexp(1.0F, exponent);
+      multiplier = std::ldexp(1.0F, -exponent);
+    }
+    if (has_nan && format == e2m1) stored = multiplier = NAN;
+    set_scale(scales, block, part.top, part.left, stored);
+    if (!out) return;
+    part.for_each([&](auto row, auto column) {
+      set_element(out, row, column, value(row, column) * (factor(row, column) * multiplier));
+    });
+  });
+}
+
+void quantise_with_scales(const Area& area, const Matrix& value, const TensorView& scales, BlockSize block,
+                          const TensorView& out) {
+  area.for_each([&](auto row, auto column) {
+    set_element(out, row, column, value(row, column) * (1 / scale(scales, block, row, column)));
+  });
+}
+
+}  // namespace cukiln::quant::reference

@@ -1,0 +1,26 @@
+// The arguments of the gate's kernels, which the host and the device both include.
+#pragma once
+
+#include "common/arguments.cuh"
+
+namespace cukiln {
+
+struct Saved {
+  float* dot;
+  float* gate_score;
+  float* rstd_x;
+  float* rstd_k;
+};
+
+template <class Rows = StreamsData>
+struct GateData {
+  Rows grad_out, x, k, v;
+  const float *weights, *dot, *gate_score, *rstd_x, *rstd_k;
+};
+
+struct GateGradientsData {
+  bf16 *x, *k, *v;
+  float* weights;
+};
+
+}  // namespace cukiln

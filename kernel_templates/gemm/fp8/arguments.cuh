@@ -1,0 +1,55 @@
+// What the host and the kernel agree on. Plain C++, which both include.
+#pragma once
+
+#include <cukiln/device/fault_sink.cuh>
+
+namespace cukiln::gemm {
+
+/// Elements along k, and rows of b, that share a scale.
+constexpr int kScaleBlock = 128;
+/// The rows of one WGMMA.
+constexpr int kSlabRows = 64;
+/// The rows of a slab that one warp holds.
+constexpr int kStripRows = 16;
+/// In the form `row_groups`, groups start at multiples of this.
+constexpr int kRowGroupStep = 128;
+/// Every block asks for all the shared memory of an SM.
+constexpr int kSharedBytes = 227 * 1024;
+
+/// How the kernel learns which rows go with which matrix of b.
+enum class Form {
+  batched,     ///< a has a matrix for each group, all in use; a plain product is a batch of one
+  masked,      ///< the same, and `index` counts the rows in use
+  indptr,      ///< one matrix a, and `index` has the first group's start and every group's end
+  ends,        ///< `index` has only the ends
+  row_groups,  ///< `index` has each row's group
+};
+
+/// What the two blocks of a cluster have in common. Each loads half of it for both.
+enum class Pairing { none, same_a, same_b };
+
+struct Scales {
+  const float* data;
+  long group_stride;
+  long row_stride;
+  long block_stride;
+};
+
+struct Problem {
+  Scales a_scale;
+  Scales b_scale;
+  void* out;
+  long out_group_stride;
+  long out_row_stride;
+  const int* index;
+  int rows;
+  int groups;
+  int group_alignment;
+  /// Tiles go down a band of 2^band_shift clusters' rows before they go across, so that L2 holds the band.
+  int band_shift;
+  /// Whether each tile of b is read about once, and so is not worth a place in L2.
+  bool evict_b;
+  FaultSink faults;
+};
+
+}  // namespace cukiln::gemm

@@ -1,0 +1,74 @@
+#include "kda/fwd/split.hpp"
+
+#include <algorithm>
+#include <cukiln/operation/formula.hpp>
+
+#include "kda/arguments.cuh"
+
+namespace cukiln::kda {
+
+using kit::ceil_div, kit::round_up;
+namespace {
+
+
+/// Where pieces begin changes the rounding, so it must not depend on the card or on the SM budget.
+constexpr std::int64_t kNominalBlocks = 128;
+constexpr std::int64_t kMostPieces = 64;
+/// The states of the pieces take at most this much for each channel of v.
+constexpr double kWorkspaceBytesPerValue = 3.3;
+
+// Times, with a chunk of the output pass as the unit.
+constexpr double kSummaryChunkTime = 0.85;
+constexpr double kSegmentStartTime = 5;
+constexpr double kChainStepTime = 2;
+constexpr double kExtraLaunchesTime = 8;
+
+/// As if each row of the batch were one sequence, which is when a split matters most.
+double expected_time(const Workload& workload, std::int64_t pieces) {
+  const auto waves = [&](std::int64_t items_per_head) {
+    return static_cast<double>(
+        ceil_div(items_per_head * workload.rows * workload.value_heads, kNominalBlocks));
+  };
+  const double piece =
+      static_cast<double>(ceil_div(workload.tokens, pieces * kChunkTokens)) + kSegmentStartTime;
+  if (pieces == 1) return waves(1) * piece;
+  return (waves(2 * (pieces - 1)) * kSummaryChunkTime + waves(pieces)) * piece +
+         kChainStepTime * static_cast<double>(pieces) + kExtraLaunchesTime;
+}
+
+}  // namespace
+
+Split split_into(const Workload& workload, std::int64_t piece_tokens) {
+  if (piece_tokens == 0 || workload.tokens <= 2 * piece_tokens || workload.sequences == 0) return {};
+  const std::int64_t long_sequences_per_row =
+      std::min(workload.sequences / workload.rows, workload.tokens / (2 * piece_tokens + 1));
+  const std::int64_t pieces_per_row =
+      (workload.tokens + long_sequences_per_row * (piece_tokens - 1)) / piece_tokens;
+  return {piece_tokens, workload.rows * pieces_per_row, workload.rows * long_sequences_per_row};
+}
+
+Split choose_split(const Workload& workload) {
+  if (2 * workload.rows * workload.value_heads > kNominalBlocks) return {};
+  const std::int64_t values = workload.rows * workload.tokens * workload.value_heads * workload.head_size;
+  const double budget = kWorkspaceBytesPerValue * static_cast<double>(values);
+  Split best;
+  double best_time = expected_time(workload, 1);
+  for (std::int64_t pieces = 3; pieces <= kMostPieces; ++pieces) {
+    const Split split = split_into(workload, ceil_div(workload.tokens, pieces * kChunkTokens) * kChunkTokens);
+    if (split.max_pieces == 0 || static_cast<double>(piece_state_bytes(workload, split)) > budget) break;
+    const double time = expected_time(workload, pieces);
+    if (time < best_time) {
+      best = split;
+      best_time = time;
+    }
+  }
+  return best;
+}
+
+std::int64_t piece_state_bytes(const Workload& workload, const Split& split) {
+  constexpr std::int64_t kBytesPerPairOfFloats = 8;
+  return split.max_pieces * workload.value_heads * workload.head_size * workload.head_size *
+         kBytesPerPairOfFloats;
+}
+
+}  // namespace cukiln::kda

@@ -1,0 +1,1 @@
+"""The build puts the generated module of each family here."""

@@ -1,0 +1,2 @@
+cukiln_add_tests(operation_tests SOURCES *.cpp ${PROJECT_SOURCE_DIR}/tests/support/no_kernels.cpp LIBRARIES cukiln::testing)
+cukiln_add_tests(common_tests SOURCES ${PROJECT_SOURCE_DIR}/testing/common_tests/*.cpp LIBRARIES cukiln::testing)
