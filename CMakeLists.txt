@@ -5,6 +5,7 @@ project(cukiln VERSION 0.1.0 DESCRIPTION "Specialises, caches and launches CUDA 
 option(CUKILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CUKILN_BUILD_SAMPLES "Build the samples" ${PROJECT_IS_TOP_LEVEL})
 option(CUKILN_BUILD_BENCHMARKS "Build the host benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CUKILN_FLEET "Build the fleet tier, which needs the headers of hiredis and OpenSSL" ON)
 option(CUKILN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(CUKILN_REDISTRIBUTABLE "Never look for NVRTC in the toolkit of this build, whose path means nothing elsewhere" OFF)
 set(CUKILN_SANITIZE "" CACHE STRING "Sanitizers for the host code, as given to -fsanitize")
@@ -20,6 +21,8 @@ include(cmake/EmbedFiles.cmake)
 include(cmake/Operations.cmake)
 
 configure_file(cmake/version.hpp.in include/cukiln/version.hpp)
+# Installed too, so that a program needs no DLPack of its own.
+configure_file(${CUKILN_DLPACK_INCLUDE}/dlpack/dlpack.h include/cukiln/third_party/dlpack.h COPYONLY)
 add_library(cukiln_headers INTERFACE)
 target_include_directories(cukiln_headers INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -27,6 +30,7 @@ target_include_directories(cukiln_headers INTERFACE
   $<INSTALL_INTERFACE:include>)
 target_compile_features(cukiln_headers INTERFACE cxx_std_17)
 
+add_subdirectory(support)
 add_subdirectory(cache)
 add_subdirectory(runtime)
 add_subdirectory(operation)
@@ -36,6 +40,9 @@ add_subdirectory(testing)
 add_subdirectory(tools)
 include(cmake/Install.cmake)
 
+if(CUKILN_BUILD_TESTS)
+  enable_testing()
+endif()
 if(CUKILN_BUILD_SAMPLES)
   add_subdirectory(samples)
 endif()
@@ -44,6 +51,5 @@ if(CUKILN_BUILD_BENCHMARKS)
 endif()
 
 if(CUKILN_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "tests/timing/known_kernels.hpp"
+#include "tests/runtime/timing/known_kernels.hpp"
 
 namespace {
 

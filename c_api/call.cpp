@@ -112,6 +112,10 @@ CUKILN_API const char* cukiln_operation_name(size_t index) {
   return name;
 }
 
+CUKILN_API cukiln_status cukiln_load_operations(const char* path) {
+ return guarded([&] { kit::load_operations(not_null(path, "path")); });
+}
+
 CUKILN_API cukiln_status cukiln_call_create(cukiln_runtime* runtime, const char* operation,
                                             cukiln_call** call) {
   return create(call, [&] {

@@ -1,6 +1,6 @@
 // Runtimes, deployment and device memory.
 #include <cukiln/deploy.hpp>
-#include <cukiln/detail/named.hpp>
+#include "runtime/by_name.hpp"
 #include <cukiln/gpu_resources.hpp>
 #include <cukiln/ops.hpp>
 

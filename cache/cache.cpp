@@ -7,10 +7,9 @@
 #include "cache/bundle_set.hpp"
 #include "cache/disk_store.hpp"
 #include "cache/explain.hpp"
-#include "cache/remote/remote_store.hpp"
+#include "cache/fleet.hpp"
 
 namespace cukiln::cache {
-namespace {
 
 /// One request's patience with other processes' compiles.
 class Wait {
@@ -44,7 +43,88 @@ class Wait {
   bool expired_ = false;
 };
 
-}  // namespace
+/// The steps of one search below the bundles. It holds the locks that they win.
+class Cache::Search {
+ public:
+  Search(Cache& cache, const Query& query, const Digest& key)
+      : disk_(*cache.disk_), fleet_(cache.fleet_.get()), query_(query), key_(key), wait_(cache.lock_timeout_, query.poll, *cache.tally_) {}
+
+  std::optional<Found> on_disk() {
+    candidate_ = disk_.find(key_, query_.accept);
+    if (candidate_.file.state != EntryState::good) return std::nullopt;
+    return Found{std::move(candidate_.file.entry), Origin::disk};
+  }
+
+  /// Each tier is searched again after its lock is won, since the last holder may have just published.
+  std::optional<Found> on_disk_after_others() {
+    disk_.count_miss(candidate_.file);
+    for (bool busy = true; busy;) {
+      DiskStore::Turn turn = disk_.try_lock(key_);
+      if (turn.lock) lock_.emplace(std::move(*turn.lock));
+      busy = turn.busy && wait_.go_on();
+      if (std::optional<Found> found = on_disk()) return found;
+    }
+    if (candidate_.file.state == EntryState::unreadable) disk_.fault(candidate_.file.problem);
+    return std::nullopt;
+  }
+
+  std::optional<Found> in_fleet() {
+    if (fleet_ == nullptr) return std::nullopt;
+    request_ = fleet_->request(key_, query_.accept);
+    std::optional<Entry> entry = request_->find();
+    for (bool busy = query_.compile != nullptr; busy && !entry; entry = request_->find()) busy = request_->must_wait() && wait_.go_on();
+    if (!entry) return std::nullopt;
+    if (!query_.compile) disk_.count_miss(candidate_.file);
+    entry->key = candidate_.key;
+    disk_.publish(entry->key, encode(*entry));
+    return Found{std::move(*entry), Origin::remote};
+  }
+
+  Found compiled() {
+    Entry entry = query_.compile();
+    entry.key = candidate_.key;
+    try {
+      if (entry.vouched) disk_.publish(entry.key, encode(entry));
+      if (entry.vouched && request_) request_->publish(entry);
+    } catch (const Error& too_large) {
+      disk_.fault(too_large.what());
+    }
+    return {std::move(entry), Origin::compiled};
+  }
+
+  /// The miss is counted when the caller searches again, to compile.
+  std::nullopt_t nothing() {
+    if (!candidate_.file.problem.empty()) disk_.fault(candidate_.file.problem);
+    return std::nullopt;
+  }
+
+ private:
+  DiskStore& disk_;
+  FleetTier* fleet_;
+  const Query& query_;
+  Digest key_;
+  Wait wait_;
+  Candidate candidate_;
+  std::optional<KeyLock> lock_;
+  std::unique_ptr<FleetRequest> request_;
+};
+
+// The order of the tiers. Memory stands before them, in runtime/lookup/resolver.cpp.
+std::optional<Found> Cache::search(const Query& query) {
+  for (const Query::Key& make_key : query.bundle_keys) {
+    const std::optional<Digest> request_key = make_key();
+    if (auto found = request_key ? find_in_bundles(*request_key, query.accept_bundled) : std::nullopt) return found;
+  }
+  const std::optional<Digest> key = query.key ? query.key() : std::nullopt;
+  if (!key) return std::nullopt;
+
+  Search search(*this, query, *key);
+  if (auto found = search.on_disk()) return found;
+  if (auto found = query.compile ? search.on_disk_after_others() : std::nullopt) return found;
+  if (auto found = search.in_fleet()) return found;
+  if (query.compile) return search.compiled();
+  return search.nothing();
+}
 
 Cache::Cache(CacheOptions options)
     : lock_timeout_(options.lock_timeout), tally_(std::make_unique<Tally>(std::move(options.on_fault))) {
@@ -52,7 +132,7 @@ Cache::Cache(CacheOptions options)
   bundles_ = std::make_unique<BundleSet>(files, std::move(options.bundles), *tally_);
   disk_ = std::make_unique<DiskStore>(files, std::move(options.dir), options.max_bytes, *tally_);
   if (!options.remote.empty())
-    remote_ = std::make_unique<RemoteStore>(options.remote, options.remote_key, *tally_);
+    fleet_ = FleetTier::open(options.remote, options.remote_key, *tally_);
 }
 
 Cache::~Cache() = default;
@@ -63,66 +143,10 @@ std::optional<Found> Cache::find_in_bundles(const Digest& request_key, const Acc
   return Found{std::move(*entry), Origin::bundle};
 }
 
-Found Cache::keep_from_fleet(Entry entry, const Digest& place) {
-  entry.key = place;
-  disk_->publish(place, encode(entry));
-  return {std::move(entry), Origin::remote};
-}
-
-std::optional<Found> Cache::find(const Digest& key, const Accept& accept) {
-  auto [file, place] = disk_->find(key, accept);
-  if (file.state == EntryState::good) return Found{std::move(file.entry), Origin::disk};
-  if (auto entry = remote_ ? RemoteStore::Request(*remote_, key, accept).find() : std::nullopt) {
-    disk_->count_miss(file);
-    return keep_from_fleet(std::move(*entry), place);
-  }
-  // The miss is counted when the caller goes on to find_or_compile.
-  if (!file.problem.empty()) disk_->fault(file.problem);
-  return std::nullopt;
-}
-
-Found Cache::find_or_compile(const Digest& key, const std::function<Entry()>& compile,
-                             const std::function<void()>& poll, const Accept& accept) {
-  Candidate on_disk = disk_->find(key, accept);
-  EntryFile& file = on_disk.file;
-  if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
-  disk_->count_miss(file);
-
-  // Each tier is searched again after its lock is won, since the last holder may have just published.
-  Wait wait(lock_timeout_, poll, *tally_);
-  std::optional<KeyLock> lock;
-  for (bool busy = true; busy;) {
-    DiskStore::Turn turn = disk_->try_lock(key);
-    if (turn.lock) lock.emplace(std::move(*turn.lock));
-    busy = turn.busy && wait.go_on();
-    on_disk = disk_->find(key, accept);
-    if (file.state == EntryState::good) return {std::move(file.entry), Origin::disk};
-    if (file.state == EntryState::unreadable && !busy) disk_->fault(file.problem);
-  }
-
-  std::optional<RemoteStore::Request> fleet;
-  if (remote_) {
-    fleet.emplace(*remote_, key, accept);
-    std::optional<Entry> entry = fleet->find();
-    for (bool busy = true; busy && !entry; entry = fleet->find()) busy = fleet->must_wait() && wait.go_on();
-    if (entry) return keep_from_fleet(std::move(*entry), on_disk.key);
-  }
-
-  Entry entry = compile();
-  entry.key = on_disk.key;
-  try {
-    if (entry.vouched) disk_->publish(entry.key, encode(entry));
-    if (entry.vouched && fleet) fleet->publish(entry);
-  } catch (const Error& too_large) {
-    disk_->fault(too_large.what());
-  }
-  return {std::move(entry), Origin::compiled};
-}
-
 void Cache::seed_fleet(const Digest& key, const Entry& entry, const Accept& accept) {
-  if (!remote_) return;
-  RemoteStore::Request fleet(*remote_, key, accept);
-  if (!fleet.find()) fleet.publish(entry);
+  if (!fleet_) return;
+  const std::unique_ptr<FleetRequest> request = fleet_->request(key, accept);
+  if (!request->find()) request->publish(entry);
 }
 
 std::string Cache::explain_miss(const Inputs& inputs) {

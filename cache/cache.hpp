@@ -18,7 +18,7 @@ namespace cukiln::cache {
 class BundleSet;
 class DiskStore;
 class FileSystem;
-class RemoteStore;
+class FleetTier;
 class Tally;
 
 constexpr std::uint64_t default_max_bytes = 5'000'000'000;
@@ -48,6 +48,23 @@ struct Found {
   Origin origin;
 };
 
+/// What is looked for. Each key is made only when the search comes to it.
+struct Query {
+  using Key = std::function<std::optional<Digest>()>;
+
+  /// Request keys, which need no compiler; none to leave the bundles out.
+  std::vector<Key> bundle_keys;
+  Accept accept_bundled;
+  /// The artifact key; without one the search ends after the bundles.
+  Key key;
+  Accept accept;
+  /// With it, one of the processes that share a tier compiles and stores the result while the others wait. What
+  /// it throws passes through. Without it the search takes no lock and waits for nobody.
+  std::function<Entry()> compile;
+  /// Runs every few milliseconds of a wait, and ends it by throwing.
+  std::function<void()> poll;
+};
+
 /// Thread-safe. A fault in a tier is a miss, a counter and a call of on_fault, never an exception.
 class Cache {
  public:
@@ -55,18 +72,16 @@ class Cache {
   explicit Cache(CacheOptions options);
   ~Cache();
 
-  /// Needs only the request key, and so no compiler.
+  std::optional<Found> search(const Query& query);
+
+  // Parts of a search, for a caller that has the key.
   std::optional<Found> find_in_bundles(const Digest& request_key, const Accept& accept = {});
-
-  /// An accepted entry for an artifact key if the disk or the fleet has it now. Takes no lock and waits for
-  /// no compile.
-  std::optional<Found> find(const Digest& key, const Accept& accept = {});
-
-  /// As `find`, but on a miss one of the processes that share a tier runs `compile` and stores its result
-  /// while the others wait. What `compile` throws passes through, and nothing is stored. `poll` runs every
-  /// few milliseconds of a wait, and ends it by throwing.
-  Found find_or_compile(const Digest& key, const std::function<Entry()>& compile,
-                        const std::function<void()>& poll = {}, const Accept& accept = {});
+  std::optional<Found> find(const Digest& key, const Accept& accept = {}) {
+    return search({.key = [&] { return key; }, .accept = accept});
+  }
+  Found find_or_compile(const Digest& key, const std::function<Entry()>& compile, const std::function<void()>& poll = {}, const Accept& accept = {}) {
+    return search({.key = [&] { return key; }, .accept = accept, .compile = compile, .poll = poll}).value();
+  }
 
   /// Gives the fleet an entry for an artifact key, unless it has one that is accepted.
   void seed_fleet(const Digest& key, const Entry& entry, const Accept& accept);
@@ -79,13 +94,13 @@ class Cache {
   void add_counters(Counters& totals) const;
 
  private:
-  Found keep_from_fleet(Entry entry, const Digest& place);
+  class Search;
 
   std::chrono::milliseconds lock_timeout_;
   std::unique_ptr<Tally> tally_;
   std::unique_ptr<BundleSet> bundles_;
   std::unique_ptr<DiskStore> disk_;
-  std::unique_ptr<RemoteStore> remote_;
+  std::unique_ptr<FleetTier> fleet_;
 };
 
 }  // namespace cukiln::cache

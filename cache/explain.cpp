@@ -8,7 +8,7 @@
 
 #include "cache/bundle.hpp"
 #include "cache/entry_file.hpp"
-#include "cache/text.hpp"
+#include "support/text.hpp"
 
 namespace cukiln::cache {
 namespace {

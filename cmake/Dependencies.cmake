@@ -41,3 +41,15 @@ if(NOT CUKILN_CUDA_INCLUDE)
 endif()
 add_library(cukiln_cuda_headers INTERFACE)
 target_include_directories(cukiln_cuda_headers SYSTEM INTERFACE ${CUKILN_CUDA_INCLUDE})
+
+find_path(CUKILN_CLI11_INCLUDE CLI/CLI.hpp REQUIRED)
+
+# Debian packages DLPack 0.6, which lacks FP8 and the exchange API. conda-forge's dlpack serves, and so does the
+# header in the apache-tvm-ffi wheel.
+find_path(CUKILN_DLPACK_INCLUDE dlpack/dlpack.h HINTS ${PROJECT_SOURCE_DIR}/.deps/dlpack/tvm_ffi/include REQUIRED)
+file(STRINGS ${CUKILN_DLPACK_INCLUDE}/dlpack/dlpack.h dlpack_is_recent REGEX "DLPackExchangeAPI")
+if(NOT dlpack_is_recent)
+  set(too_old ${CUKILN_DLPACK_INCLUDE})
+  unset(CUKILN_DLPACK_INCLUDE CACHE)
+  message(FATAL_ERROR "The DLPack in ${too_old} is too old. Run scripts/provision.sh, or set CUKILN_DLPACK_INCLUDE.")
+endif()

@@ -10,7 +10,7 @@ install(TARGETS cukiln_worker RUNTIME DESTINATION libexec/cukiln)
 install(DIRECTORY include/ ${PROJECT_BINARY_DIR}/include/ ${PROJECT_BINARY_DIR}/generated/include/ DESTINATION include)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/python ${PROJECT_BINARY_DIR}/generated/reference testing/common_tests
   DESTINATION share/cukiln)
-install(FILES docs/manifest.schema.json DESTINATION share/cukiln)
+install(FILES docs/manifest.schema.json THIRD_PARTY_NOTICES.md DESTINATION share/cukiln)
 
 install(EXPORT cukiln NAMESPACE cukiln:: FILE cukiln-targets.cmake DESTINATION lib/cmake/cukiln)
 # Every release keeps the programs of earlier ones working.

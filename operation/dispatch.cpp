@@ -2,7 +2,7 @@
 #include <array>
 #include <bit>
 #include <cukiln/operation/dispatch.hpp>
-#include <cukiln/detail/futures.hpp>
+#include "support/futures.hpp"
 #include <cukiln/operation/tuned.hpp>
 #include <cukiln/ops.hpp>
 #include <mutex>

@@ -2,26 +2,12 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <cukiln/detail/fill_diversion.hpp>
 #include <cukiln/host_tensor.hpp>
 #include <limits>
 #include <numbers>
 #include <numeric>
 #include <utility>
 #include <vector>
-
-namespace cukiln::detail {
-namespace {
-
-thread_local FillDiversion* current_diversion = nullptr;
-
-}  // namespace
-
-FillDiversion::FillDiversion() : outer_(std::exchange(current_diversion, this)) {}
-
-FillDiversion::~FillDiversion() { current_diversion = outer_; }
-
-}  // namespace cukiln::detail
 
 namespace cukiln::host {
 namespace {
@@ -223,7 +209,6 @@ void Random::fill(const TensorView& view, const std::function<double()>& draw) {
   const std::int64_t period = std::min(ordered.numel(), kPeriod);
   std::vector<char> drawn(period * bytes);
   for (std::int64_t i = 0; i < period; ++i) encode(ordered.dtype, draw(), &drawn[i * bytes]);
-  if (detail::current_diversion != nullptr && detail::current_diversion->take(ordered, drawn)) return;
   const std::int64_t length = ordered ? row_length(ordered) : 0;
   for_each_row(ordered, [&](char* start, std::int64_t row) {
     for (std::int64_t done = 0; done < length;) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 
 namespace cukiln {
 namespace {

@@ -5,15 +5,14 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <cukiln/detail/named.hpp>
+#include "runtime/by_name.hpp"
 #include <cukiln/detail/text.hpp>
 
 #include "cache/cache.hpp"
-#include "cache/text.hpp"
-#include "runtime/deploy/json_document.hpp"
-#include "runtime/files.hpp"
+#include "support/text.hpp"
+#include "support/json_document.hpp"
+#include "support/files.hpp"
 #include "runtime/job_count.hpp"
-#include "runtime/tool_api.hpp"
 
 namespace cukiln {
 namespace {
@@ -63,7 +62,7 @@ void for_each_option(RuntimeOptions& options, const Visit& visit) {
   visit(options.cache_dir, "CUKILN_CACHE_DIR", as_is);
   visit(options.cache_max_bytes, "CUKILN_CACHE_MAX_SIZE", [](const std::string& text, const char* variable) {
     if (text.find_first_of("=:") != std::string::npos) bad_value(variable, text, "a size, such as 2G");
-    return cache::parse_size(text, variable);
+    return parse_size(text, variable);
   });
   visit(options.bundles, "CUKILN_BUNDLES",
         [](const std::string& text, const char*) { return split_list(text); });
@@ -120,8 +119,8 @@ void detail::set_option(RuntimeOptions& options, std::string_view name, const st
           llvm::join(names, ", "));
 }
 
-std::vector<std::string> detail::take_unknown_variables() {
-  std::vector<std::string> known;
+std::vector<std::string> take_unknown_variables() {
+  std::vector<std::string> known{"CUKILN_OPERATIONS"};
   RuntimeOptions unused;
   for_each_option(unused, [&](auto&, const char* variable, const auto&) { known.emplace_back(variable); });
   // The project's own builds and tests set these.
@@ -131,7 +130,7 @@ std::vector<std::string> detail::take_unknown_variables() {
     if (!std::string_view(*variable).starts_with("CUKILN_")) continue;
     const llvm::StringRef name = llvm::StringRef(*variable).split('=').first;
     if (!llvm::is_contained(known, name) && !is_for_development.match(name))
-      warnings.push_back(concat(name.str(), " is no setting, and is ignored", suggestion(name, known)));
+      warnings.push_back(detail::concat(name.str(), " is no setting, and is ignored", suggestion(name, known)));
   }
   static std::atomic<bool> taken{false};
   return warnings.empty() || taken.exchange(true) ? std::vector<std::string>() : warnings;

@@ -2,14 +2,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cukiln/detail/futures.hpp>
+#include "support/futures.hpp"
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
 
-#include "cache/process.hpp"
+#include "support/process.hpp"
 #include "runtime/options.hpp"
 #include "runtime/runtime_state.hpp"
-#include "runtime/tool_api.hpp"
 
 namespace cukiln {
 
@@ -95,7 +94,7 @@ Kernel Runtime::State::kernel(const Specialization& specialization, Stream strea
   const Request wanted = request(specialization, target);
   const BinaryPtr binary = resolver().get(wanted, on_compile);
   if (const OnMiss policy = on_load; policy != OnMiss::compile && !loader.is_loaded(*binary, stream)) {
-    resolver().tiers().report_miss(wanted, policy, "loading");
+    resolver().tiers().journal().report_miss(wanted, policy, "loading");
   }
   loader.claim_variables(binary);
   {
@@ -119,9 +118,9 @@ Kernel Runtime::State::load(const BinaryPtr& binary, Stream stream) {
 }
 
 Runtime::Runtime(RuntimeOptions options) {
-  cache::prepare_process();
+  prepare_process();
   state_ = std::make_shared<State>(std::move(options));
-  for (const std::string& warning : detail::take_unknown_variables())
+  for (const std::string& warning : take_unknown_variables())
     state_->log().write(LogLevel::warn, warning);
 }
 
@@ -212,7 +211,7 @@ std::string Runtime::ptx(const Specialization& specialization, Target target) {
   const Request request(specialization, target, *options().debug);
   Tiers& tiers = state_->resolver().tiers();
   if (const OnMiss policy = state_->on_compile; policy != OnMiss::compile)
-    tiers.report_miss(request, policy, "compiling the PTX of");
+    tiers.journal().report_miss(request, policy, "compiling the PTX of");
   detail::require(!request.data().is_cubin && !request.data().flags.link_time_optimised, request.data().name,
                   " has no PTX, being a cubin or optimised at link time");
   return tiers.compiler().compile(request.needs_link() ? request.object(0) : request, true).ptx;

@@ -7,7 +7,7 @@
 
 #include "runtime/driver/fault_board.hpp"
 #include "runtime/driver/loader.hpp"
-#include "runtime/resolver.hpp"
+#include "runtime/lookup/resolver.hpp"
 
 namespace cukiln {
 

@@ -61,6 +61,7 @@ done
 for sample in "$build"/bin/*_sample; do
   case $sample in
     */own_template_sample) report "${sample##*/}" "$sample" samples/own_template/scale.cu ;;
+    */device_kernels_sample) report "${sample##*/}" "$sample" samples/device_kernels ;;
     *) report "${sample##*/}" "$sample" ;;
   esac
 done

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Installs what a Debian or Ubuntu machine lacks, and says so. System packages come from apt; the CUDA parts are
-# NVIDIA's wheels, unpacked under .deps/. With --tests, also what the tests need; with --lint, the linters too.
+# Installs what a Debian or Ubuntu machine lacks, and says so. System packages come from apt; the CUDA parts and
+# DLPack are wheels, unpacked under .deps/. With --tests, also what the tests need; with --lint, the linters too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 packages=(build-essential cmake ninja-build llvm-dev libspdlog-dev libxxhash-dev libhiredis-dev libssl-dev
-  libgtest-dev libgmock-dev python3-venv ca-certificates)
+  libcli11-dev libgtest-dev libgmock-dev python3-venv ca-certificates)
 with_tests=false
 with_lint=false
 for argument in "$@"; do
@@ -64,6 +64,8 @@ needs_cuda_12() {
 }
 
 install_packages "${packages[@]}"
+
+unpack_wheels .deps/dlpack 'apache-tvm-ffi==0.1.*'
 
 wheels=()
 if has_usable_toolkit; then

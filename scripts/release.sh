@@ -29,7 +29,7 @@ conda_environment() {
 use_toolchain() {
   local platform=linux-${machine/x86_64/64}
   conda_environment "$toolchain" "gxx_$platform=14" "sysroot_$platform=2.28" llvmdev=20 spdlog xxhash libhiredis \
-    openssl=3 zlib cmake ninja patchelf auditwheel python=3.12
+    cli11 openssl=3 zlib cmake ninja patchelf auditwheel python=3.12
   export PATH=$toolchain/bin:$PATH CC=$machine-conda-linux-gnu-gcc CXX=$machine-conda-linux-gnu-g++
   # The built-in specs lack conda's run path. RHEL 8's libstdc++ is too old, so each binary has its own.
   "$CXX" -dumpspecs >"$work/specs"
@@ -40,7 +40,7 @@ use_toolchain() {
 add_licences() {
   local package unpacked
   mkdir -p "$prefix/share/licenses"
-  for package in llvmdev spdlog fmt xxhash libhiredis; do
+  for package in llvmdev spdlog fmt xxhash libhiredis cli11; do
     unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$toolchain/conda-meta/$package"-[0-9]*.json)
     find "$unpacked/info/licenses" -type f -exec cat {} + >"$prefix/share/licenses/$package.LICENSE"
   done

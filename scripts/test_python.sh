@@ -36,4 +36,5 @@ cmake --install build --prefix build/python/prefix >/dev/null
 
 cp -r --parents tests/python samples/training "$outside"
 cd "$outside/tests/python"
-CUKILN_TEST_INSTALLED=1 "$venv/bin/python" -m pytest -q -p no:cacheprovider "$@"
+CUKILN_TEST_INSTALLED=1 CUKILN_TEST_OWN_OPERATION=$root/build/samples/own_operation/engine/python \
+  "$venv/bin/python" -m pytest -q -p no:cacheprovider "$@"

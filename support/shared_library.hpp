@@ -42,8 +42,10 @@ class SharedLibrary {
     return handle_ == nullptr ? nullptr : reinterpret_cast<Function*>(::dlsym(handle_, name));
   }
   template <class Function>
-  bool bind(Function*& function, const char* name) const {
-    return (function = symbol<Function>(name)) != nullptr;
+  bool bind(Function*& function, const char* name) {
+    function = symbol<Function>(name);
+    if (function == nullptr && failure_.empty()) failure_ = std::string("undefined symbol: ") + name;
+    return function != nullptr;
   }
 
  private:

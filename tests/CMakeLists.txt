@@ -1,3 +1,6 @@
+if(NOT CUKILN_FLEET)
+  message(FATAL_ERROR "The tests need the fleet tier; set CUKILN_BUILD_TESTS=OFF too.")
+endif()
 find_package(GTest REQUIRED)
 include(GoogleTest)
 

@@ -4,6 +4,7 @@ file(GLOB_RECURSE bench_sources CONFIGURE_DEPENDS bench/*.cpp)
 list(APPEND bench_sources ${CMAKE_CURRENT_SOURCE_DIR}/cli/output.cpp)
 add_library(cukiln_bench OBJECT ${bench_sources})
 target_link_libraries(cukiln_bench PUBLIC cukiln_testing cukiln_cache)
+target_include_directories(cukiln_bench SYSTEM PUBLIC ${CUKILN_CLI11_INCLUDE})
 target_include_directories(cukiln_bench PRIVATE ${PROJECT_SOURCE_DIR}/kernel_templates)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

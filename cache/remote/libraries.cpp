@@ -1,6 +1,5 @@
 #include "cache/remote/libraries.hpp"
 
-#include <dlfcn.h>
 
 #include <cukiln/error.hpp>
 
@@ -10,13 +9,13 @@
 
 namespace cukiln::cache {
 
-SharedLibrary::SharedLibrary(const char* name) : handle_(::dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) throw Error(ErrorCode::io, std::string("a library is missing: ") + ::dlerror());
+RequiredLibrary::RequiredLibrary(const char* name) : library_(name) {
+  if (!library_) throw Error(ErrorCode::io, "a library is missing: " + library_.failure());
 }
 
-void* SharedLibrary::symbol(const char* name) const {
-  void* address = ::dlsym(handle_, name);
-  if (address == nullptr) throw Error(ErrorCode::io, std::string("a library is too old: ") + ::dlerror());
+void* RequiredLibrary::symbol(const char* name) const {
+  void* address = library_.symbol(name);
+  if (address == nullptr) throw Error(ErrorCode::io, std::string("a library is too old: it lacks ") + name);
   return address;
 }
 

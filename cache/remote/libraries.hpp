@@ -6,18 +6,20 @@
 #include <openssl/err.h>
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>
+#include "support/shared_library.hpp"
 
 namespace cukiln::cache {
 
-class SharedLibrary {
+/// Throws where a library or a function is missing.
+class RequiredLibrary {
  public:
-  explicit SharedLibrary(const char* name);
+  explicit RequiredLibrary(const char* name);
 
  protected:
   void* symbol(const char* name) const;
 
  private:
-  void* handle_;
+  SharedLibrary library_;
 };
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member
@@ -25,8 +27,8 @@ class SharedLibrary {
 
 /// Only its protocol code is used: its own sockets can raise SIGPIPE, have no deadline for a whole reply, and
 /// in Debian 12 have no TLS.
-struct Hiredis : SharedLibrary {
-  using SharedLibrary::SharedLibrary;
+struct Hiredis : RequiredLibrary {
+  using RequiredLibrary::RequiredLibrary;
   static const Hiredis& get();
 
   CUKILN_IMPORT(redisFormatCommandArgv);
@@ -38,8 +40,8 @@ struct Hiredis : SharedLibrary {
   CUKILN_IMPORT(freeReplyObject);
 };
 
-struct Crypto : SharedLibrary {
-  using SharedLibrary::SharedLibrary;
+struct Crypto : RequiredLibrary {
+  using RequiredLibrary::RequiredLibrary;
   static const Crypto& get();
 
   CUKILN_IMPORT(OPENSSL_init_crypto);
@@ -56,8 +58,8 @@ struct Crypto : SharedLibrary {
   CUKILN_IMPORT(X509_verify_cert_error_string);
 };
 
-struct Ssl : SharedLibrary {
-  using SharedLibrary::SharedLibrary;
+struct Ssl : RequiredLibrary {
+  using RequiredLibrary::RequiredLibrary;
   static const Ssl& get();
 
   CUKILN_IMPORT(TLS_client_method);

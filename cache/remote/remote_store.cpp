@@ -17,6 +17,10 @@ constexpr std::size_t shortest_secret = 32;
 
 }  // namespace
 
+std::unique_ptr<FleetTier> FleetTier::open(std::string_view url, const std::string& secret, Tally& tally) {
+  return std::make_unique<RemoteStore>(url, secret, tally);
+}
+
 RemoteStore::RemoteStore(std::string_view url, const std::string& secret, Tally& tally)
     : client_(RemoteAddress::parse(url)), signer_(secret), tally_(tally) {
   if (secret.empty()) {

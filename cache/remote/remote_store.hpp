@@ -5,36 +5,34 @@
 #include <cukiln/error.hpp>
 #include <thread>
 
-#include "cache/entry.hpp"
+#include "cache/fleet.hpp"
 #include "cache/remote/redis_client.hpp"
 #include "cache/remote/signer.hpp"
-#include "cache/tally.hpp"
 
 namespace cukiln::cache {
 
 /// The fleet tier. After any fault the server is left alone for a while, and until then every request is a
 /// miss at once. Thread-safe.
-class RemoteStore {
+class RemoteStore final : public FleetTier {
  public:
-  /// Throws invalid_argument for a malformed address or a short secret; touches nothing.
   RemoteStore(std::string_view url, const std::string& secret, Tally& tally);
 
-  /// One request's dealings with the server. Faults go to the tally and are never thrown.
-  class Request {
+  std::unique_ptr<FleetRequest> request(const Digest& key, const Accept& accept) override {
+    return std::make_unique<Request>(*this, key, accept);
+  }
+
+  class Request final : public FleetRequest {
    public:
-    /// `accept` outlives it.
     Request(RemoteStore& store, const Digest& key, const Accept& accept)
         : store_(store), key_(key), accept_(accept), place_(key) {}
     Request(const Request&) = delete;
     Request& operator=(const Request&) = delete;
     /// Gives back the lease.
-    ~Request();
+    ~Request() override;
 
-    std::optional<Entry> find();
-    /// Tries for the right to compile the key. True while a live process elsewhere has it.
-    bool must_wait();
-    /// Stores it where the last `find` ended.
-    void publish(Entry entry);
+    std::optional<Entry> find() override;
+    bool must_wait() override;
+    void publish(Entry entry) override;
 
    private:
     std::string name_of(const Digest& key) const;

@@ -183,6 +183,8 @@ typedef struct cukiln_call cukiln_call;
 
 /* The operations in order of name, then NULL. */
 const char* cukiln_operation_name(size_t index);
+/* Adds, for good, the operations of a library that cukiln_add_operations built. */
+cukiln_status cukiln_load_operations(const char* path);
 
 cukiln_status cukiln_call_create(cukiln_runtime* runtime, const char* operation, cukiln_call** call);
 void cukiln_call_destroy(cukiln_call* call);

@@ -4,7 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <cukiln/deploy.hpp>
-#include <cukiln/detail/named.hpp>
+#include "runtime/by_name.hpp"
 #include <cukiln/ops.hpp>
 #include <thread>
 

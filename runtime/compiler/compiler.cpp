@@ -11,7 +11,7 @@
 #include "runtime/compiler/given_cubin.hpp"
 #include "runtime/compiler/ptx_variables.hpp"
 #include "runtime/compiler/unit.hpp"
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

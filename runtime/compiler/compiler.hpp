@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "runtime/compiler/job_runner.hpp"
-#include "runtime/request.hpp"
+#include "runtime/compiler/request.hpp"
 #include "runtime/source/view.hpp"
 
 namespace cukiln::compiler {

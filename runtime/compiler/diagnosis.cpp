@@ -9,7 +9,7 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

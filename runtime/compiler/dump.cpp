@@ -4,7 +4,7 @@
 #include <llvm/Support/FileSystem.h>
 
 #include "cache/files.hpp"
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/request.hpp"
+#include "runtime/compiler/request.hpp"
 #include "runtime/source/view.hpp"
 
 namespace cukiln::compiler {

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "runtime/compiler/shared_library.hpp"
+#include "runtime/compiler/c_interface.hpp"
 
 namespace cukiln::compiler {
 namespace {
@@ -28,23 +28,23 @@ struct JitLink {
   int (*notes_size)(Handle, std::size_t*);
   int (*notes)(Handle, char*);
 
-  bool open(const std::string& path) {
-    void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-    return library != nullptr && bind(library, create, "nvJitLinkCreate") &&
-           bind(library, destroy, "nvJitLinkDestroy") && bind(library, add, "nvJitLinkAddData") &&
-           bind(library, complete, "nvJitLinkComplete") &&
-           bind(library, cubin_size, "nvJitLinkGetLinkedCubinSize") &&
-           bind(library, cubin, "nvJitLinkGetLinkedCubin") &&
-           bind(library, errors_size, "nvJitLinkGetErrorLogSize") &&
-           bind(library, errors, "nvJitLinkGetErrorLog") &&
-           bind(library, notes_size, "nvJitLinkGetInfoLogSize") &&
-           bind(library, notes, "nvJitLinkGetInfoLog");
+  bool bind(SharedLibrary& library) {
+ return library && library.bind(create, "nvJitLinkCreate") &&
+           library.bind(destroy, "nvJitLinkDestroy") && library.bind(add, "nvJitLinkAddData") &&
+           library.bind(complete, "nvJitLinkComplete") &&
+           library.bind(cubin_size, "nvJitLinkGetLinkedCubinSize") &&
+           library.bind(cubin, "nvJitLinkGetLinkedCubin") &&
+           library.bind(errors_size, "nvJitLinkGetErrorLogSize") &&
+           library.bind(errors, "nvJitLinkGetErrorLog") &&
+           library.bind(notes_size, "nvJitLinkGetInfoLogSize") &&
+           library.bind(notes, "nvJitLinkGetInfoLog");
   }
 };
 
 JobResult run_linker(const Job& job) {
   JitLink linker{};
-  if (!linker.open(job.name)) return {.status = JobResult::Status::no_library, .log = ::dlerror()};
+  SharedLibrary library(job.name, RTLD_LAZY);
+ if (!linker.bind(library)) return {.status = JobResult::Status::no_library, .log = library.failure()};
   std::vector<const char*> options = c_strings(job.options);
   JitLink::Handle handle = nullptr;
   int status = linker.create(&handle, options.size(), options.data());

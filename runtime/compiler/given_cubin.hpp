@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/request.hpp"
+#include "runtime/compiler/request.hpp"
 
 namespace cukiln::compiler {
 

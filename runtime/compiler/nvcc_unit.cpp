@@ -7,7 +7,7 @@
 #include "runtime/compiler/elf.hpp"
 #include "runtime/compiler/staged_tree.hpp"
 #include "runtime/compiler/unit.hpp"
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

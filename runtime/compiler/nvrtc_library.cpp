@@ -1,10 +1,9 @@
 #include "runtime/compiler/nvrtc_library.hpp"
 
-#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include "runtime/compiler/file_hooks.hpp"
-#include "runtime/compiler/shared_library.hpp"
+#include "runtime/compiler/c_interface.hpp"
 
 // clang-format off
 #define CUKILN_NVRTC_FUNCTIONS(X) \
@@ -26,15 +25,15 @@ NvrtcLibrary::NvrtcLibrary(const std::string& path, const std::string& builtins_
                            bool may_raise_stack_limit)
     : nvrtc_(std::make_unique<Functions>()) {
   // NVRTC asks the loader for its builtins by name alone, which finds them only if they are loaded already.
-  if (!builtins_path.empty()) ::dlopen(builtins_path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  void* library = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
-#define CUKILN_BIND(name) &&bind(library, nvrtc_->name, "nvrtc" #name)
-  if (!(library != nullptr CUKILN_NVRTC_FUNCTIONS(CUKILN_BIND))) {
-    about_ = {.status = JobResult::Status::no_library, .log = ::dlerror()};
+  const SharedLibrary builtins = builtins_path.empty() ? SharedLibrary() : SharedLibrary(builtins_path, RTLD_LAZY);
+  SharedLibrary library(path, RTLD_LAZY);
+#define CUKILN_BIND(name) &&library.bind(nvrtc_->name, "nvrtc" #name)
+  if (!(library CUKILN_NVRTC_FUNCTIONS(CUKILN_BIND))) {
+    about_ = {.status = JobResult::Status::no_library, .log = library.failure()};
     return;
   }
 #undef CUKILN_BIND
-  hook_file_calls(library);
+  hook_file_calls(library.handle());
 
   int major = 0;
   int minor = 0;

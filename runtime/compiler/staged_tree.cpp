@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <set>
 
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 #include "runtime/source/builtin_headers.hpp"
 
 namespace cukiln::compiler {

@@ -11,8 +11,8 @@
 
 #include "cache/digest.hpp"
 #include "runtime/compiler/elf.hpp"
-#include "runtime/cuda_folders.hpp"
-#include "runtime/files.hpp"
+#include "runtime/compiler/cuda_folders.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

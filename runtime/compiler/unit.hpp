@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/compiler/job_runner.hpp"
-#include "runtime/request.hpp"
+#include "runtime/compiler/request.hpp"
 #include "runtime/source/view.hpp"
 
 namespace cukiln::compiler {

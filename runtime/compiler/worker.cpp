@@ -14,8 +14,8 @@
 #include <system_error>
 #include <utility>
 
-#include "runtime/cuda_folders.hpp"
-#include "runtime/files.hpp"
+#include "runtime/compiler/cuda_folders.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

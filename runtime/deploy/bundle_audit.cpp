@@ -5,7 +5,7 @@
 #include <cukiln/detail/text.hpp>
 
 #include "runtime/deploy/manifest.hpp"
-#include "runtime/request.hpp"
+#include "runtime/compiler/request.hpp"
 
 namespace cukiln {
 namespace {

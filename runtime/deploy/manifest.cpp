@@ -5,10 +5,10 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
-#include "runtime/deploy/recording.hpp"
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
-#include "runtime/request.hpp"
+#include "runtime/lookup/recording.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
+#include "runtime/compiler/request.hpp"
 #include "runtime/source/template_data.hpp"
 
 namespace cukiln {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/deploy/json_document.hpp"
+#include "support/json_document.hpp"
 
 namespace cukiln {
 

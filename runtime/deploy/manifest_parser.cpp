@@ -4,7 +4,7 @@
 #include <cukiln/detail/text.hpp>
 
 #include "runtime/deploy/manifest.hpp"
-#include "runtime/limits.hpp"
+#include "support/limits.hpp"
 
 namespace cukiln {
 namespace {

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "cache/bundle.hpp"
-#include "runtime/files.hpp"
+#include "support/files.hpp"
 #include "runtime/runtime_state.hpp"
 
 namespace cukiln {

@@ -8,8 +8,8 @@
 #include "runtime/deploy/bundle_audit.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/driver/mapped_words.hpp"
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
 #include "runtime/runtime_state.hpp"
 
 namespace cukiln {

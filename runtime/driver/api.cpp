@@ -1,10 +1,10 @@
 #include "runtime/driver/api.hpp"
 
-#include <dlfcn.h>
 
 #include <cukiln/detail/text.hpp>
 #include <cukiln/device.hpp>
 #include <optional>
+#include "support/shared_library.hpp"
 
 namespace cukiln::driver {
 namespace {
@@ -15,8 +15,7 @@ using detail::concat;
 constexpr int kOldestDriver = 12000;
 
 struct DriverLibrary {
-  void* handle = nullptr;
-  std::string problem;
+  SharedLibrary file{"libcuda.so.1"};
   int version = 0;
 };
 
@@ -24,12 +23,7 @@ struct DriverLibrary {
 const DriverLibrary& driver_library() {
   static const auto* const library = [] {
     auto* opened = new DriverLibrary;
-    opened->handle = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (opened->handle == nullptr) {
-      opened->problem = ::dlerror();
-    } else if (void* get_version = ::dlsym(opened->handle, "cuDriverGetVersion")) {
-      reinterpret_cast<decltype(&::cuDriverGetVersion)>(get_version)(&opened->version);
-    }
+    if (auto* get_version = opened->file.symbol<decltype(::cuDriverGetVersion)>("cuDriverGetVersion")) get_version(&opened->version);
     return opened;
   }();
   return *library;
@@ -48,8 +42,8 @@ std::string describe_status(const Api& table, CUresult status) {
 
 Api start_driver() {
   const DriverLibrary& library = driver_library();
-  if (library.handle == nullptr) {
-    detail::fail(ErrorCode::no_gpu, "no NVIDIA driver was found (", library.problem,
+  if (!library.file) {
+    detail::fail(ErrorCode::no_gpu, "no NVIDIA driver was found (", library.file.failure(),
                  "); launching needs one, and a container needs its GPUs passed in");
   }
   if (library.version > 0 && library.version < kOldestDriver) {
@@ -62,7 +56,7 @@ Api start_driver() {
 #define CUKILN_RESOLVE(name) table.name = reinterpret_cast<decltype(table.name)>(symbol(CUKILN_QUOTE(name)));
   CUKILN_DRIVER_FUNCTIONS(CUKILN_RESOLVE)
   CUKILN_RESOLVE(cuStreamGetCaptureInfo_v2)
-  if (::dlsym(library.handle, "cuStreamGetGreenCtx") != nullptr) {
+  if (library.file.symbol("cuStreamGetGreenCtx") != nullptr) {
     CUKILN_RESOLVE(cuStreamGetGreenCtx)
     CUKILN_RESOLVE(cuGreenCtxGetDevResource)
   }
@@ -111,7 +105,7 @@ const Api& api() {
 
 void* symbol(const char* name) {
   const DriverLibrary& library = driver_library();
-  void* address = library.handle != nullptr ? ::dlsym(library.handle, name) : nullptr;
+  void* address = library.file.symbol(name);
   if (address == nullptr) {
     detail::fail(ErrorCode::driver_too_old, "the driver (CUDA ", cuda_version_text(library.version),
                  ") lacks ", name, "; a newer one is needed");

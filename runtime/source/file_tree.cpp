@@ -8,8 +8,8 @@
 
 #include <cukiln/detail/text.hpp>
 
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
 
 namespace cukiln::source {
 namespace {
@@ -98,7 +98,7 @@ void FileTree::seal(bool keep_unreached) {
   for (const SourceFiles* files : unread_memory_) {
     for (const auto& [name, bytes] : *files) {
       // One that is not text is an error only if it is included.
-      const bool is_text = without_byte_order_mark(bytes).find('\0') == std::string::npos;
+      const bool is_text = as_utf8(bytes).find('\0') == std::string::npos;
       if (is_text) memory_.try_emplace(normalized(name), Text::of_source(bytes, name));
     }
   }

@@ -7,21 +7,21 @@
 namespace cukiln {
 namespace {
 
-std::string as_utf8(const std::string& bytes) {
+std::string json_safe(const std::string& bytes) {
   return llvm::json::isUTF8(bytes) ? bytes : llvm::json::fixUTF8(bytes);
 }
 
 /// JSON cannot hold a Latin-1 comment or a cubin as a string, and a changed byte would change the key.
 void write_contents(llvm::json::OStream& json, const std::string& name, const std::string& bytes) {
   if (llvm::json::isUTF8(bytes) && bytes.find('\0') == std::string::npos)
-    return json.attribute(as_utf8(name), bytes);
-  json.attributeObject(as_utf8(name), [&] { json.attribute("hex", llvm::toHex(bytes, true)); });
+    return json.attribute(json_safe(name), bytes);
+  json.attributeObject(json_safe(name), [&] { json.attribute("hex", llvm::toHex(bytes, true)); });
 }
 
 void write_list(llvm::json::OStream& json, llvm::StringRef name, const std::vector<std::string>& items) {
   if (items.empty()) return;
   json.attributeArray(name, [&] {
-    for (const std::string& item : items) json.value(as_utf8(item));
+    for (const std::string& item : items) json.value(json_safe(item));
   });
 }
 
@@ -35,7 +35,7 @@ void write_source(llvm::json::OStream& json, const Template::Data& data) {
   std::vector<std::string> options = data.flags.options;
   for (const std::string& name : data.flags.pre_includes) options.push_back("--pre-include=" + name);
 
-  json.attribute(main.on_disk ? "source" : "name", as_utf8(main.path));
+  json.attribute(main.on_disk ? "source" : "name", json_safe(main.path));
   write_list(json, "include_dirs", folders);
   write_list(json, "defines", data.flags.defines);
   write_list(json, "options", options);
@@ -57,7 +57,7 @@ std::string Specialization::manifest_entry() const {
   llvm::raw_string_ostream stream(text);
   llvm::json::OStream json(stream);
   json.object([&] {
-    json.attribute("kernel", as_utf8(instantiation_));
+    json.attribute("kernel", json_safe(instantiation_));
     write_source(json, data);
     write_list(json, "kernels", data.kernels);
     if (data.link.empty()) return;

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
 #include "runtime/source/builtin_headers.hpp"
 
 namespace cukiln::source {

@@ -6,8 +6,8 @@
 #include <cukiln/detail/text.hpp>
 #include <map>
 
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
 
 namespace cukiln::source {
 namespace {
@@ -52,7 +52,7 @@ TextPtr Text::of_source(std::string bytes, const std::string& path) {
     detail::fail(ErrorCode::limit_exceeded, "'", path, "' is over the limit of ", limits::source_file_bytes,
                  " bytes in one file");
   }
-  bytes = without_byte_order_mark(std::move(bytes));
+  bytes = as_utf8(std::move(bytes));
   detail::require(bytes.find('\0') == std::string::npos, "'", path,
                   "' holds a zero byte; expected CUDA C++ text");
   // NVRTC ends a line only at a line feed, so one comment would hide the rest of such a file.

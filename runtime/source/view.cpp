@@ -5,8 +5,8 @@
 
 #include <cukiln/detail/text.hpp>
 
-#include "runtime/files.hpp"
-#include "runtime/limits.hpp"
+#include "support/files.hpp"
+#include "support/limits.hpp"
 #include "runtime/source/builtin_headers.hpp"
 
 namespace cukiln::source {

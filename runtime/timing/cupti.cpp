@@ -1,6 +1,5 @@
 #include "runtime/timing/cupti.hpp"
 
-#include <dlfcn.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -9,9 +8,10 @@
 #include <mutex>
 #include <utility>
 
-#include "runtime/cuda_folders.hpp"
-#include "runtime/files.hpp"
+#include "runtime/compiler/cuda_folders.hpp"
+#include "support/files.hpp"
 #include "runtime/timing/cupti_records.hpp"
+#include "support/shared_library.hpp"
 
 namespace cukiln::timing {
 namespace {
@@ -39,30 +39,22 @@ struct Cupti {
   int (*count_dropped)(void*, std::uint32_t, std::size_t*);
 };
 
-void* open_cupti() {
+SharedLibrary open_cupti() {
   // A CUPTI that is newer than the driver by a major version does not start.
   std::vector<std::string> names{"libcupti.so.12"};
   if (driver_version() >= 13000) names.insert(names.begin(), "libcupti.so.13");
-  // Two copies cannot both trace, so one that the process has already, such as PyTorch's, comes first.
-  for (const std::string& name : names) {
-    if (void* handle = ::dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) return handle;
-  }
   std::vector<std::string> folders = cuda_library_folders("cuda_cupti");
   folders.emplace_back();
-  for (const std::string& name : names) {
-    for (const std::string& folder : folders) {
-      if (void* handle = ::dlopen(join_path(folder, name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
-    }
-  }
+  // Two copies cannot both trace, so it matters that one which the process has, such as PyTorch's, comes first.
+  if (SharedLibrary library = SharedLibrary::find(names, folders)) return library;
   throw CuptiUnavailable(names.front() + " was not found; set CUDA_HOME or install nvidia-cuda-cupti");
 }
 
 const Cupti& cupti() {
   static const Cupti table = [] {
-    void* handle = open_cupti();
-    const auto find = [handle]<class Function>(Function*& function, const char* name) {
-      function = reinterpret_cast<Function*>(::dlsym(handle, name));
-      if (function == nullptr) throw CuptiUnavailable(detail::concat("CUPTI lacks ", name));
+    SharedLibrary library = open_cupti();
+    const auto find = [&](auto*& function, const char* name) {
+      if (!library.bind(function, name)) throw CuptiUnavailable(detail::concat("CUPTI lacks ", name));
     };
     Cupti found{};
     find(found.result_text, "cuptiGetResultString");
@@ -120,7 +112,7 @@ void read_buffer(void* context, std::uint32_t stream, std::uint8_t* buffer, std:
 }
 
 /// PyTorch's profiler stays subscribed once it has run, and sets CUPTI up afresh each time that it starts.
-bool subscriber_may_be_pytorch() { return ::dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
+bool subscriber_may_be_pytorch() { return static_cast<bool>(SharedLibrary::if_loaded("libtorch_cpu.so")); }
 
 }  // namespace
 

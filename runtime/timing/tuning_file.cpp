@@ -7,10 +7,9 @@
 #include <cukiln/tuning.hpp>
 
 #include "cache/output_file.hpp"
-#include "runtime/deploy/json_document.hpp"
-#include "runtime/files.hpp"
+#include "support/json_document.hpp"
+#include "support/files.hpp"
 #include "runtime/runtime_state.hpp"
-#include "runtime/tool_api.hpp"
 
 namespace cukiln {
 namespace {
@@ -129,7 +128,7 @@ std::vector<TuningRecord> parse_tuning(const std::string& path, const std::strin
 
 Tuning Tuning::read(const std::string& path) {
   Tuning tuning;
-  tuning.records_ = parse_tuning(path, detail::read_text_file(path, "tuning file"));
+  tuning.records_ = parse_tuning(path, read_text_file(path, "tuning file"));
   return tuning;
 }
 

@@ -6,7 +6,7 @@
 #include <cukiln/version.hpp>
 #include <thread>
 
-#include "tests/driver/fake/fake_cuda.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/support/scratch.hpp"
 
 namespace cukiln::test {
@@ -402,6 +402,12 @@ TEST(DLPack, EveryDTypeAndLayoutSurvivesTheRoundTrip) {
     EXPECT_EQ(back.device, 2);
     EXPECT_THAT(back.strides, ::testing::ElementsAreArray(view.strides));
   }
+}
+
+TEST(CApiOperations, ALibraryThatCannotBeLoadedIsNamed) {
+  EXPECT_EQ(cukiln_load_operations("/absent/libengine.so"), CUKILN_ERROR_IO);
+  EXPECT_THAT(cukiln_error_message(), ::testing::HasSubstr("/absent/libengine.so"));
+  EXPECT_EQ(cukiln_load_operations(nullptr), CUKILN_ERROR_INVALID_ARGUMENT);
 }
 
 }  // namespace

@@ -30,6 +30,21 @@ archive_serves_an_outside_project_after_a_move() {
   ctest --test-dir "$scratch/kit" --output-on-failure --no-tests=error
 }
 
+outside_operation_works_like_a_shipped_one() {
+  local sample=$source_dir/samples/own_operation tool=$scratch/prefix/bin/cukiln
+  cmake --install "$build_dir" --prefix "$scratch/prefix" >/dev/null
+  cmake -S "$sample" -B "$scratch/own" -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  cmake --build "$scratch/own" --parallel "$(nproc)"
+  ctest --test-dir "$scratch/own" --output-on-failure --no-tests=error
+  if "$tool" precompile "$sample/kernels.json"; then fail "the operation was known before its library was named"; fi
+  export CUKILN_OPERATIONS=$scratch/own/libengine.so
+  "$tool" ops engine.soft_cap | grep -F 'The limit that results approach'
+  "$tool" precompile "$sample/kernels.json" --bundle "$scratch/own.bundle"
+  CUKILN_NVRTC=/absent "$tool" bundle verify "$scratch/own.bundle" --manifest "$sample/kernels.json"
+  "$tool" bench -R engine.soft_cap --hidden 128 --threads all --compile_only --arch sm_90a | grep -F '0 failed'
+  grep -F 'def soft_cap' "$scratch/own/engine/python/engine.pyi"
+}
+
 pkg_config_serves_a_c99_program() {
   cmake --install "$build_dir" --prefix "$scratch/prefix" >/dev/null
   local flags
@@ -43,7 +58,10 @@ fetch_content_serves_an_outside_project() {
   local commit
   commit=$(git -C "$source_dir" rev-parse HEAD) || skip "the source is not a git checkout"
   run_outside_project -DCUKILN_GIT_URL="file://$source_dir" -DCUKILN_GIT_TAG="$commit" \
-    -DCUKILN_CUDA_ROOT="$CUKILN_CUDA_ROOT"
+    -DCUKILN_CUDA_ROOT="$CUKILN_CUDA_ROOT" -DCUKILN_DLPACK_INCLUDE="$CUKILN_TEST_DLPACK" -DCUKILN_FLEET=OFF
+  local refusal
+  if refusal=$(CUKILN_REMOTE=redis://127.0.0.1:1 "$scratch/engine/engine" 2>&1); then fail "a build with no fleet tier took one"; fi
+  grep -F CUKILN_FLEET=OFF <<<"$refusal"
 }
 
 libraries_export_and_need_nothing_foreign() {
@@ -61,13 +79,13 @@ libraries_export_and_need_nothing_foreign() {
   done
 }
 
-public_headers() { (cd "$source_dir/include" && find cukiln -name '*.hpp' -o -name '*.h' | sort); }
+public_headers() { find "$source_dir/include" "$build_dir/generated/include" \( -name '*.hpp' -o -name '*.h' \) -printf '%P\n' | sort; }
 
 public_headers_compile_as_cxx17() {
   local header used
   for header in $(public_headers); do
     used=$("$CXX" -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -H -I "$source_dir/include" \
-      -I "$build_dir/include" -x c++ - <<<"#include <$header>" 2>&1) || fail "$used"
+      -I "$build_dir/include" -I "$build_dir/generated/include" -x c++ - <<<"#include <$header>" 2>&1) || fail "$used"
     if grep -E '/(llvm|spdlog|fmt)/|/(xxhash|cuda|nvrtc|cupti)\.h' <<<"$used"; then fail "$header exposes these"; fi
   done
 }
@@ -75,7 +93,7 @@ public_headers_compile_as_cxx17() {
 public_headers_compile_under_nvcc() {
   command -v nvcc || skip "nvcc is not installed"
   public_headers | sed 's/.*/#include <&>/' >"$scratch/all.cu"
-  nvcc -std=c++17 -c -I "$source_dir/include" -I "$build_dir/include" "$scratch/all.cu" -o "$scratch/all.o"
+  nvcc -std=c++17 -c -I "$source_dir/include" -I "$build_dir/include" -I "$build_dir/generated/include" "$scratch/all.cu" -o "$scratch/all.o"
 }
 
 "$1"

@@ -1,5 +1,5 @@
 # The first reaches hidden names. The second has the public API, the shipped operations and the fake driver.
-cukiln_add_tests(runtime_tests SOURCES *_test.cpp compiler/*_test.cpp source/*_test.cpp
+cukiln_add_tests(runtime_tests SOURCES *_test.cpp compiler/*_test.cpp lookup/*_test.cpp source/*_test.cpp
                  LIBRARIES cukiln_runtime_internal)
 cukiln_add_tests(deploy_tests SOURCES deploy/*_test.cpp LIBRARIES cukiln::ops fake_cuda)
 
@@ -18,3 +18,7 @@ set_target_properties(unhookable_nvrtc PROPERTIES SKIP_BUILD_RPATH ON LIBRARY_OU
 target_link_libraries(unhookable_nvrtc PRIVATE -Wl,--no-as-needed nvrtc_by_name)
 target_compile_definitions(runtime_tests PRIVATE CUKILN_UNHOOKABLE_NVRTC="$<TARGET_FILE:unhookable_nvrtc>")
 add_dependencies(runtime_tests unhookable_nvrtc)
+
+add_subdirectory(debugging)
+add_subdirectory(driver)
+add_subdirectory(timing)

@@ -3,7 +3,7 @@
 
 #include <cukiln/testing/gtest.hpp>
 
-#include "runtime/cuda_folders.hpp"
+#include "runtime/compiler/cuda_folders.hpp"
 #include "tests/runtime/support/runtime_test.hpp"
 
 namespace cukiln::test {

@@ -12,3 +12,5 @@ foreach(file IN LISTS files)
   set_tests_properties(Tool.${module} PROPERTIES TIMEOUT 900 SKIP_REGULAR_EXPRESSION "OK \\(skipped"
     ENVIRONMENT "CUKILN_TEST_BUILD=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER};CUKILN_TEST_SANITIZED=${CUKILN_SANITIZE}")
 endforeach()
+
+add_subdirectory(bench)

@@ -1,6 +1,7 @@
 """What every command shares, and `ops` and `doctor`."""
 
 import re
+import subprocess
 
 from scenario import Scenario
 
@@ -39,6 +40,34 @@ class Usage(Scenario):
                 result = self.tool(*line.split(), status=2)
                 self.assertEqual(result.stdout, "")
                 self.assertIn("cukiln", result.stderr)
+
+    def test_a_typo_gets_the_nearest_name(self):
+        for line, meant in (
+            ("compiel", "compile"),
+            ("cache prnue", "cache prune"),
+            ("compile add.cu --kernal add", "--kernel"),
+            ("precompile m.json --dryrun", "--dry-run"),
+            ("bench -R quant.per_token_cast --refchek", "--refcheck"),
+            ("bench -R quant.per_token_cast --hiden 128", "--hidden"),
+        ):
+            with self.subTest(line):
+                self.assertIn(f"did you mean '{meant}'", self.tool(*line.split(), status=2).stderr)
+
+    def test_bash_completes_commands_options_and_operations(self):
+        script = self.tool("completion").stdout
+        for line, offered in (
+            ("prec", "precompile"),
+            ("cache pr", "prune"),
+            ("cache prune --dr", "--dry-run"),
+            ("bench compare --thr", "--threshold"),
+            ("bench --refc", "--refcheck"),
+            ("bench -R kda.dec", "kda.decode"),
+        ):
+            typed = f"COMP_WORDS=(cukiln {line}); COMP_CWORD={len(line.split())}; _cukiln; echo $COMPREPLY"
+            with self.subTest(line):
+                self.assertEqual(
+                    subprocess.check_output(["bash", "-c", script + typed], text=True), offered + "\n"
+                )
 
 
 class Ops(Scenario):

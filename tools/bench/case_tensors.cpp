@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "cache/text.hpp"
+#include "support/text.hpp"
 
 namespace cukiln::bench {
 namespace {
@@ -23,8 +23,8 @@ CaseTensors::CaseTensors(Runtime& runtime, const Case& of, Inputs& inputs, std::
     : runtime_(&runtime), case_(&of), inputs_(&inputs), shapes_(*of.operation, of.values) {
   const std::size_t needed = static_cast<std::size_t>(footprint_bytes(of)) + workspace_bytes;
   if (const std::size_t room = free_device_bytes(); needed > room) {
-    detail::fail(ErrorCode::out_of_memory, "the case needs ", cache::format_size(needed), "; the GPU has ",
-                 cache::format_size(room), " free");
+    detail::fail(ErrorCode::out_of_memory, "the case needs ", format_size(needed), "; the GPU has ",
+                 format_size(room), " free");
   }
   for (std::vector<TensorView>& views : shapes_.views) {
     std::vector<testing::DeviceTensor>& tensors = tensors_.emplace_back();

@@ -4,7 +4,8 @@
 #include <cukiln/operation/tuned.hpp>
 #include <limits>
 
-#include "runtime/tool_api.hpp"
+#include "support/files.hpp"
+#include "support/json_document.hpp"
 
 namespace cukiln::bench {
 namespace {
@@ -114,6 +115,16 @@ void add_contenders(const Words& backends, const std::vector<Settings>& configur
   if (to.contenders.empty()) throw Error(ErrorCode::invalid_argument, to.warnings.back());
 }
 
+void refuse_unknown(const Settings& settings, const Operation& operation) {
+  Words known = flag_names(Use::bench);
+  const auto first_field = std::ssize(known);
+  for (const FieldInfo* info : operation.fields()) known.push_back(concat("--", info->name));
+  for (const auto& [name, value] : settings) {
+    if (std::find(known.begin() + first_field, known.end(), "--" + name) != known.end()) continue;
+    detail::fail(ErrorCode::invalid_argument, operation.name(), " has no setting '", name, "'", suggestion("--" + name, known), " `cukiln ops ", operation.name(), "` lists them");
+  }
+}
+
 void expand_routine(const std::string& routine, Flags flags, std::vector<Case>& cases) {
   const RoutineAlias* alias = RoutineAlias::find(routine);
   Case common{.routine = routine, .operation = &kit::find_operation(alias ? alias->operation : routine)};
@@ -126,6 +137,7 @@ void expand_routine(const std::string& routine, Flags flags, std::vector<Case>& 
     Case& added = cases.emplace_back(common);
     take_options(settings, added);
     if (alias != nullptr && alias->translate != nullptr) alias->translate(settings);
+    refuse_unknown(settings, *added.operation);
     added.values = added.operation->usual(settings);
   }
 }
@@ -221,7 +233,7 @@ std::vector<Case> read_cases(Flags flags) {
   if (lists.empty()) return expand(flags);
   std::vector<Case> all;
   for (const std::string& path : lists) {
-    const std::vector<Case> cases = expand_list(path, detail::read_text_file(path, "test list"), flags);
+    const std::vector<Case> cases = expand_list(path, read_text_file(path, "test list"), flags);
     if (cases.empty()) detail::fail(ErrorCode::invalid_file, "the test list ", path, " holds no case");
     all.insert(all.end(), cases.begin(), cases.end());
   }

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cukiln/detail/text.hpp>
 
-#include "cache/text.hpp"
+#include "support/text.hpp"
 #include "tools/bench/row.hpp"
 
 namespace cukiln::bench {
@@ -50,7 +50,7 @@ double tick_step(double top) {
 std::string html_text(const std::string& text) {
   std::string escaped;
   llvm::raw_string_ostream stream(escaped);
-  llvm::printHTMLEscaped(cache::printable(text), stream);
+  llvm::printHTMLEscaped(printable(text), stream);
   return escaped;
 }
 
@@ -91,7 +91,7 @@ std::string scatter_chart(const std::vector<ChartPoint>& points, const std::stri
   for (int decade = first; decade <= last; ++decade) {
     marks += svg_line("grid", x_of(decade), kTop, x_of(decade), kBottom);
     marks += svg_label(x_of(decade), kBottom + 18, "middle",
-                       cache::format_size(static_cast<std::uint64_t>(std::pow(10, decade))));
+                       format_size(static_cast<std::uint64_t>(std::pow(10, decade))));
   }
   if (ceiling > 0) marks += svg_line("ceiling", kLeft, y_of(ceiling), kRight, y_of(ceiling));
   for (const ChartPoint& point : points) {

@@ -1,5 +1,6 @@
 #include "tools/bench/flags.hpp"
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
 #include <cukiln/detail/text.hpp>
@@ -11,31 +12,62 @@ namespace {
 using detail::require;
 
 constexpr std::size_t kMaxSweep = 100'000;
-/// These would otherwise take a forgotten value for the text "true".
-constexpr std::string_view kFlagsOfText[] = {"routine", "backends",  "testlist",       "output_path",
-                                             "output",  "lock_file", "autotune_cache", "case_tag"};
 constexpr std::string_view kBlanks = " \t";
 
-/// A negative number is a value, and so is text with a space that has no name in front.
-bool looks_like_flag(std::string_view word) {
-  if (word.size() < 2 || word[0] != '-' || word == "-inf") return false;
-  if (word.substr(0, word.find('=')).find(' ') != std::string_view::npos) return false;
-  return word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0;
+struct OwnFlag {
+  const char* names;
+  /// Empty for a switch.
+  const char* value;
+  const char* help;
+  std::optional<Use> only = Use::bench;
+};
+
+constexpr OwnFlag kOwnFlags[] = {
+    {"-R,--routine", "OP", "The operation", {}},
+    {"--testlist", "FILE", "A case on each line; the flags given here apply beneath each line's own", {}},
+    {"--backends", "NAME", "cukiln (default), cukiln:TUNABLE=VALUE,..., cukiln:all, reference, or a library"},
+    {"-n,--num_iters", "N", "Samples (default 30)", {}},
+    {"-d,--dry_run_iters", "N", "Warm-up runs (default 5)", {}},
+    {"--no_cuda_graph", "", "Launch directly, and replay no graph", {}},
+    {"--use_cuda_events", "", "Time with events, not CUPTI", {}},
+    {"--l2", "written|read|warm", "How L2 is flushed before each call (default written)", {}},
+    {"--sleep_after_run", "", "Rest after each sample, to stay clear of power limits", {}},
+    {"--throttle_threshold", "SHARE", "Take a sample again below this share of the clock (default 0.75)", {}},
+    {"--random_seed", "N", "Default 42", {}},
+    {"--refcheck", "", "Compare the results with the reference"},
+    {"--allow_output_mismatch", "", "Report a mismatch, and time the back end all the same"},
+    {"--profile", "", "One plain launch and no timing, for Nsight Compute"},
+    {"--enable_pdl", "", "Programmatic dependent launch, where the operation has the choice", {}},
+    {"--autotune_cache", "FILE", "Use the configurations of this tuning file (default CUKILN_TUNING)"},
+    {"--autotune", "", "Tune each case first, and save to that file"},
+    {"--max_candidates", "N", "With more combinations than this, tuning varies one tunable at a time (default 64)", {}},
+    {"-o,--output", "FILE", "The tuning file, which keeps its other results (default CUKILN_TUNING)", Use::tune},
+    {"--output_path", "FILE", "CSV, or JSON if the name ends in .json"},
+    {"--case_tag", "TEXT", "A label for the rows"},
+    {"--generate_repro_command", "", "Print a command that repeats each case"},
+    {"-v,--verbose", "", "Print versions and each kernel's time; -vv, the tensors too"},
+    {"--compile_only", "", "Compile the cases' kernels and time nothing"},
+    {"--arch", "SM", "With it, --compile_only needs no GPU"},
+    {"-j,--jobs", "N", "Compiles at once", {}},
+    {"--lock_file", "FILE", "Hold this lock during each case, so that processes can share a GPU"},
+    {"--json", "", "Print one JSON document", {}},
+    {"-h,--help", "", "Print this", {}}};
+
+/// For help and completion.
+std::unique_ptr<CLI::App> shown_flags(Use use) {
+  auto app = std::make_unique<CLI::App>();
+  app->set_help_flag();
+  for (const OwnFlag& flag : kOwnFlags) {
+    if (flag.only.value_or(use) == use) app->add_option(flag.names, CLI::callback_t(), flag.help)->type_name(flag.value);
+  }
+  return app;
 }
 
-std::string long_name(std::string flag) {
-  if (flag.starts_with("--")) {
-    std::ranges::replace(flag, '-', '_');
-    require(flag.size() > 2, "'--' names no flag");
-    return flag.substr(2);
-  }
-  constexpr std::pair<std::string_view, const char*> kShortNames[] = {
-      {"-R", "routine"}, {"-n", "num_iters"}, {"-d", "dry_run_iters"}, {"-v", "verbose"},
-      {"-j", "jobs"},    {"-h", "help"},      {"-o", "output"}};
-  for (const auto& [short_name, name] : kShortNames) {
-    if (flag == short_name) return name;
-  }
-  detail::fail(ErrorCode::invalid_argument, "unknown flag '", flag, "'; a long name starts with --");
+/// CLI11 would take "-inf" for a flag and "[a]" for a list, so it is handed each value's place in `words`.
+bool is_value(std::string_view word) {
+  if (word.size() < 2 || word[0] != '-' || word == "-inf") return true;
+  if (word.substr(0, word.find('=')).find(' ') != std::string_view::npos) return true;
+  return word[1] != '-' && std::isalpha(static_cast<unsigned char>(word[1])) == 0;
 }
 
 template <class Named>
@@ -52,21 +84,66 @@ bool read_number(std::string_view text, Number& value) {
 }  // namespace
 
 Flags::Flags(const Words& words) {
-  for (auto word = words.begin(); word != words.end();) {
-    require(looks_like_flag(*word), "'", *word, "' follows no flag");
-    const std::string& flag = *word++;
-    if (flag == "-vv") {
-      add("verbose", {"true", "true"});
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  const auto declare = [&](const std::string& names, const char* value) {
+    app.add_option(names)->expected(0, CLI::detail::expected_max_vector_size)->allow_extra_args()->take_all()->type_name(value);
+  };
+  for (const OwnFlag& flag : kOwnFlags) {
+    std::string_view(flag.names).starts_with("-v") ? static_cast<void>(app.add_flag(flag.names)) : declare(flag.names, flag.value);
+  }
+  Words values, line;
+  const auto add_value = [&](std::string value) {
+    line.push_back(std::to_string(values.size()));
+    values.push_back(std::move(value));
+  };
+  for (const std::string& word : words) {
+    if (is_value(word)) {
+      add_value(word);
       continue;
     }
-    const std::size_t equals = flag.find('=');
-    Words values;
-    if (equals != std::string::npos) values.push_back(flag.substr(equals + 1));
-    while (word != words.end() && !looks_like_flag(*word)) values.push_back(*word++);
-    const std::string name = long_name(flag.substr(0, equals));
-    require(!values.empty() || std::ranges::count(kFlagsOfText, name) == 0, flag, " needs a value");
-    add(name, values.empty() ? Words{"true"} : values);
+    const std::size_t equals = word.find('=');
+    std::string& flag = line.emplace_back(word.substr(0, equals));
+    if (flag.starts_with("--")) {
+      std::replace(flag.begin() + 2, flag.end(), '-', '_');
+      require(CLI::detail::valid_name_string(flag.substr(2)), "'", flag, "' names no flag");
+      // It may be a setting. Whether it is, the operation says later.
+      if (app.get_option_no_throw(flag) == nullptr) declare(flag, "");
+    } else {
+      require(flag == "-vv" || app.get_option_no_throw(flag) != nullptr, "unknown flag '", flag, "'; a long name starts with --");
+    }
+    if (equals != std::string::npos) add_value(word.substr(equals + 1));
   }
+  try {
+    app.parse(Words(line.rbegin(), line.rend()));
+  } catch (const CLI::Error& error) {
+    detail::fail(ErrorCode::invalid_argument, error.what());
+  }
+  for (const std::string& place : app.remaining()) require(false, "'", values.at(std::stoul(place)), "' follows no flag");
+  for (const CLI::Option* option : app.parse_order()) {
+    const std::string& name = option->get_lnames().front();
+    if (has(name)) continue;
+    for (const std::string& place : option->results()) {
+      std::size_t index = 0;
+      const bool has_value = read_number(place, index) && name != "verbose";
+      require(has_value || option->get_type_name().empty(), "--", name, " needs a value");
+      add(name, {has_value ? values.at(index) : "true"});
+    }
+  }
+}
+
+std::string flags_help(Use use) {
+  CLI::Formatter formatter;
+  formatter.column_width(32);
+  return formatter.make_groups(shown_flags(use).get(), CLI::AppFormatMode::Normal);
+}
+
+Words flag_names(Use use) {
+  Words names;
+  const std::unique_ptr<CLI::App> app = shown_flags(use);
+  for (const CLI::Option* option : app->get_options()) names.push_back(option->get_name());
+  return names;
 }
 
 void Flags::add(const std::string& name, const Words& values) {

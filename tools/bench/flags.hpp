@@ -1,5 +1,4 @@
-// The syntax of `cukiln bench` and of its test lists. An operation decides which flags exist, and a flag
-// takes several values, so llvm::cl cannot read them.
+// The syntax of `cukiln bench`, `cukiln tune` and their test lists.
 #pragma once
 
 #include <cukiln/catalogue.hpp>
@@ -35,6 +34,11 @@ class Flags {
  private:
   std::vector<std::pair<std::string, Words>> flags_;
 };
+
+enum class Use { bench, tune };
+/// The harness's own flags: their lines for --help, and their names as they are typed.
+std::string flags_help(Use use);
+Words flag_names(Use use);
 
 /// Removes a setting and returns its value.
 std::optional<std::string> take_setting(Settings& settings, std::string_view name);

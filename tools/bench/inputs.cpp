@@ -6,7 +6,7 @@
 #include <limits>
 #include <thread>
 
-#include "cache/text.hpp"
+#include "support/text.hpp"
 
 namespace cukiln::bench {
 namespace {
@@ -25,7 +25,7 @@ double host_memory_bytes() {
 void require_room(double bytes, double room, const std::string& place) {
   if (bytes <= room) return;
   const auto text = [](double size) {
-    return cache::format_size(static_cast<std::uint64_t>(std::min(size, 1e18)));
+    return format_size(static_cast<std::uint64_t>(std::min(size, 1e18)));
   };
   detail::fail(ErrorCode::out_of_memory, "the case needs ", text(bytes), "; ", place, " has ", text(room));
 }
@@ -53,12 +53,6 @@ std::unique_ptr<Inputs> make_inputs(Runtime& runtime, const DeviceInfo& device, 
   }
 
   auto inputs = std::make_unique<Inputs>();
-  if (!needs_host_tensors(of)) {
-    if (std::optional<Periods> periods = generate_periods(*of.operation, of.values, of.options.seed)) {
-      inputs->periods = std::move(*periods);
-      return inputs;
-    }
-  }
   const testing::HostCase& host = inputs->host.emplace(*of.operation, of.values, of.options.seed);
   inputs->periods = periods_of(host.call());
   if (of.options.refcheck && reference_backend(of) == nullptr) {

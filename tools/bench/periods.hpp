@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cukiln/operation.hpp>
-#include <optional>
 
 namespace cukiln::bench {
 
@@ -15,10 +14,5 @@ struct Periods {
 
 /// Of generated tensors on the host.
 Periods periods_of(const kit::Call& host);
-
-/// The same, without writing large tensors out, which takes longer than timing them. Nothing if the generator
-/// comes back to one that it has filled.
-std::optional<Periods> generate_periods(const kit::Operation& operation, const kit::Values& values,
-                                        std::uint64_t seed);
 
 }  // namespace cukiln::bench

@@ -5,7 +5,8 @@
 #include <cstring>
 #include <cukiln/operation.hpp>
 
-#include "runtime/tool_api.hpp"
+#include "support/files.hpp"
+#include "support/json_document.hpp"
 #include "tools/bench/csv.hpp"
 #include "tools/bench/flags.hpp"
 #include "tools/cli/output.hpp"
@@ -168,7 +169,7 @@ Settings read_environment(const json::Object& object) {
 }
 
 Results read_json_results(const std::string& path, const std::string& text) {
-  detail::check_json(path, text);
+  const JsonDocument checked(path, text);
   const json::Value document = llvm::cantFail(json::parse(text));
   const json::Object* root = document.getAsObject();
   if (root == nullptr || root->getString("format") != llvm::StringRef("cukiln-bench") ||
@@ -227,7 +228,7 @@ std::string results_json(const Results& results) {
 }
 
 Results read_results(const std::string& path) {
-  return parse_results(path, detail::read_text_file(path, "results"));
+  return parse_results(path, read_text_file(path, "results"));
 }
 
 Results parse_results(const std::string& path, const std::string& text) {

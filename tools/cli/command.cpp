@@ -2,7 +2,12 @@
 
 #include <llvm/ADT/STLExtras.h>
 
+#include <CLI/CLI.hpp>
+#include <any>
+#include <deque>
 #include <utility>
+
+#include "support/json_document.hpp"
 
 namespace cukiln::cli {
 namespace {
@@ -23,36 +28,102 @@ std::vector<const Command*> Command::all() {
   return commands;
 }
 
-Arguments::Arguments(const Command& command, std::vector<const char*> words)
-    : command_(command), words_(std::move(words)) {
-  // LLVM has options of its own, which are none of this tool's and whose names a command may want.
-  std::vector<llvm::cl::Option*> foreign;
-  for (const auto& item : llvm::cl::getRegisteredOptions()) {
-    if (item.second->ArgStr != "help" && item.second->ArgStr != "h") foreign.push_back(item.second);
+struct Arguments::Parser {
+  template <class Value>
+  std::pair<Value&, CLI::Option&> add(const char* names, const char* value_name, const char* help, Value usual = {}) {
+    auto& value = std::any_cast<Value&>(values.emplace_back(std::move(usual)));
+    return {value, *app.add_option(names, value, help)->type_name(value_name)};
   }
-  for (llvm::cl::Option* option : foreign) option->removeArgument();
+
+  CLI::App app;
+  std::deque<std::any> values;
+};
+
+Arguments::Arguments(const Command& command, Words words) : words_(std::move(words)), parser_(std::make_unique<Parser>()) {
+  parser_->app.name(std::string("cukiln ") + command.name)->description(command.summary)->allow_extras();
 }
 
-bool Arguments::json() const {
-  return llvm::any_of(words_, [](llvm::StringRef word) { return word == "--json"; });
+Arguments::~Arguments() = default;
+
+const std::string& Arguments::required(const char* names, const char* value, const char* help) {
+  const auto [text, option] = parser_->add<std::string>(names, value, help);
+  option.required();
+  return text;
 }
+
+const std::string& Arguments::text(const char* names, const char* value, const char* help, const char* usual) {
+  const auto [text, option] = parser_->add<std::string>(names, value, help, usual);
+  option.default_str(usual);
+  return text;
+}
+
+const std::string& Arguments::choice(const char* names, const char* help, const Words& choices) {
+  const auto [text, option] = parser_->add<std::string>(names, "", help, choices.front());
+  option.check(CLI::IsMember(choices))->capture_default_str();
+  return text;
+}
+
+const double& Arguments::number(const char* names, const char* value, const char* help, double usual) {
+  const auto [number, option] = parser_->add<double>(names, value, help, usual);
+  option.capture_default_str();
+  return number;
+}
+
+const int& Arguments::count(const char* names, const char* help) {
+  const auto [count, option] = parser_->add<int>(names, "N", help);
+  option.check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  return count;
+}
+
+const Words& Arguments::list(const char* names, const char* value, const char* help, char separator) {
+  const auto [items, option] = parser_->add<Words>(names, value, help);
+  option.allow_extra_args(false)->delimiter(separator);
+  return items;
+}
+
+const Words& Arguments::operands(const char* name, const char* help, bool is_required) {
+  const auto [items, option] = parser_->add<Words>(name, "", help);
+  option.required(is_required);
+  return items;
+}
+
+const bool& Arguments::flag(const char* names, const char* help) {
+  auto& is_set = std::any_cast<bool&>(parser_->values.emplace_back(false));
+  parser_->app.add_flag(names, is_set, help);
+  return is_set;
+}
+
+std::optional<std::string> Arguments::given(const char* name) const {
+  const CLI::Option& option = *parser_->app.get_option(name);
+  return option.empty() ? std::nullopt : std::optional(option.results().back());
+}
+
+bool Arguments::json() const { return llvm::is_contained(words_, "--json"); }
 
 void Arguments::parse() {
-  Flag json_flag("json", llvm::cl::desc("Print one JSON document"), llvm::cl::ZeroOrMore,
-                 llvm::cl::ValueDisallowed);
-  const std::string program = std::string("cukiln ") + command_.name;
-  std::vector<const char*> argv{program.c_str()};
-  argv.insert(argv.end(), words_.begin(), words_.end());
-  std::string problems;
-  llvm::raw_string_ostream stream(problems);
-  if (!llvm::cl::ParseCommandLineOptions(static_cast<int>(argv.size()), argv.data(), command_.summary,
-                                         &stream, nullptr)) {
-    // LLVM prints a bad value itself, and collects the other problems here, each after the program's name.
-    llvm::StringRef first = llvm::StringRef(problems).split('\n').first;
-    first.consume_front(program + ": ");
-    const std::string problem = first.split(".  Try").first.rtrim(".!").str();
-    throw UsageError((problem.empty() ? "wrong usage" : problem) + "; see `" + program + " --help`");
+  CLI::App& app = parser_->app;
+  app.add_flag("--json")->description("Print one JSON document")->disable_flag_override();
+  Words options;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) options.push_back("--" + name);
+    for (const std::string& name : option->get_snames()) options.push_back("-" + name);
   }
+  std::string problem;
+  try {
+    app.parse(Words(words_.rbegin(), words_.rend()));
+  } catch (const CLI::CallForHelp&) {
+    throw Described{app.help(), options};
+  } catch (const CLI::ParseError& error) {
+    problem = error.what();
+  }
+  // A misspelt option comes first, since it may be why another is missing.
+  const Words extra = app.remaining();
+  for (const std::string& word : llvm::reverse(extra)) {
+    if (word == "--") continue;
+    const std::string name = word.substr(0, word.find('='));
+    problem = word.starts_with('-') ? "unknown option '" + name + "'" + suggestion(name, options) : "'" + word + "' is one operand too many";
+  }
+  if (!problem.empty()) throw UsageError(problem + (problem.ends_with('?') ? " See `" : "; see `") + app.get_name() + " --help`");
 }
 
 }  // namespace cukiln::cli

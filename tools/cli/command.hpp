@@ -1,17 +1,15 @@
 // The commands of `cukiln`. Each registers itself from its own file:
 //
 //   int run_example(cli::Arguments& arguments) {
-//     cli::Flag all("all", llvm::cl::desc("List everything"));
+//     const bool& all = arguments.flag("--all", "List everything");
 //     arguments.parse();
 //     ...
 //   }
 //   const cli::Command example_command("group example", "One line for --help", run_example);
-//
-// Options are locals, so only the running command's exist.
 #pragma once
 
-#include <llvm/Support/CommandLine.h>
-
+#include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -22,12 +20,7 @@ constexpr int exit_success = 0;
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
 
-template <class Value>
-using Option = llvm::cl::opt<Value>;
-using Flag = llvm::cl::opt<bool>;
-using Text = llvm::cl::opt<std::string>;
-/// May be given many times.
-using TextList = llvm::cl::list<std::string>;
+using Words = std::vector<std::string>;
 
 /// Ends the command with status 2. A cukiln::Error ends it with status 1.
 struct UsageError : std::runtime_error {
@@ -36,20 +29,45 @@ struct UsageError : std::runtime_error {
 
 class Command;
 
+/// Thrown by `parse` in place of running the command, when only its help or its options are wanted.
+struct Described {
+  std::string help;
+  Words options;
+};
+
+/// A command's options, read by CLI11, whose heavy header stays out of every command's file. `names` is such as
+/// "-o,--output", or "FILE" for an operand. Each reference has its value after `parse`.
 class Arguments {
  public:
-  Arguments(const Command& command, std::vector<const char*> words);
+  Arguments(const Command& command, Words words);
+  ~Arguments();
 
-  /// Fills in the options declared so far. Throws UsageError, and answers --help.
+  const std::string& required(const char* names, const char* value, const char* help);
+  const std::string& text(const char* names, const char* value, const char* help, const char* usual = "");
+  /// The first choice is the default.
+  const std::string& choice(const char* names, const char* help, const Words& choices);
+  const double& number(const char* names, const char* value, const char* help, double usual);
+  /// 0 unless it is given.
+  const int& count(const char* names, const char* help);
+  /// May be given many times.
+  const Words& list(const char* names, const char* value, const char* help, char separator = 0);
+  const Words& operands(const char* name, const char* help, bool is_required);
+  const bool& flag(const char* names, const char* help);
+
+  /// Throws UsageError or Described.
   void parse();
+  /// The text of an option that was given.
+  std::optional<std::string> given(const char* name) const;
   /// Whether --json was given: print one document with print_json, and nothing else on standard output.
   bool json() const;
-  /// For a command that reads its own flags, in place of `parse`.
-  const std::vector<const char*>& words() const { return words_; }
+  /// For a command whose flags depend on an operation, in place of `parse`.
+  const Words& words() const { return words_; }
 
  private:
-  const Command& command_;
-  std::vector<const char*> words_;
+  struct Parser;
+
+  Words words_;
+  std::unique_ptr<Parser> parser_;
 };
 
 class Command {

@@ -3,7 +3,7 @@
 #include <llvm/Support/FormatVariadic.h>
 #include <llvm/Support/Unicode.h>
 
-#include "cache/text.hpp"
+#include "support/text.hpp"
 
 namespace cukiln::cli {
 namespace {
@@ -14,7 +14,7 @@ void print_escaped(llvm::raw_ostream& stream, llvm::StringRef text) {
     const auto [line, rest] = text.split('\n');
     llvm::SmallVector<llvm::StringRef> pieces;
     line.rtrim('\r').split(pieces, '\t');
-    for (const llvm::StringRef piece : pieces) lines.append(cache::printable(piece)).push_back('\t');
+    for (const llvm::StringRef piece : pieces) lines.append(printable(piece)).push_back('\t');
     lines.back() = '\n';
     text = rest;
   } while (!text.empty());
@@ -94,7 +94,7 @@ Table::Table(std::vector<std::string> headings) {
 void Table::add(const std::vector<std::string>& cells) {
   widths_.resize(std::max(widths_.size(), cells.size()));
   for (std::size_t column = 0; column < cells.size(); ++column) {
-    const std::string cell = cache::printable(cells[column]);
+    const std::string cell = printable(cells[column]);
     widths_[column] = std::max(widths_[column], width_of(cell));
     text_.append(cell).push_back('\t');
   }

@@ -6,32 +6,19 @@
 
 namespace cukiln::cli {
 
-namespace cl = llvm::cl;
-
-SourceOptions::SourceOptions()
-    : file_(cl::Positional, cl::Required, cl::desc("FILE")),
-      include_dirs_("I", cl::Prefix, cl::value_desc("dir"), cl::desc("A folder of headers")),
-      defines_("D", cl::Prefix, cl::value_desc("NAME=VALUE"), cl::desc("A macro")),
-      options_("option", cl::value_desc("flag"),
-               cl::desc("A further option of the compiler, as in --option=--use_fast_math")),
-      kernels_("with", cl::value_desc("kernel"),
-               cl::desc("An instantiation to compile together with the others")),
-      link_(
-          "link", cl::value_desc("file"),
-          cl::desc(
-              "A source or relocatable cubin to link; a source gets the same folders, defines and options")),
-      compiler_("compiler", cl::desc("The compiler"), cl::init(Compiler::nvrtc),
-                cl::values(clEnumValN(Compiler::nvrtc, "nvrtc", "NVRTC (default)"),
-                           clEnumValN(Compiler::nvcc, "nvcc", "nvcc, for a file that has host code too"))) {}
+SourceOptions::SourceOptions(Arguments& arguments)
+    : file_(arguments.required("FILE", "", "The source, or a cubin")),
+      include_dirs_(arguments.list("-I", "DIR", "A folder of headers")),
+      defines_(arguments.list("-D", "NAME=VALUE", "A macro")),
+      options_(arguments.list("--option", "FLAG", "A further option of the compiler, as in --option=--use_fast_math")),
+      kernels_(arguments.list("--with", "KERNEL", "An instantiation to compile together with the others")),
+      link_(arguments.list("--link", "FILE", "A source or relocatable cubin to link; a source gets the same folders, defines and options")),
+      compiler_(arguments.choice("--compiler", "nvcc takes a file that has host code too", {"nvrtc", "nvcc"})) {}
 
 Template SourceOptions::read() const {
-  const auto items = [](const TextList& list) { return std::vector<std::string>(list.begin(), list.end()); };
-  const TemplateOptions shared{.include_dirs = items(include_dirs_),
-                               .defines = items(defines_),
-                               .options = items(options_),
-                               .compiler = compiler_};
+  const TemplateOptions shared{.include_dirs = include_dirs_, .defines = defines_, .options = options_, .compiler = compiler_ == "nvcc" ? Compiler::nvcc : Compiler::nvrtc};
   TemplateOptions options = shared;
-  options.kernels = items(kernels_);
+  options.kernels = kernels_;
   for (const std::string& path : link_) {
     const Template alone = Template::from_file(path);
     options.link.push_back(alone.data().is_cubin ? alone : Template::from_file(path, shared));
@@ -40,25 +27,23 @@ Template SourceOptions::read() const {
 }
 
 std::vector<std::string> SourceOptions::paths() const {
-  std::vector<std::string> all(link_.begin(), link_.end());
+  std::vector<std::string> all = link_;
   all.push_back(file_);
   return all;
 }
 
-RequestOptions::RequestOptions()
-    : kernel_("kernel", cl::Required, cl::value_desc("name"),
-              cl::desc("The kernel, such as 'scale<float, 128>'")),
-      arch_("arch", cl::value_desc("sm"),
-            cl::desc("The architecture (default: the first GPU's, or sm_90a without one)")) {}
+RequestOptions::RequestOptions(Arguments& arguments)
+    : source_(arguments), kernel_(arguments.required("--kernel", "NAME", "The kernel, such as 'scale<float, 128>'")),
+      arch_(arguments.text("--arch", "SM", "The architecture (default: the first GPU's, or sm_90a without one)")) {}
 
-std::vector<Target> parse_targets(const TextList& names) {
+std::vector<Target> parse_targets(const Words& names) {
   std::vector<Target> targets;
   for (const std::string& name : names) targets.push_back(Target::parse(name));
   return targets;
 }
 
 Target RequestOptions::target() const {
-  if (arch_.getNumOccurrences() > 0) return Target::parse(arch_.getValue());
+  if (!arch_.empty()) return Target::parse(arch_);
   return has_gpu() ? devices().front().target : Target::parse("sm_90a");
 }
 

@@ -11,38 +11,38 @@ namespace cukiln::cli {
 /// `parse`.
 class SourceOptions {
  public:
-  SourceOptions();
+  explicit SourceOptions(Arguments& arguments);
 
   Template read() const;
   /// The files that the command line names.
   std::vector<std::string> paths() const;
 
  private:
-  Text file_;
-  TextList include_dirs_;
-  TextList defines_;
-  TextList options_;
-  TextList kernels_;
-  TextList link_;
-  Option<Compiler> compiler_;
+  const std::string& file_;
+  const Words& include_dirs_;
+  const Words& defines_;
+  const Words& options_;
+  const Words& kernels_;
+  const Words& link_;
+  const std::string& compiler_;
 };
 
 /// The same with --kernel and --arch, which makes it one specialisation.
 class RequestOptions {
  public:
-  RequestOptions();
+  explicit RequestOptions(Arguments& arguments);
 
-  Specialization specialization() const { return source_.read().specialize(kernel_.getValue()); }
+  Specialization specialization() const { return source_.read().specialize(kernel_); }
   /// Without --arch, that of the first GPU, or sm_90a where there is none.
   Target target() const;
   std::vector<std::string> paths() const { return source_.paths(); }
 
  private:
   SourceOptions source_;
-  Text kernel_;
-  Text arch_;
+  const std::string& kernel_;
+  const std::string& arch_;
 };
 
-std::vector<Target> parse_targets(const TextList& names);
+std::vector<Target> parse_targets(const Words& names);
 
 }  // namespace cukiln::cli

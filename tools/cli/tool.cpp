@@ -1,10 +1,13 @@
 // The `cukiln` command: finds the command that the first words name, and turns what it throws into a status.
 #include "tools/cli/tool.hpp"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include <cukiln/version.hpp>
 
-#include "cache/process.hpp"
-#include "runtime/tool_api.hpp"
+#include "support/process.hpp"
+#include "runtime/options.hpp"
+#include "support/json_document.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -34,11 +37,10 @@ int print_overview(StringRef group) {
 }
 
 [[noreturn]] void refuse_command(const std::string& typed, StringRef group) {
-  std::string known;
-  for (const Command* command : commands_in(group))
-    known.append(known.empty() ? "" : ", ").append(command->name);
-  throw UsageError((typed == group ? "a command is missing" : "unknown command '" + typed + "'") +
-                   "; the commands are " + known);
+  Words known;
+  for (const Command* command : commands_in(group)) known.emplace_back(command->name);
+  const std::string listed = "The commands are " + llvm::join(known, ", ");
+  throw UsageError(typed == group ? "a command is missing. " + listed : "unknown command '" + typed + "'" + suggestion(typed, known) + " " + listed);
 }
 
 int dispatch(std::vector<const char*> words, bool as_json) {
@@ -77,6 +79,9 @@ int run_command(const std::vector<const char*>& words) {
   };
   try {
     return dispatch(words, as_json);
+  } catch (const Described& command) {
+ print_line(command.help);
+ return exit_success;
   } catch (const UsageError& error) {
     report(Error(ErrorCode::invalid_argument, error.what()));
     return exit_usage;
@@ -93,8 +98,8 @@ int run_command(const std::vector<const char*>& words) {
 }  // namespace
 
 int run_tool(const std::vector<const char*>& words) {
-  cache::prepare_process();
-  for (const std::string& warning : detail::take_unknown_variables()) print_note("cukiln: " + warning);
+  prepare_process();
+  for (const std::string& warning : take_unknown_variables()) print_note("cukiln: " + warning);
   int status = run_command(words);
   llvm::outs().flush();
   // LLVM's streams abort at exit over an error that was left standing.

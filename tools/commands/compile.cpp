@@ -7,14 +7,13 @@
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
 
-#include "cache/text.hpp"
+#include "support/text.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/request_options.hpp"
 
 namespace cukiln::cli {
 namespace {
 
-enum class Emit { cubin, ptx, sass };
 
 std::string find_disassembler(Runtime& runtime) {
   if (llvm::ErrorOr<std::string> on_path = llvm::sys::findProgramByName("nvdisasm")) return *on_path;
@@ -52,7 +51,7 @@ void print_summary(const Binary& binary) {
   table.add({"arch", binary.target.name()});
   table.add({"origin", name_of(binary.origin)});
   table.add({"key", binary.key});
-  table.add({"cubin", cache::format_size(binary.cubin.size())});
+  table.add({"cubin", format_size(binary.cubin.size())});
   table.add({"uses", detail::concat(used.registers, " registers, ", used.static_shared_bytes,
                                     " B static shared memory, ", used.stack_bytes, " B stack, ",
                                     used.spill_store_bytes, " B spilled")});
@@ -60,14 +59,9 @@ void print_summary(const Binary& binary) {
 }
 
 int run_compile(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  RequestOptions request;
-  Text output("o", cl::value_desc("file"), cl::desc("Write the cubin, or what --emit names, to this file"));
-  Option<Emit> emit("emit", cl::desc("What to write; text goes to standard output without -o"),
-                    cl::init(Emit::cubin),
-                    cl::values(clEnumValN(Emit::cubin, "cubin", "the binary (default)"),
-                               clEnumValN(Emit::ptx, "ptx", "PTX"),
-                               clEnumValN(Emit::sass, "sass", "machine code, by nvdisasm")));
+  const RequestOptions request(arguments);
+  const std::string& output = arguments.text("-o,--output", "FILE", "Write the cubin, or what --emit names, to this file");
+  const std::string& emit = arguments.choice("--emit", "What to write; text goes to standard output without -o", {"cubin", "ptx", "sass"});
   arguments.parse();
 
   Runtime runtime;
@@ -80,11 +74,11 @@ int run_compile(Arguments& arguments) {
   const llvm::StringRef warnings = llvm::StringRef(binary->log).split("ptxas info").first.trim();
   if (binary->origin == Origin::compiled && !warnings.empty()) print_note(warnings);
 
-  const std::string product = emit == Emit::cubin ? binary->cubin
-                              : emit == Emit::ptx ? runtime.ptx(specialization, target)
+  const std::string product = emit == "cubin" ? binary->cubin
+                              : emit == "ptx" ? runtime.ptx(specialization, target)
                                                   : disassemble(find_disassembler(runtime), binary->cubin);
   if (file) file->write({product});
-  const bool prints_product = output.empty() && emit != Emit::cubin;
+  const bool prints_product = output.empty() && emit != "cubin";
   if (arguments.json()) {
     json::Object report{{"key", binary->key},
                         {"request_key", binary->request_key},
@@ -95,7 +89,7 @@ int run_compile(Arguments& arguments) {
                         {"cubin_bytes", static_cast<std::int64_t>(binary->cubin.size())},
                         {"resources", to_json(binary->resources)},
                         {"log", json_text(binary->log)}};
-    if (prints_product) report[emit == Emit::ptx ? "ptx" : "sass"] = json_text(product);
+    if (prints_product) report[emit] = json_text(product);
     print_json(std::move(report));
   } else if (prints_product) {
     print_line(product);

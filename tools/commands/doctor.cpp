@@ -9,7 +9,7 @@
 #include "cache/bundle.hpp"
 #include "cache/folder.hpp"
 #include "cache/remote/redis_client.hpp"
-#include "cache/text.hpp"
+#include "support/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -39,7 +39,7 @@ class Examination {
     json::Array listed;
     for (const DeviceInfo& gpu : gpus_) {
       table_.add({concat("GPU ", gpu.index), concat(gpu.name, ", ", gpu.target.name(), ", ", gpu.sm_count,
-                                                    " SMs, ", cache::format_size(gpu.memory_bytes))});
+                                                    " SMs, ", format_size(gpu.memory_bytes))});
       listed.push_back(json::Object{{"index", gpu.index},
                                     {"name", json_text(gpu.name)},
                                     {"arch", gpu.target.name()},
@@ -76,7 +76,7 @@ class Examination {
     table_.add({"cache", folder.empty()
                              ? "none"
                              : concat(folder, limit == 0 ? ", no size limit"
-                                                         : ", at most " + cache::format_size(limit))});
+                                                         : ", at most " + format_size(limit))});
     facts_["cache"] = json::Object{{"dir", json_text(folder)},
                                    {"writable", fault.empty()},
                                    {"max_bytes", static_cast<std::int64_t>(limit)}};

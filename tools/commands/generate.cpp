@@ -26,11 +26,11 @@ void write_if_changed(const fs::path& path, const std::string& text) {
 }
 
 int run_generate(Arguments& arguments) {
-  TextList wanted(llvm::cl::Positional, llvm::cl::desc("[family...]"));
-  Text output("o", llvm::cl::desc("The folder that gets include/, python/ and reference/"), llvm::cl::Required);
-  Text library("library", llvm::cl::desc("A library of operations, in place of the shipped ones"));
-  Text folder("include-folder", llvm::cl::desc("Headers are included as <FOLDER/family.hpp>"), llvm::cl::Required);
-  Text outer("namespace", llvm::cl::desc("A namespace around each family's"));
+  const Words& wanted = arguments.operands("FAMILY", "The families (default: all)", false);
+  const std::string& output = arguments.required("-o,--output", "DIR", "The folder that gets include/, python/ and reference/");
+  const std::string& library = arguments.text("--library", "FILE", "A library of operations, in place of the shipped ones");
+  const std::string& folder = arguments.required("--include-folder", "FOLDER", "Headers are included as <FOLDER/family.hpp>");
+  const std::string& outer = arguments.text("--namespace", "NAME", "A namespace around each family's");
   arguments.parse();
 
   auto families = kit::families_of(library.empty() ? kit::operations() : kit::load_operations(library));

@@ -88,14 +88,14 @@ std::vector<const Operation*> operations_named(const std::string& name) {
 }
 
 int run_ops(Arguments& arguments) {
-  Text name(llvm::cl::Positional, llvm::cl::desc("[operation or family]"));
+  const std::string& name = arguments.text("NAME", "", "An operation or a family");
   arguments.parse();
   const std::vector<const Operation*> found = operations_named(name);
   if (arguments.json()) {
     json::Array listed;
     for (const Operation* operation : found) listed.push_back(operation_json(*operation));
     print_json(json::Object{{"ops", std::move(listed)}});
-  } else if (name.getValue() == found.front()->name()) {
+  } else if (name == found.front()->name()) {
     print_operation(*found.front());
   } else {
     Table table({"OPERATION", "SUMMARY"});

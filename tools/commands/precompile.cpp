@@ -73,25 +73,17 @@ void print_report_json(const PrecompileReport& report, const PrecompileOptions& 
 }
 
 int run_precompile(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  Text path(cl::Positional, cl::Required, cl::desc("MANIFEST"));
-  Option<int> jobs("j", cl::Prefix, cl::value_desc("N"),
-                   cl::desc("Compiles at once (default: what the cgroup's CPUs and memory allow)"));
-  cl::alias long_jobs("jobs", cl::aliasopt(jobs), cl::desc("The same as -j"));
-  Text bundle("bundle", cl::value_desc("file"),
-              cl::desc("Also write the variants to a bundle, if none failed"));
-  TextList archs("arch", cl::CommaSeparated, cl::value_desc("sm"),
-                 cl::desc("Architectures in place of the manifest's"));
-  Text shard("shard", cl::init("0/1"), cl::value_desc("I/N"),
-             cl::desc("Take one of N parts; I counts from 0 or from 1"));
-  Text tuning("tuning", cl::value_desc("file"),
-              cl::desc("Also the configurations of this tuning file (default CUKILN_TUNING)"));
-  Flag dry_run("dry-run", cl::desc("List the variants and whether each is cached; compile nothing"));
+  const std::string& path = arguments.required("MANIFEST", "", "The manifest");
+  const int& jobs = arguments.count("-j,--jobs", "Compiles at once (default: what the cgroup's CPUs and memory allow)");
+  const std::string& bundle = arguments.text("--bundle", "FILE", "Also write the variants to a bundle, if none failed");
+  const Words& archs = arguments.list("--arch", "SM,...", "Architectures in place of the manifest's", ',');
+  const std::string& shard = arguments.text("--shard", "I/N", "Take one of N parts; I counts from 0 or from 1", "0/1");
+  const std::string& tuning = arguments.text("--tuning", "FILE", "Also the configurations of this tuning file (default CUKILN_TUNING)");
+  const bool& dry_run = arguments.flag("--dry-run", "List the variants and whether each is cached; compile nothing");
   arguments.parse();
 
   PrecompileOptions options{.bundle = bundle, .dry_run = dry_run};
   parse_shard(shard, options);
-  if (jobs.getNumOccurrences() > 0 && jobs < 1) throw UsageError("-j must be at least 1");
   Runtime runtime({.on_miss = OnMiss::compile,
                    .jobs = jobs > 0 ? std::optional<int>(jobs) : std::nullopt,
                    .tuning = tuning.empty() ? std::nullopt : std::optional<std::string>(tuning)});

@@ -17,11 +17,7 @@ Usage: cukiln tune --routine OP [--SETTING VALUE...] -o FILE [options]
 
 Cases are named, swept and timed as by `cukiln bench`. Values given for tunables are the only ones
 tried. Set CUKILN_TUNING to the file to use the results.
-
-  -o, --output FILE   The tuning file, which keeps its other results (default CUKILN_TUNING)
-  --max_candidates N  With more combinations than this, vary one tunable at a time (default 64)
-  -j, --jobs N        Compiles at once
-  --json              Print one JSON document)";
+)";
 
 std::string configuration_name(const Settings& configuration) {
   return configuration.empty() ? "default" : bench::settings_text(configuration);
@@ -70,8 +66,8 @@ int run_tune(Arguments& arguments) {
   std::vector<bench::Case> cases;
   std::string file;
   try {
-    bench::Flags flags(bench::Words(arguments.words().begin(), arguments.words().end()));
-    if (flags.has("help")) return print_line(kTuneHelp), exit_success;
+    bench::Flags flags(arguments.words());
+    if (flags.has("help")) throw Described{kTuneHelp + bench::flags_help(bench::Use::tune), bench::flag_names(bench::Use::tune)};
     flags.take("json");
     if (const auto jobs = flags.take_one("jobs")) options.jobs = bench::parse_integer("jobs", *jobs, 1, 4096);
     file = flags.take_one("output").value_or(Runtime().options().tuning.value_or(""));

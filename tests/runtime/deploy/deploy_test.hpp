@@ -4,7 +4,7 @@
 #include <cukiln/ops.hpp>
 #include <cukiln/ops/quant.hpp>
 
-#include "tests/driver/fake/fake_cuda.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/support/runtime_test.hpp"
 
 namespace cukiln::test {

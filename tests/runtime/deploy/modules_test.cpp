@@ -1,5 +1,5 @@
 // Kernels that share a module, linked sources, nvcc and given cubins, on the fake driver.
-#include "tests/driver/fake/fake_cuda.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
 #include "tests/runtime/support/stored_value.hpp"
 

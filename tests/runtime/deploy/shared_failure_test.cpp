@@ -3,7 +3,7 @@
 #include <functional>
 #include <thread>
 
-#include "tests/driver/fake/fake_cuda.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
 
 namespace cukiln::test {

@@ -1,12 +1,12 @@
 // The FP8 products by cuBLASLt, which is opened on first need. It has no grouped form, so each group is a
 // call, with row counts that the host has read beforehand. The few names of its ABI are declared here, to
 // need no header.
-#include <dlfcn.h>
 
 #include <cukiln/gpu_resources.hpp>
 
-#include "runtime/cuda_folders.hpp"
+#include "runtime/compiler/cuda_folders.hpp"
 #include "tools/bench/families/gemm.hpp"
+#include "support/shared_library.hpp"
 
 namespace cukiln::bench {
 namespace {
@@ -31,27 +31,20 @@ struct Heuristic {
   int reserved[4];
 };
 
-void* open_library() {
+SharedLibrary open_library() {
   std::vector<std::string> names = {"libcublasLt.so.12"};
   if (driver_version() >= 13000) names.insert(names.begin(), "libcublasLt.so.13");
-  std::vector<std::string> prefixes = cuda_library_folders("cublas");
-  for (std::string& prefix : prefixes) prefix += '/';
-  prefixes.emplace_back();
-  for (const std::string& name : names) {
-    // PyTorch's copy, if the process has it.
-    if (void* handle = ::dlopen(name.c_str(), RTLD_NOW | RTLD_NOLOAD)) return handle;
-    for (const std::string& prefix : prefixes) {
-      if (void* handle = ::dlopen((prefix + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
-    }
-  }
+  std::vector<std::string> folders = cuda_library_folders("cublas");
+  folders.emplace_back();
+  if (SharedLibrary library = SharedLibrary::find(names, folders)) return library;
   detail::fail(ErrorCode::unsupported_target, names.front(),
                " was not found; set CUDA_HOME or install nvidia-cublas");
 }
 
 template <class... Args>
 int status_of(const char* name, Args... args) {
-  static void* const library = open_library();
-  auto* function = reinterpret_cast<int (*)(Args...)>(::dlsym(library, name));
+  static const SharedLibrary library = open_library();
+  auto* function = library.symbol<int(Args...)>(name);
   if (function == nullptr) detail::fail(ErrorCode::unsupported_target, "this cuBLASLt lacks ", name);
   return function(args...);
 }

@@ -55,13 +55,10 @@ json::Object change_json(const Change& change) {
 }
 
 int run_bench_compare(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  Text old_path(cl::Positional, cl::Required, cl::desc("OLD"));
-  Text new_path(cl::Positional, cl::Required, cl::desc("NEW"));
-  Option<double> threshold("threshold", cl::init(3), cl::value_desc("percent"),
-                           cl::desc("A smaller change is noise (default 3)"));
-  Flag gate("fail-on-regression",
-            cl::desc("Exit with 1 if a row is slower, newly fails, or has lost its time"));
+  const std::string& old_path = arguments.required("OLD", "", "The earlier results");
+  const std::string& new_path = arguments.required("NEW", "", "The later results");
+  const double& threshold = arguments.number("--threshold", "PERCENT", "A smaller change is noise", 3);
+  const bool& gate = arguments.flag("--fail-on-regression", "Exit with 1 if a row is slower, newly fails, or has lost its time");
   arguments.parse();
   if (!(threshold >= 0)) throw UsageError("--threshold must be 0 or more");
 
@@ -72,7 +69,7 @@ int run_bench_compare(Arguments& arguments) {
         return change.before != nullptr && change.after != nullptr;
       })) {
     throw Error(ErrorCode::invalid_argument,
-                concat(old_path.getValue(), " and ", new_path.getValue(), " have no case in common"));
+                concat(old_path, " and ", new_path, " have no case in common"));
   }
   const std::vector<std::string> caveats = bench::caveats(before, after, changes);
   const std::int64_t regressions = std::ranges::count_if(changes, &Change::is_regression);
@@ -99,11 +96,9 @@ int run_bench_compare(Arguments& arguments) {
 }
 
 int run_bench_report(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  TextList paths(cl::Positional, cl::OneOrMore, cl::desc("RESULTS..."));
-  Text page("o", cl::init("report.html"), cl::value_desc("file"), cl::desc("The page (default report.html)"));
-  cl::alias long_page("output", cl::aliasopt(page), cl::desc("The same as -o"));
-  Text title("title", cl::init("cuKiln benchmarks"), cl::value_desc("text"), cl::desc("The page's heading"));
+  const Words& paths = arguments.operands("RESULTS", "Files that `cukiln bench` wrote", true);
+  const std::string& page = arguments.text("-o,--output", "FILE", "The page", "report.html");
+  const std::string& title = arguments.text("--title", "TEXT", "The page's heading", "cuKiln benchmarks");
   arguments.parse();
 
   std::vector<bench::NamedResults> runs;
@@ -120,9 +115,9 @@ int run_bench_report(Arguments& arguments) {
     throw Error(ErrorCode::invalid_file, "there is no row to report in " + llvm::join(paths, ", "));
   cache::OutputFile(page, report_kind, {paths.begin(), paths.end()}).write({bench::html_report(title, runs)});
   if (arguments.json()) {
-    print_json(json::Object{{"page", json_text(page.getValue())}, {"rows", rows}});
+    print_json(json::Object{{"page", json_text(page)}, {"rows", rows}});
   } else {
-    print_note(concat("wrote ", page.getValue(), " from ", rows, " rows"));
+    print_note(concat("wrote ", page, " from ", rows, " rows"));
   }
   return exit_success;
 }

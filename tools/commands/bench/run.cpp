@@ -26,33 +26,7 @@ Usage: cukiln bench --routine OP [--SETTING VALUE...] [options]
 
 `cukiln ops OP` lists an operation's settings. A flag with several values sweeps them. A tunable's
 values, or `all`, become back ends of one case.
-
-  -R, --routine OP...         The operation
-  --testlist FILE...          A case on each line; the flags given here apply beneath each line's own
-  --backends NAME...          cukiln (default), cukiln:TUNABLE=VALUE,..., cukiln:all, reference, or a
-                              library that the operation names
-  -n, --num_iters N           Samples (default 30)
-  -d, --dry_run_iters N       Warm-up runs (default 5)
-  --no_cuda_graph             Launch directly, and replay no graph
-  --use_cuda_events           Time with events, not CUPTI
-  --l2 written|read|warm      How L2 is flushed before each call (default written)
-  --sleep_after_run           Rest after each sample, to stay clear of power limits
-  --throttle_threshold SHARE  Take a sample again below this share of the clock (default 0.75)
-  --random_seed N             Default 42
-  --refcheck                  Compare the results with the reference
-  --allow_output_mismatch     Report a mismatch, and time the back end all the same
-  --profile                   One plain launch and no timing, for Nsight Compute
-  --enable_pdl                Programmatic dependent launch, where the operation has the choice
-  --autotune_cache FILE       Use the configurations of this tuning file (default CUKILN_TUNING)
-  --autotune                  Tune each case first, and save to that file
-  --output_path FILE...       CSV, or JSON if the name ends in .json
-  --case_tag TEXT             A label for the rows
-  --generate_repro_command    Print a command that repeats each case
-  -v, -vv                     Print versions and each kernel's time; then the tensors too
-  --compile_only              Compile the cases' kernels and time nothing; needs no GPU with --arch SM
-  -j, --jobs N                Compiles at once
-  --lock_file FILE            Hold this lock during each case, so that processes can share a GPU
-  --json                      Print one JSON document)";
+)";
 
 struct BenchRequest {
   std::vector<Case> cases;
@@ -176,8 +150,8 @@ class ClosingTable {
 int run_bench(Arguments& arguments) {
   BenchRequest request;
   try {
-    const bench::Flags flags(bench::Words(arguments.words().begin(), arguments.words().end()));
-    if (flags.has("help")) return print_line(kBenchHelp), exit_success;
+    const bench::Flags flags(arguments.words());
+    if (flags.has("help")) throw Described{kBenchHelp + bench::flags_help(bench::Use::bench), bench::flag_names(bench::Use::bench)};
     request = read_bench_request(flags);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument) throw;

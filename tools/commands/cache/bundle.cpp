@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cukiln/ops.hpp>
 
-#include "runtime/tool_api.hpp"
+#include "runtime/deploy/tool_api.hpp"
 #include "tools/cli/request_options.hpp"
 #include "tools/commands/cache/common.hpp"
 
@@ -23,8 +23,8 @@ struct BundledEntry {
 };
 
 int run_bundle_ls(Arguments& arguments) {
-  Text path(llvm::cl::Positional, llvm::cl::Required, llvm::cl::desc("BUNDLE"));
-  EntryFilter filter;
+  const std::string& path = arguments.required("BUNDLE", "", "The bundle");
+  const EntryFilter filter(arguments);
   arguments.parse();
 
   const cache::Bundle bundle = cache::Bundle::open(path);
@@ -52,10 +52,10 @@ int run_bundle_ls(Arguments& arguments) {
   }
   Table table({"KEY", "ARCH", ">SIZE", "KERNEL"});
   for (const BundledEntry& entry : entries) {
-    table.add({short_key(entry.key), entry.arch, cache::format_size(entry.bytes), entry.kernel});
+    table.add({short_key(entry.key), entry.arch, format_size(entry.bytes), entry.kernel});
   }
   if (!entries.empty()) table.print();
-  print_line(entry_count(entries.size()) + " in a bundle of " + cache::format_size(bundle.bytes()));
+  print_line(entry_count(entries.size()) + " in a bundle of " + format_size(bundle.bytes()));
   return exit_success;
 }
 
@@ -74,24 +74,21 @@ void print_verdict_json(const detail::BundleVerdict& verdict, bool ok) {
 
 void print_verdict(const detail::BundleVerdict& verdict) {
   for (const auto* problems : {&verdict.damaged, &verdict.stale, &verdict.untrusted, &verdict.incomplete}) {
-    for (const std::string& problem : *problems) print_line(cache::printable(problem));
+    for (const std::string& problem : *problems) print_line(printable(problem));
   }
   for (const auto& [specialization, target] : verdict.missing)
     print_line(
-        detail::concat("missing ", target.name(), " ", cache::printable(specialization.instantiation())));
+        detail::concat("missing ", target.name(), " ", printable(specialization.instantiation())));
   print_line(detail::concat(verdict.good, " good, ", verdict.damaged.size(), " damaged, ",
                             verdict.stale.size(), " stale, ", verdict.missing.size(), " missing"));
 }
 
 int run_bundle_verify(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  Text path(cl::Positional, cl::Required, cl::desc("BUNDLE"));
-  Text manifest_path("manifest", cl::value_desc("file"),
-                     cl::desc("Also check that it has this manifest's variants"));
-  TextList archs("arch", cl::CommaSeparated, cl::value_desc("sm"),
-                 cl::desc("Architectures in place of the manifest's"));
+  const std::string& path = arguments.required("BUNDLE", "", "The bundle");
+  const std::string& manifest_path = arguments.text("--manifest", "FILE", "Also check that it has this manifest's variants");
+  const Words& archs = arguments.list("--arch", "SM,...", "Architectures in place of the manifest's", ',');
   arguments.parse();
-  const bool has_manifest = manifest_path.getNumOccurrences() > 0;
+  const bool has_manifest = arguments.given("--manifest").has_value();
   if (!archs.empty() && !has_manifest) throw UsageError("--arch needs --manifest");
 
   Runtime runtime;
@@ -105,17 +102,15 @@ int run_bundle_verify(Arguments& arguments) {
   const detail::BundleVerdict verdict =
       detail::verify_bundle(runtime, path, ops::catalogue(), manifest.variants);
   if (cache::Bundle::open(path).size() == 0 && verdict.missing.empty())
-    detail::fail(ErrorCode::invalid_file, path.getValue(), " is empty, and serves nothing");
+    detail::fail(ErrorCode::invalid_file, path, " is empty, and serves nothing");
   const bool ok = verdict.damaged.empty() && verdict.stale.empty() && verdict.missing.empty();
   arguments.json() ? print_verdict_json(verdict, ok) : print_verdict(verdict);
   return ok ? exit_success : exit_failure;
 }
 
 int run_bundle_merge(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  TextList inputs(cl::Positional, cl::OneOrMore, cl::desc("BUNDLE..."));
-  Text output("o", cl::Required, cl::value_desc("file"),
-              cl::desc("The bundle to write; an input only if all of that input stays in it"));
+  const Words& inputs = arguments.operands("BUNDLE", "The bundles to merge", true);
+  const std::string& output = arguments.required("-o,--output", "FILE", "The bundle to write; an input only if all of that input stays in it");
   arguments.parse();
 
   cache::BundleWriter writer;
@@ -123,17 +118,17 @@ int run_bundle_merge(Arguments& arguments) {
   detail::require(writer.size() != 0, "the inputs hold no kernel, and an empty bundle serves nothing");
   for (const std::string& path : inputs) {
     detail::require(!llvm::sys::fs::equivalent(path, output) || writer.has_kept(cache::Bundle::open(path)),
-                    "cannot write a bundle to ", output.getValue(), ": that would overwrite the input ", path,
+                    "cannot write a bundle to ", output, ": that would overwrite the input ", path,
                     ", some of whose builds the result lacks");
   }
   const std::uint64_t bytes = writer.write(output);
   if (arguments.json()) {
-    print_json(json::Object{{"bundle", json_text(output.getValue())},
+    print_json(json::Object{{"bundle", json_text(output)},
                             {"entries", json_count(writer.size())},
                             {"bytes", json_count(bytes)}});
   } else {
-    print_line(detail::concat("wrote ", cache::printable(output.getValue()), ": ", entry_count(writer.size()),
-                              ", ", cache::format_size(bytes)));
+    print_line(detail::concat("wrote ", printable(output), ": ", entry_count(writer.size()),
+                              ", ", format_size(bytes)));
   }
   return exit_success;
 }

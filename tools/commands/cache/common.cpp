@@ -6,10 +6,11 @@ namespace cukiln::cli {
 namespace {
 
 template <class Value>
-std::optional<Value> quantity_in(const Text& option, Value (*parse)(std::string_view, std::string_view)) {
-  if (option.getNumOccurrences() == 0) return std::nullopt;
+std::optional<Value> quantity_in(const Arguments& arguments, const char* name, Value (*parse)(std::string_view, std::string_view)) {
+  const std::optional<std::string> text = arguments.given(name);
+ if (!text) return std::nullopt;
   try {
-    return parse(option.getValue(), "--" + option.ArgStr.str());
+    return parse(*text, name);
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
@@ -22,31 +23,30 @@ std::string without_spaces(std::string text) {
 
 }  // namespace
 
-CacheFolderOption::CacheFolderOption()
-    : dir_("dir", llvm::cl::value_desc("folder"),
-           llvm::cl::desc("The cache (default: CUKILN_CACHE_DIR, or the user's)")) {}
+CacheFolderOption::CacheFolderOption(Arguments& arguments) : arguments_(arguments) {
+  arguments.text("--dir", "FOLDER", "The cache (default: CUKILN_CACHE_DIR, or the user's)");
+}
 
 std::string CacheFolderOption::dir() const {
-  return dir_.getNumOccurrences() > 0 ? dir_.getValue() : *Runtime().options().cache_dir;
+  const std::optional<std::string> given = arguments_.given("--dir");
+  return given ? *given : *Runtime().options().cache_dir;
 }
 
 std::optional<cache::Folder> CacheFolderOption::open() const {
   return cache::Folder::open(cache::FileSystem::real(), dir());
 }
 
-EntryFilter::EntryFilter()
-    : kernel_("kernel", llvm::cl::value_desc("text"),
-              llvm::cl::desc("Only kernels whose instantiation holds this")),
-      arch_("arch", llvm::cl::value_desc("sm"), llvm::cl::desc("Only this architecture")) {}
+EntryFilter::EntryFilter(Arguments& arguments)
+    : kernel_(arguments.text("--kernel", "TEXT", "Only kernels whose instantiation holds this")), arch_(arguments.text("--arch", "SM", "Only this architecture")) {}
 
 bool EntryFilter::accepts(const cache::Entry& entry) const {
   return (arch_.empty() || entry.inputs.target == arch_) &&
          without_spaces(entry.inputs.instantiation).find(without_spaces(kernel_)) != std::string::npos;
 }
 
-std::optional<std::uint64_t> size_in(const Text& option) { return quantity_in(option, cache::parse_size); }
-std::optional<std::chrono::seconds> age_in(const Text& option) {
-  return quantity_in(option, cache::parse_age);
+std::optional<std::uint64_t> size_in(const Arguments& arguments, const char* name) { return quantity_in(arguments, name, parse_size); }
+std::optional<std::chrono::seconds> age_in(const Arguments& arguments, const char* name) {
+  return quantity_in(arguments, name, parse_age);
 }
 
 void print_json_list(const json::Object& summary, const char* name, std::size_t count,

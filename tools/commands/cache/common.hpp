@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "cache/entry_file.hpp"
-#include "cache/text.hpp"
+#include "support/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -14,30 +14,30 @@ namespace cukiln::cli {
 /// --dir, or else the folder that a Runtime would use. Declare it before `parse`.
 class CacheFolderOption {
  public:
-  CacheFolderOption();
+explicit CacheFolderOption(Arguments& arguments);
 
   std::string dir() const;
   /// Nothing when it does not exist yet, which commands take as an empty cache.
   std::optional<cache::Folder> open() const;
 
  private:
-  Text dir_;
+  const Arguments& arguments_;
 };
 
 /// --kernel and --arch, for listings. Declare it before `parse`.
 class EntryFilter {
  public:
-  EntryFilter();
+explicit EntryFilter(Arguments& arguments);
   bool accepts(const cache::Entry& entry) const;
 
  private:
-  Text kernel_;
-  Text arch_;
+  const std::string& kernel_;
+  const std::string& arch_;
 };
 
 /// Nothing when the option was not given. Throw UsageError.
-std::optional<std::uint64_t> size_in(const Text& option);
-std::optional<std::chrono::seconds> age_in(const Text& option);
+std::optional<std::uint64_t> size_in(const Arguments& arguments, const char* name);
+std::optional<std::chrono::seconds> age_in(const Arguments& arguments, const char* name);
 
 /// Enough of a key to name it to `cache show`.
 inline std::string short_key(const cache::Digest& key) { return key.hex().substr(0, 12); }

@@ -1,6 +1,6 @@
 #include "cache/explain.hpp"
 
-#include "runtime/tool_api.hpp"
+#include "runtime/deploy/tool_api.hpp"
 #include "tools/cli/request_options.hpp"
 #include "tools/commands/cache/common.hpp"
 
@@ -69,12 +69,12 @@ std::string explanation_text(const Explanation& explanation) {
   if (origin) return detail::concat("hit: ", name_of(*origin), " entry ", key.hex());
   if (miss.state == cache::EntryState::newer_format)
     return "miss: entry " + key.hex() + " has a newer format";
-  return "miss: " + (miss.problem.empty() ? cache::describe(nearest) : cache::printable(miss.problem));
+  return "miss: " + (miss.problem.empty() ? cache::describe(nearest) : printable(miss.problem));
 }
 
 int run_cache_explain(Arguments& arguments) {
-  CacheFolderOption where;
-  RequestOptions request;
+  const CacheFolderOption where(arguments);
+  const RequestOptions request(arguments);
   arguments.parse();
   const Explanation explanation = explain_request(request, where);
   arguments.json() ? print_json(explanation_json(explanation)) : print_line(explanation_text(explanation));

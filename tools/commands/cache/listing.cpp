@@ -8,7 +8,6 @@
 namespace cukiln::cli {
 namespace {
 
-enum class ListOrder { kernel, arch, size, age };
 
 struct ListedEntry {
   cache::StoredFile file;
@@ -22,12 +21,12 @@ std::chrono::seconds idle_time(const cache::StoredFile& file) {
   return std::chrono::duration_cast<std::chrono::seconds>(now - file.modified);
 }
 
-void sort_listing(std::vector<ListedEntry>& entries, ListOrder order) {
+void sort_listing(std::vector<ListedEntry>& entries, std::string_view order) {
   std::sort(entries.begin(), entries.end(), [&](const ListedEntry& a, const ListedEntry& b) {
-    if (order == ListOrder::arch && a.arch != b.arch)
+    if (order == "arch" && a.arch != b.arch)
       return llvm::StringRef(a.arch).compare_numeric(b.arch) < 0;
-    if (order == ListOrder::size && a.file.bytes != b.file.bytes) return a.file.bytes > b.file.bytes;
-    if (order == ListOrder::age && a.file.modified != b.file.modified)
+    if (order == "size" && a.file.bytes != b.file.bytes) return a.file.bytes > b.file.bytes;
+    if (order == "age" && a.file.modified != b.file.modified)
       return a.file.modified > b.file.modified;
     if (a.kernel != b.kernel) return llvm::StringRef(a.kernel).compare_numeric(b.kernel) < 0;
     return std::tie(a.arch, a.file.key) < std::tie(b.arch, b.file.key);
@@ -38,34 +37,28 @@ void print_listing(const std::vector<ListedEntry>& entries) {
   Table table({"KEY", "ARCH", ">SIZE", ">AGE", "KERNEL"});
   std::uint64_t bytes = 0;
   for (const auto& [file, state, kernel, arch] : entries) {
-    table.add({short_key(file.key), arch, cache::format_size(file.bytes), cache::format_age(idle_time(file)),
+    table.add({short_key(file.key), arch, format_size(file.bytes), format_age(idle_time(file)),
                state == cache::EntryState::good ? kernel : detail::concat("(", name_of(state), ")")});
     bytes += file.bytes;
   }
   if (!entries.empty()) table.print();
-  print_line(entry_count(entries.size()) + ", " + cache::format_size(bytes));
+  print_line(entry_count(entries.size()) + ", " + format_size(bytes));
 }
 
 int run_cache_ls(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  CacheFolderOption where;
-  EntryFilter filter;
-  Text min_size("min-size", cl::value_desc("size"),
-                cl::desc("Only entries at least this large, such as 100k"));
-  Text max_size("max-size", cl::value_desc("size"), cl::desc("Only entries at most this large"));
-  Text min_age("min-age", cl::value_desc("age"), cl::desc("Only entries unused for this long, such as 30d"));
-  Text max_age("max-age", cl::value_desc("age"), cl::desc("Only entries used within this time"));
-  Option<ListOrder> order("sort", cl::desc("The order"), cl::init(ListOrder::kernel),
-                          cl::values(clEnumValN(ListOrder::kernel, "kernel", "by name (default)"),
-                                     clEnumValN(ListOrder::arch, "arch", "by architecture"),
-                                     clEnumValN(ListOrder::size, "size", "largest first"),
-                                     clEnumValN(ListOrder::age, "age", "most recently used first")));
-  Flag reverse("reverse", cl::desc("Reverse the order"));
+  const CacheFolderOption where(arguments);
+  const EntryFilter filter(arguments);
+  arguments.text("--min-size", "SIZE", "Only entries at least this large, such as 100k");
+  arguments.text("--max-size", "SIZE", "Only entries at most this large");
+  arguments.text("--min-age", "AGE", "Only entries unused for this long, such as 30d");
+  arguments.text("--max-age", "AGE", "Only entries used within this time");
+  const std::string& order = arguments.choice("--sort", "The largest and the most recently used come first", {"kernel", "arch", "size", "age"});
+  const bool& reverse = arguments.flag("--reverse", "Reverse the order");
   arguments.parse();
-  const std::uint64_t smallest = size_in(min_size).value_or(0);
-  const std::uint64_t largest = size_in(max_size).value_or(UINT64_MAX);
-  const auto youngest = age_in(min_age).value_or(std::chrono::seconds::min());
-  const auto oldest = age_in(max_age).value_or(std::chrono::seconds::max());
+  const std::uint64_t smallest = size_in(arguments, "--min-size").value_or(0);
+  const std::uint64_t largest = size_in(arguments, "--max-size").value_or(UINT64_MAX);
+  const auto youngest = age_in(arguments, "--min-age").value_or(std::chrono::seconds::min());
+  const auto oldest = age_in(arguments, "--max-age").value_or(std::chrono::seconds::max());
 
   std::vector<ListedEntry> entries;
   const std::optional<cache::Folder> folder = where.open();
@@ -110,11 +103,11 @@ struct Usage {
   json::Object to_json() const {
     return json::Object{{"entries", json_count(entries)}, {"bytes", json_count(bytes)}};
   }
-  std::string text() const { return entry_count(entries) + ", " + cache::format_size(bytes); }
+  std::string text() const { return entry_count(entries) + ", " + format_size(bytes); }
 };
 
 int run_cache_stats(Arguments& arguments) {
-  CacheFolderOption where;
+  const CacheFolderOption where(arguments);
   arguments.parse();
 
   Usage total;
@@ -130,8 +123,8 @@ int run_cache_stats(Arguments& arguments) {
     oldest = std::max(oldest, idle_time(file));
     const cache::EntryFile read = read_entry_file(*folder, path, file.key, cache::ReadPurpose::listing);
     if (read.state != cache::EntryState::good) return;
-    by_arch[cache::printable(read.entry.inputs.target)].add(file);
-    by_compiler[cache::printable(read.entry.inputs.compiler)].add(file);
+    by_arch[printable(read.entry.inputs.target)].add(file);
+    by_compiler[printable(read.entry.inputs.compiler)].add(file);
   };
   if (folder) folder->scan(count);
 
@@ -154,8 +147,8 @@ int run_cache_stats(Arguments& arguments) {
   Table table;
   table.add({"folder", dir});
   table.add({"holds", total.text()});
-  table.add({"limit", limit == 0 ? "none" : cache::format_size(limit)});
-  if (total.entries != 0) table.add({"longest unused", cache::format_age(oldest)});
+  table.add({"limit", limit == 0 ? "none" : format_size(limit)});
+  if (total.entries != 0) table.add({"longest unused", format_age(oldest)});
   if (other_files != 0) table.add({"lock and temporary files", std::to_string(other_files)});
   for (const auto* groups : {&by_arch, &by_compiler}) {
     for (const auto& [group, usage] : *groups) table.add({group, usage.text()});

@@ -82,7 +82,7 @@ void print_entry(const cache::Entry& entry, const std::string& path) {
     table.add({"compiler read",
                concat(found, " headers, and found nothing in ", std::ssize(unit.files) - found, " places")});
   }
-  table.add({"cubin", cache::format_size(entry.cubin.size())});
+  table.add({"cubin", format_size(entry.cubin.size())});
   table.add({"registers", concat(used.registers)});
   table.add({"shared memory", concat(used.static_shared_bytes, " B static")});
   table.add({"stack", concat(used.stack_bytes, " B")});
@@ -94,12 +94,11 @@ void print_entry(const cache::Entry& entry, const std::string& path) {
 }
 
 int run_cache_show(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  CacheFolderOption where;
-  Text key(cl::Positional, cl::Required, cl::desc("KEY"));
-  Text output("o", cl::value_desc("file"), cl::desc("Write the cubin to this file"));
+  const CacheFolderOption where(arguments);
+  const std::string& key = arguments.required("KEY", "", "A key in hex, or the start of one");
+  const std::string& output = arguments.text("-o,--output", "FILE", "Write the cubin to this file");
   arguments.parse();
-  if (key.empty() || !llvm::all_of(key.getValue(), llvm::isHexDigit)) {
+  if (key.empty() || !llvm::all_of(key, llvm::isHexDigit)) {
     throw UsageError("KEY is '" + key + "'; expected a key in hex, or the start of one");
   }
 

@@ -8,8 +8,8 @@ namespace cukiln::cli {
 namespace {
 
 int run_cache_verify(Arguments& arguments) {
-  CacheFolderOption where;
-  Flag repair("repair", llvm::cl::desc("Remove damaged entries"));
+  const CacheFolderOption where(arguments);
+  const bool& repair = arguments.flag("--repair", "Remove damaged entries");
   arguments.parse();
 
   const std::optional<cache::Folder> folder = where.open();
@@ -29,7 +29,7 @@ int run_cache_verify(Arguments& arguments) {
     });
   } else {
     for (const cache::Damage& one : report.damage) {
-      print_line(cache::printable(one.problem) + (one.removed ? ": removed" : ""));
+      print_line(printable(one.problem) + (one.removed ? ": removed" : ""));
     }
     print_line(detail::concat(report.good, " good, ", report.damage.size(), " damaged, ", report.newer_format,
                               " of a newer format",
@@ -54,13 +54,13 @@ int print_removal(const cache::PruneReport& report, bool dry_run, bool as_json) 
   } else {
     if (dry_run) {
       for (const cache::StoredFile& file : report.removed)
-        print_line(file.key.hex() + "  " + cache::format_size(file.bytes));
+        print_line(file.key.hex() + "  " + format_size(file.bytes));
     }
     const std::string leftovers =
         report.leftovers == 0 ? "" : detail::concat(" and ", report.leftovers, " abandoned files");
     print_line(detail::concat(dry_run ? "would remove " : "removed ", entry_count(report.removed.size()),
-                              " (", cache::format_size(report.removed_bytes), ")", leftovers, ", leaving ",
-                              entry_count(report.kept), " (", cache::format_size(report.kept_bytes), ")"));
+                              " (", format_size(report.removed_bytes), ")", leftovers, ", leaving ",
+                              entry_count(report.kept), " (", format_size(report.kept_bytes), ")"));
   }
   if (report.failures == 0) return exit_success;
   print_note(detail::concat("cukiln: files that could not be removed: ", report.failures, "; ",
@@ -69,17 +69,13 @@ int print_removal(const cache::PruneReport& report, bool dry_run, bool as_json) 
 }
 
 int run_cache_prune(Arguments& arguments) {
-  namespace cl = llvm::cl;
-  CacheFolderOption where;
-  Text max_size(
-      "max-size", cl::value_desc("size"),
-      cl::desc("Remove the least recently used down to this, such as 2G (default: the cache's limit)"));
-  Text max_age("max-age", cl::value_desc("age"),
-               cl::desc("Remove entries unused for this long, such as 30d"));
-  Flag dry_run("dry-run", cl::desc("List what would go, and remove nothing"));
+  const CacheFolderOption where(arguments);
+  arguments.text("--max-size", "SIZE", "Remove the least recently used down to this, such as 2G (default: the cache's limit)");
+  arguments.text("--max-age", "AGE", "Remove entries unused for this long, such as 30d");
+  const bool& dry_run = arguments.flag("--dry-run", "List what would go, and remove nothing");
   arguments.parse();
 
-  cache::PruneRules rules{.max_bytes = size_in(max_size), .max_age = age_in(max_age), .dry_run = dry_run};
+  cache::PruneRules rules{.max_bytes = size_in(arguments, "--max-size"), .max_age = age_in(arguments, "--max-age"), .dry_run = dry_run};
   if (const std::uint64_t limit = *Runtime().options().cache_max_bytes;
       limit != 0 && !rules.max_bytes && !rules.max_age) {
     rules.max_bytes = limit;
@@ -90,7 +86,7 @@ int run_cache_prune(Arguments& arguments) {
 }
 
 int run_cache_clear(Arguments& arguments) {
-  CacheFolderOption where;
+  const CacheFolderOption where(arguments);
   arguments.parse();
   const std::optional<cache::Folder> folder = where.open();
   return print_removal(folder ? cache::clear(*folder) : cache::PruneReport{}, false, arguments.json());
