@@ -3,8 +3,8 @@
 
 #include "benchmarks/measure.hpp"
 #include "cache/bundle.hpp"
-#include "tests/cache/support/samples.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/sample_entries.hpp"
+#include "testing/rigs/scratch.hpp"
 
 int main() {
   using namespace cukiln;

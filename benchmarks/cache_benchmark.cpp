@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "benchmarks/measure.hpp"
-#include "tests/cache/support/client.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/cache_client.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // How many real compiles it takes for many processes to get the same new kernels. Needs NVRTC, and no GPU.
 #include <cukiln/runtime.hpp>
 
-#include "tests/cache/support/redis_server.hpp"
+#include "testing/rigs/redis_server.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // What heavy headers cost. Needs no GPU. Usage: headers_benchmark CUTLASS_INCLUDE_DIR
 #include "benchmarks/measure.hpp"
 #include "benchmarks/norm_template.hpp"
-#include "tests/support/plain_nvrtc.hpp"
+#include "testing/rigs/plain_nvrtc.hpp"
 
 namespace {
 

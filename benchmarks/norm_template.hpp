@@ -3,7 +3,7 @@
 
 #include <cukiln/detail/text.hpp>
 
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::benchmark {
 

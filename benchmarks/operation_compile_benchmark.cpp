@@ -6,7 +6,7 @@
 #include <cukiln/runtime.hpp>
 
 #include "benchmarks/measure.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace {
 

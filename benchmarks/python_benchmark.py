@@ -60,6 +60,7 @@ def warm_routes() -> Routes:
         "launch, Triton": lambda: triton_axpy[(1,)](x, y, 2.0, 32),
         "launch, CuPy": lambda: raw_axpy((1,), (32,), (cupy_x, cupy_y, factor, count)),
         "cast, cuKiln": lambda: cukiln.quant.per_token_cast(tokens, "e4m3", 128),
+        "cast, torch.neg": lambda: torch.neg(tokens),
         "cast, Triton": lambda: triton_cast(tokens),
     }
     for call in routes.values():
@@ -86,6 +87,7 @@ def report_host_cost(routes: Routes) -> None:
         ("launch", "cuKiln", "CuPy", 0.8),
         ("launch", "cuKiln with CuPy arrays", "CuPy", 0.8),
         ("cast", "cuKiln", "Triton", 0.6),
+        ("cast", "cuKiln", "torch.neg", 1.4),
     ):
         ratio = medians[f"{work}, {ours}"] / medians[f"{work}, {peer}"]
         print(f"{work}, {ours} against {peer}: {ratio:.3f}  <= {target}")

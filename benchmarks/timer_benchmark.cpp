@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
-#include "tests/runtime/timing/known_kernels.hpp"
+#include "testing/rigs/known_kernels.hpp"
 
 namespace {
 

@@ -5,6 +5,7 @@
 
 namespace cukiln::kda {
 
+/// One tensor-core tile, and short enough that a bounded gate's decay over it stays within f32's range.
 inline constexpr int kChunkTokens = 16;
 /// Added to a squared norm before its root is taken.
 inline constexpr float kNormEpsilon = 1e-6F;

@@ -2,12 +2,13 @@
 
 
 def ceil_div(x: int, y: int) -> int:
-    return (x + y - 1) // y
+    """The quotient, rounded up."""
+    return -(-x // y)
 
 
 def align(x: int, y: int) -> int:
     """The least multiple of `y` that is not below `x`."""
-    return ceil_div(x, y) * y
+    return x + -x % y
 
 
 def is_power_of_two(x: int) -> bool:

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "tests/runtime/driver/fake/fake_cuda.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 namespace {

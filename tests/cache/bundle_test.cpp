@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/cache/support/client.hpp"
+#include "testing/rigs/cache_client.hpp"
 #include "tests/cache/support/faulty_files.hpp"
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {
 using namespace test;

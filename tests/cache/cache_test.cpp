@@ -4,11 +4,11 @@
 
 #include <future>
 
-#include "tests/cache/support/client.hpp"
+#include "testing/rigs/cache_client.hpp"
 #include "tests/cache/support/faulty_files.hpp"
-#include "tests/cache/support/processes.hpp"
+#include "testing/rigs/processes.hpp"
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 
 #include "cache/bytes.hpp"
-#include "tests/cache/support/client.hpp"
+#include "testing/rigs/cache_client.hpp"
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "cache/bundle.hpp"
-#include "tests/cache/support/client.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/cache_client.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {
 using namespace test;

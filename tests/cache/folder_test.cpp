@@ -4,9 +4,9 @@
 #include <grp.h>
 
 #include "cache/key_lock.hpp"
-#include "tests/cache/support/client.hpp"
-#include "tests/cache/support/processes.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/cache_client.hpp"
+#include "testing/rigs/processes.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "tests/fuzz/targets.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::fuzz {
 namespace {

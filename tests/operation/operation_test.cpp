@@ -1,4 +1,7 @@
 // The description's own machinery, on an operation made for the purpose.
+#include <gmock/gmock.h>
+
+#include <cukiln/operation/generate.hpp>
 #include <cukiln/testing/operations.hpp>
 
 namespace cukiln::test {
@@ -117,6 +120,47 @@ TEST(Support, AnswersWithoutAGpuOrACompile) {
   const ops::Support turing = ops::check_support("quant.per_token_cast", settings, Target::parse("sm_75"));
   EXPECT_FALSE(turing.supported);
   EXPECT_NE(turing.reason.find("sm_80 or later"), std::string::npos);
+}
+
+TEST_F(Description, ItsFunctionsAndReferenceComeFromIt) {
+  using ::testing::HasSubstr;
+  EXPECT_THAT(kit::cpp_header({&toy}, "toys", ""), AllOf(HasSubstr("inline void toy(Runtime& runtime, Stream stream, const TensorView& x"), HasSubstr("std::optional<double> limit")));
+  EXPECT_THAT(kit::python_stub({&toy}), AllOf(HasSubstr("mode: str = \"fast\""), HasSubstr("bias: Tensor | None = None")));
+  EXPECT_THAT(kit::reference_page({&toy}), HasSubstr("a multiple of 8 from 1 to 64"));
+}
+
+struct Sketch : kit::Operation {
+  using Operation::Operation;
+  void prepare(kit::Plan&) const override {}
+  void bind(const kit::Call&, kit::Launches&) const override {}
+  void reference(const kit::Call&) const override {}
+};
+
+TEST(Declaration, ASignatureThatNamesNothingIsRefused) {
+  Sketch sketch("test.sketch", "");
+  sketch.python("(absent)");
+  EXPECT_TRUE(fails_with([&] { kit::python_module({&sketch}); }, ErrorCode::invalid_argument, {"test.sketch", "'absent'"}));
+}
+
+TEST(Declaration, WhatItNeedsDecidesWhereItIsRefused) {
+  Sketch sketch("test.sketch", "");
+  sketch.needs(Capability::tma);
+  sketch.finish_declaration(kit::embedded_sources);
+  EXPECT_NO_THROW(kit::Plan(sketch, sketch.usual(), Target::parse("sm_120"), false));
+  EXPECT_TRUE(fails_with([&] { const kit::Plan plan(sketch, sketch.usual(), Target::parse("sm_89"), false); }, ErrorCode::unsupported_target, {"test.sketch", "TMA"}));
+}
+
+TEST(Registry, ALibraryOfAnotherReleaseOrANamesakeIsRefusedAndAddsNothing) {
+  struct Namesake : Sketch {
+    Namesake() : Sketch("quant.per_token_cast", "") {}
+  };
+  const std::size_t before = kit::operations().size();
+  kit::register_operation("0.0.1", []() -> const kit::Operation& { return kit::described<Toy>(); });
+  EXPECT_TRUE(fails_with(kit::operations, ErrorCode::invalid_argument, {"built for cuKiln 0.0.1"}));
+  const kit::Registered<Toy> toy;
+  const kit::Registered<Namesake> namesake;
+  EXPECT_TRUE(fails_with(kit::operations, ErrorCode::invalid_argument, {"quant.per_token_cast already"}));
+  EXPECT_EQ(kit::operations().size(), before);
 }
 
 }  // namespace

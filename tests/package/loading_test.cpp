@@ -4,7 +4,7 @@
 #include <csignal>
 #include <vector>
 
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 namespace {

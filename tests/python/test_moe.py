@@ -53,8 +53,8 @@ def test_impossible_settings_are_refused():
             moe.get_fused_mapping(ids, 256, 0, 0)
         with pytest.raises(cukiln.ArgumentError, match="expected a capacity"):
             moe.get_fused_mapping(ids, 256, 0, 1, layout="masked")
-        with pytest.raises(cukiln.ArgumentError, match="not a pair"):
-            moe.expand_to_fused_with_sf(logits, 128, ids, ids)
+        with pytest.raises(cukiln.ArgumentError, match="x_sf is missing"):
+            moe.expand_to_fused_with_sf(logits, 128, ids.int(), ids.int().flatten())
 
 
 def test_the_fused_path_names_its_results():

@@ -8,6 +8,7 @@ from cukiln import torch as reference
 from support import assert_captures, assert_compiles, assert_same
 
 gpu = pytest.mark.gpu
+NATIVE_DTYPES = {"out_dtype": torch.float4_e2m1fn_x2, "sf_dtype": torch.float8_e8m0fnu}
 LAYOUTS = {
     "row": {},
     "col": {"use_tma_aligned_col_major_sf": True},
@@ -266,3 +267,26 @@ def test_compiles():
 @gpu
 def test_captures():
     assert_captures(chain, (normal(200, 512),), (normal(200, 512),))
+
+
+def test_fp4_and_ue8m0_results_are_traced_with_their_own_dtypes():
+    with FakeTensorMode():
+        x = torch.empty(5, 256, dtype=torch.bfloat16, device="cuda")
+        data, scales = quant.per_token_cast(x, "e2m1", 32, round_sf=True, **NATIVE_DTYPES)
+        assert (data.dtype, data.shape) == (torch.float4_e2m1fn_x2, (5, 128))
+        assert (scales.dtype, scales.shape) == (torch.float8_e8m0fnu, (5, 8))
+        assert quant.per_token_cast_back((data, scales), "bf16", 32).shape == x.shape
+        with pytest.raises(cukiln.ArgumentError, match="round_sf"):
+            quant.per_token_cast(x, "e2m1", 32, **NATIVE_DTYPES)
+
+
+@pytest.mark.gpu
+def test_fp4_and_ue8m0_dtypes_hold_what_the_integer_forms_hold():
+    x = normal(33, 512)
+    plain = quant.per_token_cast(x, "e2m1", 32, round_sf=True)
+    data, scales = quant.per_token_cast(x, "e2m1", 32, round_sf=True, **NATIVE_DTYPES)
+    assert torch.equal(data.view(torch.int8), plain[0])
+    assert torch.equal(scales.float(), plain[1])
+    assert_same(
+        quant.per_token_cast_back((data, scales), "bf16", 32), quant.per_token_cast_back(plain, "bf16", 32)
+    )

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "tests/runtime/support/runtime_test.hpp"
 
-#include "tests/cache/support/processes.hpp"
+#include "testing/rigs/processes.hpp"
 
 namespace cukiln::test {
 namespace {

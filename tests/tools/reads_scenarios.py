@@ -41,7 +41,7 @@ class Candidates(Scenario):
 class FirstRelease(Scenario):
     def setUp(self):
         super().setUp()
-        shutil.copytree(Path(__file__).parent / "fixtures/release1", self.dir, dirs_exist_ok=True)
+        shutil.copytree(Path(__file__).parents[1] / "fixtures/release1", self.dir, dirs_exist_ok=True)
 
     def serve(self, *words, bundle="kernels.bundle", **settings):
         return self.json("compile", *words, CUKILN_BUNDLES=bundle, **SERVED, **settings)

@@ -10,6 +10,11 @@
 // Large tiles are bound by the tensor cores. With few rows the bound is reading b: the tile then loads only
 // 16 or 32 rows of a, is narrow enough to give every SM a share of b, and keeps several blocks' products in
 // flight.
+//
+//   Barrier  For      Signalled by                        Awaited by      Meaning
+//   full     a stage  TMA, and the warp of the scales     multipliers     operands and scales have arrived
+//   empty    a stage  multipliers of the whole cluster    both streamers  the stage can be overwritten
+//   read     a chunk  multipliers                         scales' warp    its scales can be overwritten
 #include "gemm/fp8/check_index.cuh"
 #include "gemm/fp8/consumer.cuh"
 #include "gemm/fp8/producers.cuh"

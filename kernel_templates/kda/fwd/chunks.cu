@@ -4,6 +4,12 @@
 // memory: one warp loads them, several prepare one each, the warps that hold the state consume them in order,
 // and one warp stores the outputs. With a head on every SM it comes near the speed of device memory; with
 // fewer, preparing chunks and the latency of the state's chain of products bound it.
+//
+//   A stage's barrier  Signalled by        Awaited by          Meaning
+//   loaded             loader and TMA      its preparing warp  q, k, v and g have arrived
+//   prepared           its preparing warp  state warps         keys are scaled and the corrections inverted
+//   computed           state warps         storing warp        the output has taken the place of v
+//   vacated            storing warp        loader              the stage can take another chunk
 #include "kda/fwd/loader.cuh"
 #include "kda/fwd/prepare.cuh"
 #include "kda/fwd/recurrence.cuh"
@@ -19,6 +25,9 @@ __global__ void __launch_bounds__(C::kThreads, 1)
     kda_chunks(const __grid_constant__ TensorMaps maps, const __grid_constant__ Problem problem,
                const __grid_constant__ Checkpoints checkpoints, const __grid_constant__ Schedule schedule) {
   static_assert(sizeof(Shared<C>::stages) + sizeof(Shared<C>::intercepts) + sizeof(Shared<C>::next_chunk) <= kSharedBytes);
+  // 512 threads start with 128 registers each. The eight state warps hold 64 values of the state in a lane beside
+  // their operands, and borrow from the other eight.
+  constexpr int kStateRegisters = 144, kOtherRegisters = 2 * 128 - kStateRegisters;
   constexpr bool kMovesRegisters = kUsesWgmma && C::kThreads == 512;
   if (threadIdx.x < C::kStages) {
     Cursor<C>{.index = static_cast<int>(threadIdx.x)}.stage().init_barriers();
@@ -39,12 +48,12 @@ __global__ void __launch_bounds__(C::kThreads, 1)
 
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
   if (warp < C::kStateWarps) {
-    if constexpr (kMovesRegisters) grow_registers<144>();
+    if constexpr (kMovesRegisters) grow_registers<kStateRegisters>();
     StateRows<C> rows;
     rows.warp = warp;
     rows.run();
   } else {
-    if constexpr (kMovesRegisters) shrink_registers<112>();
+    if constexpr (kMovesRegisters) shrink_registers<kOtherRegisters>();
     const int role = warp - C::kStateWarps;
     if (role < C::kPrepareWarps) {
       prepare_chunks<C>(problem, role);

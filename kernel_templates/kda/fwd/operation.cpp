@@ -6,6 +6,7 @@ namespace {
 
 struct Fwd final : Operation {
   enum Variant { kSchedule, kChain, kFirstChunks };
+  /// With eight state warps, the loader and the storing warp, these fill four warpgroups.
   static constexpr i64 kMostPrepareWarps = 6;
   /// At this bound, 16 tokens decay by 2^-125.
   static constexpr double kLeastBoundedGate = -5.4;

@@ -71,7 +71,7 @@ CUKILN_DEVICE BlockPair remainder_of(Vector<float, 4> exact, const BlockPair& ro
 template <class C>
 CUKILN_DEVICE TokenProducts scale_by_decay(Stage<C>& stage, const ChunkGate<C>& gate,
                                            const Blocks& suffix_sums) {
-  constexpr u32 kOnes = 0x3F803F80;
+  constexpr u32 kOnes = 0x3F803F80;  // a pair of bf16
   constexpr u32 kBiasInExponents = C::kBias << 23 | C::kBias << 7;
   const bool holds_last_token = lane_index() / 4 == 7;
   const float lower_bias = holds_last_token ? 0 : C::kBias;

@@ -36,6 +36,7 @@ struct Config {
   static constexpr int kStateWarps = kHead / 16;
   static constexpr int kPanels = kHead / 64;
   static constexpr int kGatePanels = kHead * sizeof(G) / 128;
+  /// With the loader and the storing warp, in whole warpgroups.
   static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;
 
   /// The state is held times 2^kBias, which centres the range of a chunk's decay factors on 1.

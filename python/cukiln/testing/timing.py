@@ -2,7 +2,7 @@
 
 import functools
 import math
-import time
+import timeit
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -95,29 +95,26 @@ def bench_gpu_time(
     def take(warmup_runs: int | None, samples: int | None) -> _native.Timing:
         return timer.time([call], options(warmup_runs, samples))[0]
 
-    if distributed and None in (dry_run_iters, repeat_iters):
+    counts = [dry_run_iters, repeat_iters]
+    if distributed and None in counts:
         # `fn` may hold a collective, so every rank must call it equally often.
-        estimate_ms = max(_gather(_estimate_ms(take)))
-        if dry_run_iters is None:
-            dry_run_iters = max(1, int(dry_run_time_ms / estimate_ms))
-        if repeat_iters is None:
-            repeat_iters = max(1, int(repeat_time_ms / estimate_ms))
-    timing = take(dry_run_iters, repeat_iters)
+        slowest_ms = max(_from_every_rank(_wall_ms_per_sample(take)))
+        affordable = (math.ceil(budget / slowest_ms) or 1 for budget in (dry_run_time_ms, repeat_time_ms))
+        counts = [fits if given is None else given for given, fits in zip(counts, affordable, strict=True)]
+    timing = take(*counts)
     if use_cuda_graph:
         # What `fn` allocated during capture is cached for the timer's stream, which nothing will use again.
         torch.cuda.empty_cache()
     samples = [sample / 1000 for sample in _samples_us(timing)]
-    return [aggregate_op(times) for times in zip(*_gather(samples), strict=True)] if distributed else samples
+    return list(map(aggregate_op, zip(*_from_every_rank(samples), strict=True))) if distributed else samples
 
 
-def _estimate_ms(take: Callable[[int, int], object]) -> float:
+def _wall_ms_per_sample(take: Callable[[int, int], object]) -> float:
     take(1, 1)
-    start = time.perf_counter()
-    take(1, _PILOT_SAMPLES)
-    return (time.perf_counter() - start) * 1000 / (_PILOT_SAMPLES + 1)
+    return timeit.timeit(lambda: take(1, _PILOT_SAMPLES), number=1) * 1000 / (_PILOT_SAMPLES + 1)
 
 
-def _gather(value: Any) -> list[Any]:
-    gathered = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(gathered, value)
-    return gathered
+def _from_every_rank(own: Any) -> list[Any]:
+    by_rank = [own] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(by_rank, own)
+    return by_rank

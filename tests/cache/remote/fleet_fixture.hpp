@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
-#include "tests/cache/support/client.hpp"
-#include "tests/cache/support/redis_server.hpp"
+#include "testing/rigs/cache_client.hpp"
+#include "testing/rigs/redis_server.hpp"
 
 namespace cukiln::test {
 

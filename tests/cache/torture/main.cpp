@@ -8,10 +8,10 @@
 #include <array>
 
 #include "cache/maintenance.hpp"
-#include "tests/cache/support/client.hpp"
+#include "testing/rigs/cache_client.hpp"
 #include "tests/cache/support/faulty_files.hpp"
-#include "tests/cache/support/processes.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/processes.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace {
 

@@ -1,6 +1,6 @@
 #include "runtime/compiler/worker_pool.hpp"
 
-#include "tests/cache/support/processes.hpp"
+#include "testing/rigs/processes.hpp"
 #include "tests/runtime/support/runtime_test.hpp"
 
 namespace cukiln::test {

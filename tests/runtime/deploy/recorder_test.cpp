@@ -1,4 +1,4 @@
-#include "tests/cache/support/processes.hpp"
+#include "testing/rigs/processes.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
 
 namespace cukiln::test {

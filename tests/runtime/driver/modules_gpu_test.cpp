@@ -4,7 +4,7 @@
 #include <cukiln/gpu_resources.hpp>
 #include <cukiln/testing/gtest.hpp>
 
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -1,5 +1,5 @@
 // Random trees of headers, options and edits. After each edit, cuKiln's cubin must be plain NVRTC's.
-#include "tests/support/plain_nvrtc.hpp"
+#include "testing/rigs/plain_nvrtc.hpp"
 
 #include <random>
 

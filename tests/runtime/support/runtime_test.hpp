@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 

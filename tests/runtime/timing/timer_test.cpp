@@ -4,7 +4,7 @@
 #include <cukiln/testing/gtest.hpp>
 
 #include <cukiln/testing/errors.hpp>
-#include "tests/runtime/timing/known_kernels.hpp"
+#include "testing/rigs/known_kernels.hpp"
 
 namespace cukiln::test {
 namespace {

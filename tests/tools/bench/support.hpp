@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 #include "tools/bench/cases.hpp"
 #include "tools/bench/row.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 

@@ -5,7 +5,7 @@
 #include <cukiln/ops.hpp>
 #include <cukiln/ops/quant.hpp>
 
-#include "tests/cache/support/processes.hpp"
+#include "testing/rigs/processes.hpp"
 #include "tests/runtime/driver/fake/fake_driver_test.hpp"
 
 namespace cukiln::test {

@@ -5,7 +5,7 @@
 
 #include "runtime/timing/tuner.hpp"
 #include <cukiln/testing/errors.hpp>
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::timing {
 namespace {

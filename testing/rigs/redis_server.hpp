@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 
 #include "cache/remote/redis_client.hpp"
-#include "tests/cache/support/processes.hpp"
-#include "tests/support/scratch.hpp"
+#include "testing/rigs/processes.hpp"
+#include "testing/rigs/scratch.hpp"
 
 namespace cukiln::test {
 

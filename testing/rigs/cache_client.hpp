@@ -6,7 +6,7 @@
 
 #include "cache/cache.hpp"
 #include "cache/folder.hpp"
-#include "tests/cache/support/samples.hpp"
+#include "testing/rigs/sample_entries.hpp"
 
 namespace cukiln::test {
 
