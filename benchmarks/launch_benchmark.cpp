@@ -165,7 +165,7 @@ int main() try {
       {"cuLaunchKernelEx of the cast", 2, "",
        [&] { launch(&cast_config, cast_function, cast_arguments, nullptr); }},
       {"the cast, prepared", 2, "<= 1.10", [&] { prepared.run(); }},
-      {"quant::per_token_cast", 2, "<= 1.10", cast},
+      {"quant::per_token_cast", 2, "<= 1.08", cast},
       {"cuLaunchKernelEx with a CUkernel", 0, "",
        [&] { launch(&config, static_cast<CUfunction>(handle), arguments, nullptr); }},
   };

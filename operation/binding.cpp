@@ -1,5 +1,4 @@
-#include <cukiln/operation/binding.hpp>
-#include <cukiln/operation/dispatch.hpp>
+#include "operation/recent_call.hpp"
 
 namespace cukiln::kit {
 
@@ -38,10 +37,26 @@ void Binding::fill(Call& call, Arguments arguments) const {
 }
 
 void Binding::run(Runtime& runtime, Stream stream, Arguments arguments, Workspace workspace) const {
-  Call call(*operation_);
+  RecentCall* const recent = RecentCall::place_for(*this, arguments);
+  if (recent == nullptr) {
+    Call call(*operation_);
+    fill(call, arguments);
+    call.workspace = workspace;
+    return PreparedCall(runtime, stream, call, true).run();
+  }
+  if (recent->move_to(*this, arguments) && recent->prepared->holds_for(runtime, stream)) {
+    recent->call->workspace = workspace;
+    return recent->prepared->rerun(stream);
+  }
+  recent->forget();
+  Call& call = recent->call.emplace(*operation_);
   fill(call, arguments);
+  for (std::size_t at = 0; at < arguments.size(); ++at) {
+    if (const TensorView* copy = recent->keep(at, arguments.begin()[at])) call.set_list((*slots_)[at].index, {copy, 1});
+  }
   call.workspace = workspace;
-  PreparedCall(runtime, stream, call, true).run();
+  recent->prepared.emplace(runtime, stream, call, true).run();
+  recent->remember(*this);
 }
 
 std::size_t Binding::workspace_bytes(Runtime& runtime, Stream stream, Arguments arguments) const {

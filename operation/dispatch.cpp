@@ -40,6 +40,8 @@ struct PlanChoice {
   std::vector<TunedPlan> tuned;
 };
 
+std::atomic<std::uint64_t> tables_made{0};
+
 /// One runtime's plans. Entries are only ever added, so a look-up takes no lock.
 class PlanTable {
  public:
@@ -78,6 +80,8 @@ class PlanTable {
     return budget == 0 ? available : std::min(budget, available);
   }
 
+  /// Unlike its address, never used again.
+  const std::uint64_t number = ++tables_made;
   std::atomic<int> sm_budget{0};
   /// Guards the making of plans and the first store of a variant's kernel; never held while compiling.
   std::mutex mutex;
@@ -173,6 +177,7 @@ PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call, bool pas
   const DeviceInfo& device = device_is_named_ ? devices()[device_] : device_of(stream);
   device_ = device.index;
   PlanTable& table = PlanTable::of(runtime);
+  table_number_ = table.number;
   plan_ = &table.find_or_make(runtime, call.operation(), call.values, device).for_call(call.values);
 }
 
@@ -193,6 +198,10 @@ void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
   require(named < 0 || named == device_, operation.name(), ": the outputs are on GPU ", named,
           "; expected GPU ", device_);
   launch(source, poll);
+}
+
+bool PreparedCall::holds_for(Runtime& runtime, Stream stream) const {
+  return &runtime == runtime_ && PlanTable::of(runtime).number == table_number_ && (device_is_named_ || device_of(stream).index == device_);
 }
 
 void PreparedCall::rerun(Stream stream) {

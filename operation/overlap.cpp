@@ -1,6 +1,7 @@
 // Whether a call's results share memory with its other tensors. Slices that only interleave do not.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cukiln/operation/description.hpp>
 #include <optional>
 #include <span>
@@ -99,8 +100,9 @@ bool is_right_in_place(const ByteRange& first, const ByteRange& second) {
 }  // namespace
 
 void Operation::check_overlap(const Call& call, Workspace used) const {
+  const std::uint64_t given = call.given_tensors();
   std::size_t most = 1;
-  for (const TensorInfo* info : tensors_) most += call.list(info->index).count;
+  for (std::uint64_t left = given; left != 0; left &= left - 1) most += call.list(std::countr_zero(left)).count;
   ByteRange few[kMaxTensors + 1];
   ByteRange* ranges = few;
   if (most > std::size(few)) {
@@ -119,8 +121,9 @@ void Operation::check_overlap(const Call& call, Workspace used) const {
     const auto begin = reinterpret_cast<std::uintptr_t>(view.data);
     ranges[count++] = {begin, begin + (last + 1) * size_of(view.dtype), &view, info};
   };
-  for (const TensorInfo* info : tensors_) {
-    for (const TensorView& view : call.list(info->index)) add(view, info);
+  for (std::uint64_t left = given; left != 0; left &= left - 1) {
+    const int index = std::countr_zero(left);
+    for (const TensorView& view : call.list(index)) add(view, tensors_[index]);
   }
   std::optional<TensorView> workspace;
   if (used.bytes != 0)

@@ -50,6 +50,9 @@ class CUKILN_API Call {
   TensorList list(const Tensor& tensor) const { return list(tensor.index()); }
   TensorList list(int index) const { return (given_ >> index & 1) != 0 ? tensors_[index] : TensorList{}; }
 
+  /// A bit for each index that has been set.
+  std::uint64_t given_tensors() const { return given_; }
+
   /// An empty view leaves the tensor absent.
   void set(const Tensor& tensor, const TensorView& view) { set_list(tensor.index(), {&view, view ? 1 : 0}); }
   void set(const Tensor& tensor, const TensorView&& temporary) = delete;

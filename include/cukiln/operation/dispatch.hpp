@@ -30,6 +30,8 @@ class CUKILN_API PreparedCall final : LaunchSite {
   /// Runs again without the checks of layouts, for a call in which only the workspace and addresses have
   /// changed since it ran, each address to one that is not null and as well aligned.
   void rerun(Stream stream);
+  /// Whether its plan is of this runtime, and for this stream's GPU. Its own runtime may be gone.
+  bool holds_for(Runtime& runtime, Stream stream) const;
 
  private:
   int sm_count() const override;
@@ -40,6 +42,7 @@ class CUKILN_API PreparedCall final : LaunchSite {
   Stream stream_;
   Call* call_;
   const Plan* plan_;
+  std::uint64_t table_number_;
   int device_;
   bool device_is_named_;
 };

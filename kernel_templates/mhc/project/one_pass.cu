@@ -245,10 +245,11 @@ struct OnePass {
         if (walk.has_tile(turn + kLead)) apply_previous(previous, turn + kLead, mixes);
         if (turn < 0) continue;
       }
+      // Not left to the ring's word: were that overwritten, the barriers' phases could lap their waiters.
+      shared.published.wait(turn);
       // Where only logits are made, this wait still keeps the slices within the ring's reach of each other.
       if (turn == 0 || !chain.is_complete(ring.parity(turn))) {
         shared.ready.wait(0);
-        shared.published.wait(turn);
         u32 polls = 0;
         do ring.request_leading(chain, turn, group_warp());
         while (!chain.is_complete(ring.parity(turn)) && Patience{shared.has_given_up}.lasts(polls));
@@ -258,7 +259,6 @@ struct OnePass {
       if (walk.has_tile(turn + 1)) ring.request_leading(chain, turn + 1, group_warp());
       if constexpr (Finisher::kMakesMixes) collapse_tile(finisher, turn, total, layer_input);
       if (!walk.has_tile(turn + kStages)) continue;
-      shared.published.wait(turn);
       // Orders the tile's reads, the projecting warps' too, and its writes before the next TMA load into it.
       fence_async_proxy();
       shared.freed[own_quarter(turn)].arrive();

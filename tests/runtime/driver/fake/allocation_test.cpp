@@ -43,5 +43,36 @@ TEST_F(WarmCalls, AllocateNothing) {
   driver.records_launches = true;
 }
 
+TEST_F(WarmCalls, AreCheckedLikeTheFirst) {
+  const TensorView x(fake_cuda::region(0), DType::bf16, {3, 128}), codes(fake_cuda::region(1), DType::e4m3, {3, 128}),
+      scales(fake_cuda::region(2), DType::f32, {3, 1});
+  Stream stream = stream_on(0);
+  const auto is_refused_when_warm = [&](const TensorView& result, const quant::PerTokenCastOptions& options, const char* cause) {
+    for (int call = 0; call < 2; ++call) quant::per_token_cast(runtime, stream, x, {}, codes, scales);
+    return fails_with([&] { quant::per_token_cast(runtime, stream, x, options, result, scales); }, ErrorCode::invalid_argument, {cause});
+  };
+  EXPECT_TRUE(is_refused_when_warm(codes.at(x.data), {}, "shares memory"));
+  EXPECT_TRUE(is_refused_when_warm(codes.at(nullptr), {}, "null address"));
+  EXPECT_TRUE(is_refused_when_warm(codes.at(static_cast<char*>(codes.data) + 1), {}, "aligned"));
+  EXPECT_TRUE(is_refused_when_warm({codes.data, DType::e4m3, {2, 128}}, {}, "shape"));
+  EXPECT_TRUE(is_refused_when_warm(codes, {.num_per_channels = 32}, "shape"));
+}
+
+TEST_F(WarmCalls, FollowTheirRuntimeAndTheirStreamsGpu) {
+  const auto cast = [](Runtime& on, Stream stream) {
+    quant::per_token_cast(on, stream, {fake_cuda::region(0), DType::bf16, {3, 128}}, {}, {fake_cuda::region(1), DType::e4m3, {3, 128}},
+                          {fake_cuda::region(2), DType::f32, {3, 1}});
+  };
+  std::optional<Runtime> reused;
+  for (int life = 0; life < 2; ++life) {
+    reused.emplace(RuntimeOptions{.cache_dir = cache.path()});
+    for (const int device : {0, 1}) {
+      cast(*reused, stream_on(device));
+      EXPECT_EQ(driver.launches.back().device, device);
+    }
+    EXPECT_EQ(reused->counters().loads, 2);
+  }
+}
+
 }  // namespace
 }  // namespace cukiln::test
