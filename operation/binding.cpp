@@ -46,7 +46,7 @@ void Binding::run(Runtime& runtime, Stream stream, Arguments arguments, Workspac
   }
   if (recent->move_to(*this, arguments) && recent->prepared->holds_for(runtime, stream)) {
     recent->call->workspace = workspace;
-    return recent->prepared->rerun(stream);
+    return recent->prepared->rerun(stream, recent->lies_apart(workspace));
   }
   recent->forget();
   Call& call = recent->call.emplace(*operation_);

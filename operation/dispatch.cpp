@@ -204,12 +204,12 @@ bool PreparedCall::holds_for(Runtime& runtime, Stream stream) const {
   return &runtime == runtime_ && PlanTable::of(runtime).number == table_number_ && (device_is_named_ || device_of(stream).index == device_);
 }
 
-void PreparedCall::rerun(Stream stream) {
+void PreparedCall::rerun(Stream stream, bool lies_apart) {
   stream_ = stream;
-  launch({}, nullptr);
+  launch({}, nullptr, lies_apart);
 }
 
-void PreparedCall::launch(WorkspaceSource source, void (*poll)()) const {
+void PreparedCall::launch(WorkspaceSource source, void (*poll)(), bool lies_apart) const {
   const Operation& operation = call_->operation();
   std::optional<DeviceScope> scope;
   if (device_is_named_ && devices().size() > 1) {
@@ -231,7 +231,7 @@ void PreparedCall::launch(WorkspaceSource source, void (*poll)()) const {
     require(workspace.data != nullptr && reinterpret_cast<std::uintptr_t>(workspace.data) % 256 == 0,
             operation.name(), ": the workspace's address is null or not on 256 bytes");
   }
-  operation.check_overlap(*call_, {workspace.data, launches.workspace_bytes()});
+  if (!lies_apart) operation.check_overlap(*call_, {workspace.data, launches.workspace_bytes()});
   detail::raise_faults(*runtime_, stream_);
   if (!std::all_of(launches.begin(), launches.end(), is_loaded)) {
     load_missing(*runtime_, stream_, plan_->target(), launches, poll);

@@ -29,14 +29,15 @@ class CUKILN_API PreparedCall final : LaunchSite {
   void run(WorkspaceSource source = {}, void (*poll)() = nullptr) const;
   /// Runs again without the checks of layouts, for a call in which only the workspace and addresses have
   /// changed since it ran, each address to one that is not null and as well aligned.
-  void rerun(Stream stream);
+  /// With `lies_apart` the caller vouches that nothing overlaps.
+  void rerun(Stream stream, bool lies_apart = false);
   /// Whether its plan is of this runtime, and for this stream's GPU. Its own runtime may be gone.
   bool holds_for(Runtime& runtime, Stream stream) const;
 
  private:
   int sm_count() const override;
   FaultSink fault_sink() const override;
-  void launch(WorkspaceSource source, void (*poll)()) const;
+  void launch(WorkspaceSource source, void (*poll)(), bool lies_apart = false) const;
 
   Runtime* runtime_;
   Stream stream_;

@@ -13,7 +13,7 @@ inline constexpr std::initializer_list<std::int64_t> kTileRows = {16, 32, 64, 12
 inline constexpr std::initializer_list<std::int64_t> kTileColumns = {8,  16, 24,  32,  40,  48,  56,  64,
                                                                      80, 96, 112, 128, 144, 160, 176, 192};
 
-/// The host's side of `Shape` in gemm/shared.cuh.
+/// The host's side of `Shape` in shared.cuh.
 struct Tiling {
   int rows;
   int columns;

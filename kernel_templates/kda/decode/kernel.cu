@@ -119,7 +119,7 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
   return reduce_lanes(sum, Sum{});
 }
 
-/// By one warp for each sequence, while its state loads. A sequence that starts from padding is padding throughout.
+/// By a further warp for each sequence, so that no working one waits for it. A sequence that starts from padding is padding throughout.
 CUKILN_DEVICE void check_sequence(const Problem& problem, int sequence, const Span& span, i64 accepted,
                                   bool writes_every_token) {
   check_span(problem, sequence);
@@ -155,6 +155,11 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
   wait_for_earlier_kernels();
   let_next_kernel_start();
 
+  if (sequence >= problem.sequences) {
+    const int checked = band_index - problem.sequences * problem.value_heads * kBands;
+    if (checked >= problem.sequences) return;
+    return check_sequence(problem, checked, span_of(problem, checked), accepted_tokens.data != nullptr ? integer_at(accepted_tokens, checked) : 1, writes_every_token);
+  }
   const Span span = span_of(problem, sequence);
   Rows band{static_cast<int>(band_index % kBands * kWarpRows +
                              lane_index() % Rows::kLanesAcrossRows * Rows::kRows)};
@@ -183,17 +188,12 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
   const State* const initial = accepted >= 1 && accepted <= columns
                                    ? state_of<State, kHead>(problem.initial, sequence, head, accepted - 1)
                                    : nullptr;
-  const auto check = [&] {
-    if (head == 0 && band_index % kBands == 0)
-      check_sequence(problem, sequence, span, accepted, writes_every_token);
-  };
   if (is_in_place && (initial == nullptr || span.begin == span.end)) {
 #pragma unroll 1
     for (int token = span.begin; token < span.end && writes_outputs; ++token) output_of(token) = T{};
-    return check();
+    return;
   }
   if (initial != nullptr) band.read(initial);
-  check();
 
 #pragma unroll 1
   for (int token = span.begin; token < span.end; ++token) {

@@ -55,9 +55,9 @@ struct Decode final : Operation {
   void bind(const Call& call, Launches& launches) const override {
     const i64 bands = call[in.head_size] / launches.kept<i64>();
     const i64 block_warps = call[in.value_first] ? 1 : bands;
-    const i64 warps = call[in.num_sequences] * call[in.value_heads] * bands;
+    const i64 warps = call[in.num_sequences] * (call[in.value_heads] * bands + 1);
     require(warps < i64{1} << 31, call[in.num_sequences], " sequences are too many for one launch");
-    launches.add(0, {.grid = warps / block_warps, .block = block_warps * 32, .pdl = true},
+    launches.add(0, {.grid = ceil_div(warps, block_warps), .block = block_warps * 32, .pdl = true},
                  in.problem_of(call, launches), Sequences::integers_of(call[accepted]), call[in.has_pool],
                  call.has(index_columns));
   }

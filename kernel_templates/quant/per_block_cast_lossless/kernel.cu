@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
   }
   __syncthreads();
 
-  bool may_round = false;
+  u32 scale_bits = 0;
+  int least_room = 0;
 #pragma unroll
   for (int i = 0; i < Patch::kRows; ++i) {
     if (!patch.is_inside(i)) break;
@@ -88,7 +89,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
     const int shift = (__float_as_uint(scale) >> 23 & 0xFF) - exponent;
     // Adding zero times the scale carries a NaN, and makes one of an infinity.
     const float factor = __fmaf_rn(scale, 0, __int_as_float(max(shift + 127, 0) << 23));
-    may_round |= shift < kLeastExactShift | (__float_as_uint(scale) & 0x807FFFFF) != 0 | exponent == 0;
+    scale_bits |= __float_as_uint(scale);
+    least_room = min(least_room, min(shift - kLeastExactShift, exponent - 1));
     const auto table = quantise<FormatE4m3>(Vector<float, 8>{0, 0.5f, 1, 1.5f, 2, 3, 4, 6}, factor);
     out.write_stored(row, patch.column,
                      FormatE2m1::look_up(runs[i].elements.stored(), bit_cast<uint2>(table)));
@@ -97,13 +99,12 @@ __global__ void __launch_bounds__(Patch::kThreads)
                    __int_as_float(exponent << 23));
     }
   }
-  if (!may_round) return;
-  bool has_rounded = false;
-#pragma unroll
-  for (int i = 0; i < Patch::kRows; ++i) {
-    const float scale = runs[i].scales[0];
-    if (patch.is_inside(i) && isfinite(scale))
-      has_rounded |= is_rounded(runs[i].elements.stored(), scale, largest_at(patch.row + i, patch.column) - kHeadroom);
+  if (least_room >= 0 && (scale_bits & 0x807FFFFF) == 0) return;
+  // Read again, since holding the runs for this rare case would cost a quarter of the occupancy.
+#pragma unroll 1
+  for (int i = 0; i < Patch::kRows && patch.is_inside(i); ++i) {
+    const auto run = source.fetch(Spot<Patch::kRun, 1>{patch.row + i, patch.column});
+    if (isfinite(run.scales[0]) && is_rounded(run.elements.stored(), run.scales[0], largest_at(patch.row + i, patch.column) - kHeadroom))
+      report(faults, FaultCause::rounded);
   }
-  if (has_rounded) report(faults, FaultCause::rounded);
 }

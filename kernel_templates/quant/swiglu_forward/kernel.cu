@@ -11,6 +11,8 @@ template <class Run, bool kWeighted>
 struct WeightedRun {
   Run activation;
   float weight;
+  /// As it was given, to be checked when all else is done.
+  int slot;
 };
 
 template <class Run, bool kWeighted>
@@ -21,17 +23,16 @@ CUKILN_DEVICE auto evaluate(const WeightedRun<Run, kWeighted>& run) {
 
 template <class Activation, bool kWeighted, bool kSkips, bool kCounts_>
 struct Routed : RoutedData<Activation, RoutingWeights> {
-  static constexpr bool kCounts = kCounts_;
+  static constexpr bool kCounts = kCounts_, kHasSlots = kWeighted;
   using Data = RoutedData<Activation, RoutingWeights>;
   using Data::activation, Data::routing, Data::pos_to_expert;
 
   CUKILN_DEVICE bool skips(int row) const { return kSkips && __ldg(pos_to_expert + row) < 0; }
-  CUKILN_DEVICE bool has_bad_slot(int row) const { return kWeighted && routing.has_bad_slot(row); }
 
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
     return WeightedRun<decltype(activation.fetch(spot)), kWeighted>{
-        activation.fetch(spot), kWeighted ? routing.weight_of(routing.slot_of(spot.row)) : 1};
+        activation.fetch(spot), kWeighted ? routing.weight_of(routing.slot_of(spot.row)) : 1, kWeighted ? routing.pos_to_slot[spot.row] : -1};
   }
 };
 
@@ -66,15 +67,12 @@ template <class Source, class Quantiser, class Patch>
 __global__ void __launch_bounds__(Patch::kThreads)
     swiglu_forward_and_per_token_cast(Source source, Quantiser quantiser, int rows) {
   const Patch patch(rows);
-  bool is_live[Patch::kRows], is_bad = false;
+  bool is_live[Patch::kRows];
   decltype(source.fetch(patch.spot(0))) runs[Patch::kRows] = {};
 #pragma unroll
   for (int i = 0; i < Patch::kRows; ++i) {
     const bool is_skipped = source.skips(patch.spot(i).row);
-    if (!is_skipped) {
- runs[i] = source.fetch(patch.spot(i));
- is_bad |= source.has_bad_slot(patch.spot(i).row);
-}
+    if (!is_skipped) runs[i] = source.fetch(patch.spot(i));
     is_live[i] = !is_skipped && patch.is_inside(i);
   }
   ClampCounter<Patch::kThreads> counter;
@@ -86,14 +84,17 @@ __global__ void __launch_bounds__(Patch::kThreads)
                                                    is_live[i]);
   }
   if constexpr (Source::kCounts) counter.add_to(source.clamped_count);
-  if (is_bad) report(source.routing.faults, FaultCause::bad_index);
+#pragma unroll
+  for (int i = 0; i < Patch::kRows && Source::kHasSlots; ++i) {
+    if (is_live[i] && runs[i].slot >= source.routing.slots) report(source.routing.faults, FaultCause::bad_index);
+  }
 }
 
 template <class Source, class Quantiser, class Patch>
 __global__ void __launch_bounds__(Patch::kThreads)
     swiglu_forward_and_per_row_cast(Source source, Quantiser quantiser, int) {
   if (source.skips(blockIdx.x)) return;
-  const bool is_bad = source.has_bad_slot(blockIdx.x);
+  const bool is_bad = Source::kHasSlots && source.routing.has_bad_slot(blockIdx.x);
   ClampCounter<Patch::kThreads> counter;
   quantiser.template quantise_row<Patch::kRun, Patch::kThreads>(source, blockIdx.x, [&](const auto& run) {
     if constexpr (Source::kCounts) counter.add(run.activation);
