@@ -10,8 +10,8 @@
 #include <chrono>
 #include <cstdio>
 #include <cukiln/cukiln.hpp>
-#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/dlpack.hpp>
+#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/ops/quant.hpp>
 #include <fstream>
 #include <functional>

@@ -1,8 +1,8 @@
 // Times moe::route_and_expand against the four operations that it replaces, each replayed as a graph.
 #include <cstdio>
-#include <cukiln/testing/operation_case.hpp>
 #include <cukiln/ops/moe.hpp>
 #include <cukiln/ops/quant.hpp>
+#include <cukiln/testing/operation_case.hpp>
 #include <cukiln/timer.hpp>
 
 namespace {

@@ -1,7 +1,7 @@
 // Shipped operations by name.
 #include <bit>
-#include <cukiln/operation/dispatch.hpp>
 #include <cukiln/dlpack.hpp>
+#include <cukiln/operation/dispatch.hpp>
 
 #include "boundary.hpp"
 
@@ -83,8 +83,7 @@ bool move_to(TensorView& view, const DLTensor& tensor) {
   return true;
 }
 
-void set_tensors(cukiln_call& call, const kit::TensorInfo& info, const DLTensor* tensors,
-                 std::size_t count) {
+void set_tensors(cukiln_call& call, const kit::TensorInfo& info, const DLTensor* tensors, std::size_t count) {
   std::vector<TensorView>& views = call.tensors[info.index];
   bool only_moved = call.checked && std::cmp_equal(count, call.given.list(info.index).count);
   for (std::size_t at = 0; only_moved && at < count; ++at) {
@@ -107,13 +106,12 @@ extern "C" {
 
 CUKILN_API const char* cukiln_operation_name(size_t index) {
   const char* name = nullptr;
-  guarded(
-      [&] { name = index < kit::operations().size() ? kit::operations()[index]->name() : nullptr; });
+  guarded([&] { name = index < kit::operations().size() ? kit::operations()[index]->name() : nullptr; });
   return name;
 }
 
 CUKILN_API cukiln_status cukiln_load_operations(const char* path) {
- return guarded([&] { kit::load_operations(not_null(path, "path")); });
+  return guarded([&] { kit::load_operations(not_null(path, "path")); });
 }
 
 CUKILN_API cukiln_status cukiln_call_create(cukiln_runtime* runtime, const char* operation,
@@ -131,7 +129,9 @@ CUKILN_API void cukiln_call_destroy(cukiln_call* call) { delete call; }
 
 CUKILN_API cukiln_status cukiln_call_set_option(cukiln_call* call, const char* name, const char* value) {
   return set_option(call, name, [&](const FieldInfo& info) {
-    return value != nullptr ? std::optional(info.parse(value)) : info.is_shown_by_result ? std::nullopt : info.default_bits;
+    return value != nullptr          ? std::optional(info.parse(value))
+           : info.is_shown_by_result ? std::nullopt
+                                     : info.default_bits;
   });
 }
 

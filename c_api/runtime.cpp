@@ -1,8 +1,8 @@
 // Runtimes, deployment and device memory.
 #include <cukiln/deploy.hpp>
-#include "runtime/by_name.hpp"
 #include <cukiln/gpu_resources.hpp>
 #include <cukiln/ops.hpp>
+#include "runtime/by_name.hpp"
 
 #include "boundary.hpp"
 

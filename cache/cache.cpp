@@ -47,7 +47,11 @@ class Wait {
 class Cache::Search {
  public:
   Search(Cache& cache, const Query& query, const Digest& key)
-      : disk_(*cache.disk_), fleet_(cache.fleet_.get()), query_(query), key_(key), wait_(cache.lock_timeout_, query.poll, *cache.tally_) {}
+      : disk_(*cache.disk_),
+        fleet_(cache.fleet_.get()),
+        query_(query),
+        key_(key),
+        wait_(cache.lock_timeout_, query.poll, *cache.tally_) {}
 
   std::optional<Found> on_disk() {
     candidate_ = disk_.find(key_, query_.accept);
@@ -72,7 +76,8 @@ class Cache::Search {
     if (fleet_ == nullptr) return std::nullopt;
     request_ = fleet_->request(key_, query_.accept);
     std::optional<Entry> entry = request_->find();
-    for (bool busy = query_.compile != nullptr; busy && !entry; entry = request_->find()) busy = request_->must_wait() && wait_.go_on();
+    for (bool busy = query_.compile != nullptr; busy && !entry; entry = request_->find())
+      busy = request_->must_wait() && wait_.go_on();
     if (!entry) return std::nullopt;
     if (!query_.compile) disk_.count_miss(candidate_.file);
     entry->key = candidate_.key;
@@ -113,7 +118,8 @@ class Cache::Search {
 std::optional<Found> Cache::search(const Query& query) {
   for (const Query::Key& make_key : query.bundle_keys) {
     const std::optional<Digest> request_key = make_key();
-    if (auto found = request_key ? find_in_bundles(*request_key, query.accept_bundled) : std::nullopt) return found;
+    if (auto found = request_key ? find_in_bundles(*request_key, query.accept_bundled) : std::nullopt)
+      return found;
   }
   const std::optional<Digest> key = query.key ? query.key() : std::nullopt;
   if (!key) return std::nullopt;
@@ -131,8 +137,7 @@ Cache::Cache(CacheOptions options)
   FileSystem& files = options.files != nullptr ? *options.files : FileSystem::real();
   bundles_ = std::make_unique<BundleSet>(files, std::move(options.bundles), *tally_);
   disk_ = std::make_unique<DiskStore>(files, std::move(options.dir), options.max_bytes, *tally_);
-  if (!options.remote.empty())
-    fleet_ = FleetTier::open(options.remote, options.remote_key, *tally_);
+  if (!options.remote.empty()) fleet_ = FleetTier::open(options.remote, options.remote_key, *tally_);
 }
 
 Cache::~Cache() = default;

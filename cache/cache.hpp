@@ -58,8 +58,8 @@ struct Query {
   /// The artifact key; without one the search ends after the bundles.
   Key key;
   Accept accept;
-  /// With it, one of the processes that share a tier compiles and stores the result while the others wait. What
-  /// it throws passes through. Without it the search takes no lock and waits for nobody.
+  /// With it, one of the processes that share a tier compiles and stores the result while the others wait.
+  /// What it throws passes through. Without it the search takes no lock and waits for nobody.
   std::function<Entry()> compile;
   /// Runs every few milliseconds of a wait, and ends it by throwing.
   std::function<void()> poll;
@@ -79,7 +79,8 @@ class Cache {
   std::optional<Found> find(const Digest& key, const Accept& accept = {}) {
     return search({.key = [&] { return key; }, .accept = accept});
   }
-  Found find_or_compile(const Digest& key, const std::function<Entry()>& compile, const std::function<void()>& poll = {}, const Accept& accept = {}) {
+  Found find_or_compile(const Digest& key, const std::function<Entry()>& compile,
+                        const std::function<void()>& poll = {}, const Accept& accept = {}) {
     return search({.key = [&] { return key; }, .accept = accept, .compile = compile, .poll = poll}).value();
   }
 

@@ -28,7 +28,8 @@ void Binding::fill(Call& call, Arguments arguments) const {
   const Slot* slot = slots_->data();
   for (const Argument& argument : arguments) {
     if (argument.is_given) {
-      operation_->require(slot->kind != Slot::Kind::unknown, slot->name, " was given, but is for another operation");
+      operation_->require(slot->kind != Slot::Kind::unknown, slot->name,
+                          " was given, but is for another operation");
       slot->kind == Slot::Kind::tensor ? call.set_list(slot->index, {argument.views, argument.bits})
                                        : call.values.set_bits(slot->index, argument.bits);
     }
@@ -52,7 +53,8 @@ void Binding::run(Runtime& runtime, Stream stream, Arguments arguments, Workspac
   Call& call = recent->call.emplace(*operation_);
   fill(call, arguments);
   for (std::size_t at = 0; at < arguments.size(); ++at) {
-    if (const TensorView* copy = recent->keep(at, arguments.begin()[at])) call.set_list((*slots_)[at].index, {copy, 1});
+    if (const TensorView* copy = recent->keep(at, arguments.begin()[at]))
+      call.set_list((*slots_)[at].index, {copy, 1});
   }
   call.workspace = workspace;
   recent->prepared.emplace(runtime, stream, call, true).run();

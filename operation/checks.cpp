@@ -29,10 +29,11 @@ bool may_overlap_itself(const TensorView& view) {
 
 /// The usual case, told with few instructions.
 bool is_exactly(const TensorView& given, const Form& form, const Values& values) {
-  if (to_bits(given.dtype) != form.dtype(values) || given.rank != std::ssize(form.shape) || given.data == nullptr)
+  if (to_bits(given.dtype) != form.dtype(values) || given.rank != std::ssize(form.shape) ||
+      given.data == nullptr)
     return false;
-  std::int64_t differences =
-      reinterpret_cast<std::intptr_t>(given.data) & ((form.alignment(values) - 1) | (size_of(given.dtype) - 1));
+  std::int64_t differences = reinterpret_cast<std::intptr_t>(given.data) &
+                             ((form.alignment(values) - 1) | (size_of(given.dtype) - 1));
   std::int64_t packed = 1;
   for (int axis = given.rank - 1; axis >= 0; --axis) {
     const std::int64_t size = form.shape[axis](values);
@@ -126,7 +127,8 @@ int Plan::check_tensors(const Call& call) const {
       if (!is_exactly(given[item], info.form(call), call)) checker.check(given[item], layout_of(info, call));
       if (device < 0) device = given[item].device;
       if (given[item].device >= 0 && given[item].device != device)
-        checker.refuse("is on GPU ", given[item].device, "; expected GPU ", device, ", like the tensors before it");
+        checker.refuse("is on GPU ", given[item].device, "; expected GPU ", device,
+                       ", like the tensors before it");
     }
   }
   return device;

@@ -45,7 +45,8 @@ Tensor Operation::output(const char* name, const char* doc, const Tensor& like) 
 FieldInfo& Operation::declare(const char* name, const char* doc, FieldType type, FieldRole role) {
   if (fields_.size() == Values::kMaxFields)
     fail(ErrorCode::limit_exceeded, name_, " declares more than ", Values::kMaxFields, " fields");
-  FieldInfo& info = field_storage_.emplace_back(FieldInfo{name, doc, type, role, static_cast<int>(fields_.size())});
+  FieldInfo& info =
+      field_storage_.emplace_back(FieldInfo{name, doc, type, role, static_cast<int>(fields_.size())});
   info.per_call = type == FieldType::real;
   fields_.push_back(&info);
   return info;

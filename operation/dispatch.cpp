@@ -2,11 +2,11 @@
 #include <array>
 #include <bit>
 #include <cukiln/operation/dispatch.hpp>
-#include "support/futures.hpp"
 #include <cukiln/operation/tuned.hpp>
 #include <cukiln/ops.hpp>
 #include <mutex>
 #include <optional>
+#include "support/futures.hpp"
 
 namespace cukiln::kit {
 namespace {
@@ -55,7 +55,8 @@ class PlanTable {
                                  const DeviceInfo& device) {
     const Values::Mask fixed = values.present() & operation.fixed_mask();
     auto hash = reinterpret_cast<std::uintptr_t>(&operation) + device.index;
-    for (const int index : operation.fixed_fields()) hash += std::rotl<std::uint64_t>(values.bits(index), 5 * index);
+    for (const int index : operation.fixed_fields())
+      hash += std::rotl<std::uint64_t>(values.bits(index), 5 * index);
     std::atomic<const Entry*>& bucket = buckets_[hash * 0x9E3779B97F4A7C15 >> (64 - kBucketBits)];
     const auto find = [&]() -> const PlanChoice* {
       for (const Entry* entry = bucket.load(std::memory_order_acquire); entry != nullptr;
@@ -96,7 +97,8 @@ class PlanTable {
     int device;
     const Entry* next;
 
-    bool matches(const Operation& operation, const Values& values, const Values::Mask& given, int index) const {
+    bool matches(const Operation& operation, const Values& values, const Values::Mask& given,
+                 int index) const {
       if (&plans.untuned->operation() != &operation || device != index || fixed != given) return false;
       return std::ranges::all_of(operation.fixed_fields(),
                                  [&](int field) { return asked.bits(field) == values.bits(field); });
@@ -201,7 +203,8 @@ void PreparedCall::run(WorkspaceSource source, void (*poll)()) const {
 }
 
 bool PreparedCall::holds_for(Runtime& runtime, Stream stream) const {
-  return &runtime == runtime_ && PlanTable::of(runtime).number == table_number_ && (device_is_named_ || device_of(stream).index == device_);
+  return &runtime == runtime_ && PlanTable::of(runtime).number == table_number_ &&
+         (device_is_named_ || device_of(stream).index == device_);
 }
 
 void PreparedCall::rerun(Stream stream, bool lies_apart) {

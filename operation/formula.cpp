@@ -13,7 +13,8 @@ Formula::Formula(Kind kind, const FieldInfo& field)
     : kind_(kind), value_(field.index), parts_(std::make_shared<Parts>(Parts{.field = &field})) {}
 
 Formula::Formula(const char* name, Function function)
-    : kind_(Kind::function), parts_(std::make_shared<Parts>(Parts{.name = name, .function = std::move(function)})) {}
+    : kind_(Kind::function),
+      parts_(std::make_shared<Parts>(Parts{.name = name, .function = std::move(function)})) {}
 
 Formula::Formula(Kind kind, const Formula& first, const Formula& second, const Formula& third)
     : kind_(kind), parts_(std::make_shared<Parts>(Parts{.operands = {first, second, third}})) {
@@ -76,18 +77,21 @@ std::string Formula::text(const FieldInfo* like) const {
   if (kind_ == Kind::is_set) return concat(field().name, " is set");
   const auto part = [this](int index, const FieldInfo* as = nullptr) {
     const Kind inner = operand(index).kind_;
-    const bool is_whole = inner <= Kind::function || inner == Kind::divide_up || (inner == Kind::equal && kind_ > inner);
+    const bool is_whole =
+        inner <= Kind::function || inner == Kind::divide_up || (inner == Kind::equal && kind_ > inner);
     return is_whole ? operand(index).text(as) : concat("(", operand(index).text(as), ")");
   };
   if (kind_ == Kind::divide_up) return concat("ceil(", part(0), " / ", part(1), ")");
   if (kind_ == Kind::choose) {
-    if (operand(0).kind_ == Kind::is_set && operand(1).parts_ && operand(1).parts_->field == &operand(0).field())
+    if (operand(0).kind_ == Kind::is_set && operand(1).parts_ &&
+        operand(1).parts_->field == &operand(0).field())
       return concat(part(1), " or ", part(2, like));
     return concat(part(1, like), " if ", part(0), " else ", part(2, like));
   }
   if (kind_ == Kind::equal) {
     const FieldInfo* left = operand(0).kind_ == Kind::field ? &operand(0).field() : nullptr;
-    if (operand(1).is(0) && (left == nullptr || left->type == FieldType::flag)) return concat("not ", part(0));
+    if (operand(1).is(0) && (left == nullptr || left->type == FieldType::flag))
+      return concat("not ", part(0));
     return concat(part(0), " is ", part(1, left));
   }
   constexpr const char* kSigns[] = {" + ", " - ", " * ", " / ", "", "", " and ", " or "};

@@ -51,7 +51,8 @@ void Operation::read_results(Call& call, bool passes_all_results) const {
           if (is_the_option(form.shape[axis])) values.set_bits(option->index, view.shape[axis]);
         }
       }
-      if (!values.has(option->index) && option->default_bits) values.set_bits(option->index, *option->default_bits);
+      if (!values.has(option->index) && option->default_bits)
+        values.set_bits(option->index, *option->default_bits);
     }
   }
 }

@@ -102,7 +102,8 @@ bool is_right_in_place(const ByteRange& first, const ByteRange& second) {
 void Operation::check_overlap(const Call& call, Workspace used) const {
   const std::uint64_t given = call.given_tensors();
   std::size_t most = 1;
-  for (std::uint64_t left = given; left != 0; left &= left - 1) most += call.list(std::countr_zero(left)).count;
+  for (std::uint64_t left = given; left != 0; left &= left - 1)
+    most += call.list(std::countr_zero(left)).count;
   ByteRange few[kMaxTensors + 1];
   ByteRange* ranges = few;
   if (most > std::size(few)) {

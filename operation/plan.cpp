@@ -44,8 +44,8 @@ Template Plan::template_of(const KernelName& kernel) const {
   std::string path = (std::filesystem::path(kernel.named_in).parent_path() / kernel.file).lexically_normal();
   while (!files.contains(path)) {
     if (path.find('/') == std::string::npos) {
-      fail(ErrorCode::invalid_argument, operation_->name(), ": its library holds no ", kernel.file, " beside ",
-           kernel.named_in);
+      fail(ErrorCode::invalid_argument, operation_->name(), ": its library holds no ", kernel.file,
+           " beside ", kernel.named_in);
     }
     path.erase(0, path.find('/') + 1);
   }

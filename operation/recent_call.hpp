@@ -1,9 +1,9 @@
 #pragma once
 
 #include <bit>
-#include <utility>
 #include <cukiln/operation/binding.hpp>
 #include <cukiln/operation/dispatch.hpp>
+#include <utility>
 
 namespace cukiln::kit {
 
@@ -33,10 +33,12 @@ class RecentCall {
       if (argument.is_given != kept->is_given || argument.bits != kept->bits) return false;
       if (argument.views != nullptr && argument.is_given) {
         const TensorView& view = *argument.views;
-        std::int64_t differences = (to_bits(view.dtype) ^ to_bits(kept->view.dtype)) | (view.rank ^ kept->view.rank) |
-                                   (view.device ^ kept->view.device) | (reinterpret_cast<std::intptr_t>(view.data) & kept->low_bits);
+        std::int64_t differences = (to_bits(view.dtype) ^ to_bits(kept->view.dtype)) |
+                                   (view.rank ^ kept->view.rank) | (view.device ^ kept->view.device) |
+                                   (reinterpret_cast<std::intptr_t>(view.data) & kept->low_bits);
         for (int axis = 0; axis < kept->view.rank; ++axis)
-          differences |= (view.shape[axis] ^ kept->view.shape[axis]) | (view.strides[axis] ^ kept->view.strides[axis]);
+          differences |=
+              (view.shape[axis] ^ kept->view.shape[axis]) | (view.strides[axis] ^ kept->view.strides[axis]);
         if (differences != 0 || (view.data == nullptr) != (kept->view.data == nullptr)) return false;
         kept->view.data = view.data;
       }
@@ -48,7 +50,8 @@ class RecentCall {
   /// Whether no two tensors, nor the workspace, have even interleaving bytes.
   bool lies_apart(Workspace workspace) const {
     const auto meet = [](const Kept& kept, const void* data, std::size_t bytes) {
-      const auto distance = reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(kept.view.data);
+      const auto distance =
+          reinterpret_cast<std::uintptr_t>(data) - reinterpret_cast<std::uintptr_t>(kept.view.data);
       return distance < kept.bytes || -distance < bytes;
     };
     for (std::size_t at = 0; at < tensor_count_; ++at) {

@@ -47,8 +47,11 @@ struct Registry {
         require(std::strcmp(one.release, CUKILN_VERSION) == 0, "it was built for cuKiln ", one.release,
                 "; build it again for ", CUKILN_VERSION);
         const Operation& operation = one.describe();
-        const auto is_namesake = [&](const Operation* other) { return std::strcmp(other->name(), operation.name()) == 0; };
-        require(std::ranges::none_of(all, is_namesake), "there is an operation ", operation.name(), " already");
+        const auto is_namesake = [&](const Operation* other) {
+          return std::strcmp(other->name(), operation.name()) == 0;
+        };
+        require(std::ranges::none_of(all, is_namesake), "there is an operation ", operation.name(),
+                " already");
         all.push_back(&operation);
       } catch (const Error& error) {
         refused.push_back(one.library());
@@ -61,7 +64,8 @@ struct Registry {
       accepted.push_back(one);
       all.push_back(&one.describe());
     }
-    std::ranges::sort(all, {}, [](const Operation* operation) { return std::string_view(operation->name()); });
+    std::ranges::sort(all, {},
+                      [](const Operation* operation) { return std::string_view(operation->name()); });
     lists.push_back(std::move(all));
     if (failure) throw Error(*failure);
   }
@@ -109,7 +113,8 @@ std::vector<const Operation*> load_operations(const std::string& path) {
     std::error_code ignored;
     if (std::filesystem::equivalent(one.library(), path, ignored)) held.push_back(&one.describe());
   }
-  require(!held.empty(), path, " holds no operation that this cuKiln accepts; expected a library from cukiln_add_operations");
+  require(!held.empty(), path,
+          " holds no operation that this cuKiln accepts; expected a library from cukiln_add_operations");
   std::ranges::sort(held, {}, [](const Operation* operation) { return std::string_view(operation->name()); });
   return held;
 }

@@ -15,8 +15,9 @@ Tensor Tensor::normal(double mean, double deviation) const {
 }
 
 Tensor Tensor::uniform(double low, double high) const {
-  return drawn(
-      [=](const TensorView& view, const Call&, host::Random& random) { random.fill_uniform(view, low, high); });
+  return drawn([=](const TensorView& view, const Call&, host::Random& random) {
+    random.fill_uniform(view, low, high);
+  });
 }
 
 Tensor Tensor::integers(const Formula& low, const Formula& high) const {

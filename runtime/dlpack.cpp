@@ -6,11 +6,12 @@ namespace cukiln {
 namespace {
 
 /// In the order of DType.
-constexpr DLDataType kDlpackTypes[] = {{kDLFloat, 32, 1}, {kDLFloat, 16, 1},        {kDLBfloat, 16, 1},
-                                       {kDLFloat, 64, 1}, {kDLFloat8_e4m3fn, 8, 1}, {kDLFloat8_e5m2, 8, 1},
-                                       {kDLInt, 8, 1},    {kDLUInt, 8, 1},          {kDLInt, 16, 1},
-                                       {kDLUInt, 16, 1},  {kDLInt, 32, 1},          {kDLUInt, 32, 1},
-                                       {kDLInt, 64, 1},   {kDLUInt, 64, 1},         {kDLBool, 8, 1}, {kDLFloat4_e2m1fn, 4, 2}, {kDLFloat8_e8m0fnu, 8, 1}};
+constexpr DLDataType kDlpackTypes[] = {
+    {kDLFloat, 32, 1},        {kDLFloat, 16, 1},      {kDLBfloat, 16, 1}, {kDLFloat, 64, 1},
+    {kDLFloat8_e4m3fn, 8, 1}, {kDLFloat8_e5m2, 8, 1}, {kDLInt, 8, 1},     {kDLUInt, 8, 1},
+    {kDLInt, 16, 1},          {kDLUInt, 16, 1},       {kDLInt, 32, 1},    {kDLUInt, 32, 1},
+    {kDLInt, 64, 1},          {kDLUInt, 64, 1},       {kDLBool, 8, 1},    {kDLFloat4_e2m1fn, 4, 2},
+    {kDLFloat8_e8m0fnu, 8, 1}};
 
 DType dtype_from_dlpack(DLDataType type, std::string_view name) {
   const auto is = [type](DLDataType other) {

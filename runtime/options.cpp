@@ -5,14 +5,14 @@
 #include <unistd.h>
 
 #include <atomic>
-#include "runtime/by_name.hpp"
 #include <cukiln/detail/text.hpp>
+#include "runtime/by_name.hpp"
 
 #include "cache/cache.hpp"
-#include "support/text.hpp"
-#include "support/json_document.hpp"
-#include "support/files.hpp"
 #include "runtime/job_count.hpp"
+#include "support/files.hpp"
+#include "support/json_document.hpp"
+#include "support/text.hpp"
 
 namespace cukiln {
 namespace {
@@ -130,7 +130,8 @@ std::vector<std::string> take_unknown_variables() {
     if (!std::string_view(*variable).starts_with("CUKILN_")) continue;
     const llvm::StringRef name = llvm::StringRef(*variable).split('=').first;
     if (!llvm::is_contained(known, name) && !is_for_development.match(name))
-      warnings.push_back(detail::concat(name.str(), " is no setting, and is ignored", suggestion(name, known)));
+      warnings.push_back(
+          detail::concat(name.str(), " is no setting, and is ignored", suggestion(name, known)));
   }
   static std::atomic<bool> taken{false};
   return warnings.empty() || taken.exchange(true) ? std::vector<std::string>() : warnings;

@@ -2,13 +2,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include "support/futures.hpp"
 #include <cukiln/detail/text.hpp>
 #include <cukiln/runtime.hpp>
+#include "support/futures.hpp"
 
-#include "support/process.hpp"
 #include "runtime/options.hpp"
 #include "runtime/runtime_state.hpp"
+#include "support/process.hpp"
 
 namespace cukiln {
 
@@ -120,8 +120,7 @@ Kernel Runtime::State::load(const BinaryPtr& binary, Stream stream) {
 Runtime::Runtime(RuntimeOptions options) {
   prepare_process();
   state_ = std::make_shared<State>(std::move(options));
-  for (const std::string& warning : take_unknown_variables())
-    state_->log().write(LogLevel::warn, warning);
+  for (const std::string& warning : take_unknown_variables()) state_->log().write(LogLevel::warn, warning);
 }
 
 // Attachments may use the runtime as they go, so they go first.

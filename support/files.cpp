@@ -4,8 +4,8 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/SmallString.h>
 #include <llvm/Support/ConvertUTF.h>
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Error.h>
+#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/Path.h>
 #include <llvm/Support/raw_ostream.h>
 
@@ -26,7 +26,8 @@ std::error_code read_up_to(const std::string& path, std::size_t bytes, std::stri
   if (const std::error_code error = fs::openFileForRead(path, file)) return error;
   const auto close = llvm::make_scope_exit([&] { fs::closeFile(file); });
   for (char block[65536]; contents.size() < bytes;) {
-    llvm::Expected<std::size_t> count = fs::readNativeFile(file, {block, std::min(sizeof block, bytes - contents.size())});
+    llvm::Expected<std::size_t> count =
+        fs::readNativeFile(file, {block, std::min(sizeof block, bytes - contents.size())});
     if (!count) return llvm::errorToErrorCode(count.takeError());
     if (*count == 0) break;
     contents.append(block, *count);
@@ -98,7 +99,9 @@ std::string real_path(const std::string& path) {
 
 std::string parent_path(const std::string& path) { return llvm::sys::path::parent_path(path).str(); }
 
-std::string join_path(const std::string& folder, const std::string& name) { return std::filesystem::path(folder) / name; }
+std::string join_path(const std::string& folder, const std::string& name) {
+  return std::filesystem::path(folder) / name;
+}
 
 std::vector<std::string> matching_paths(const std::string& folder, const std::string& pattern) {
   std::string literal;

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -12,11 +13,14 @@ namespace cukiln {
 class SharedLibrary {
  public:
   SharedLibrary() = default;
-  explicit SharedLibrary(const std::string& name, int mode = RTLD_NOW) : handle_(::dlopen(name.c_str(), mode | RTLD_LOCAL)) {
+  explicit SharedLibrary(const std::string& name, int mode = RTLD_NOW)
+      : handle_(::dlopen(name.c_str(), mode | RTLD_LOCAL)) {
     if (const char* why = handle_ == nullptr ? ::dlerror() : nullptr) failure_ = why;
   }
 
-  static SharedLibrary if_loaded(const std::string& name) { return SharedLibrary(name, RTLD_LAZY | RTLD_NOLOAD); }
+  static SharedLibrary if_loaded(const std::string& name) {
+    return SharedLibrary(name, RTLD_LAZY | RTLD_NOLOAD);
+  }
 
   /// The first name that the process has loaded, or else that one of the folders has. An empty folder stands
   /// for the system's search.
@@ -26,7 +30,7 @@ class SharedLibrary {
     }
     for (const std::string& name : names) {
       for (const std::string& folder : folders) {
-        if (SharedLibrary library(folder.empty() ? name : folder + "/" + name); library) return library;
+        if (SharedLibrary library(std::filesystem::path(folder) / name); library) return library;
       }
     }
     return {};

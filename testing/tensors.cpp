@@ -87,7 +87,11 @@ class RowBound {
  public:
   /// A vector's rows are its elements.
   explicit RowBound(const TensorView& view)
-      : length_(view.rank > 1 ? view.shape[view.rank - 1] : 1), rows_(view.numel() / length_), step_(view.dtype == DType::bf16 ? 0x1p-8 : view.dtype == DType::f16 ? 0x1p-11 : 0) {}
+      : length_(view.rank > 1 ? view.shape[view.rank - 1] : 1),
+        rows_(view.numel() / length_),
+        step_(view.dtype == DType::bf16  ? 0x1p-8
+              : view.dtype == DType::f16 ? 0x1p-11
+                                         : 0) {}
 
   void add_reference(std::int64_t index, double squared) { rows_[index / length_].reference += squared; }
   void add_error(std::int64_t index, double squared) { rows_[index / length_].error += squared; }
@@ -98,7 +102,9 @@ class RowBound {
     const double usual = squared_reference / static_cast<double>(rows_.size());
     const auto share = [&](const Row& row) { return row.error / (row.reference + usual + 1e-300); };
     const auto worst = std::ranges::max_element(rows_, {}, share);
-    return std::sqrt(share(*worst)) > std::max((length_ >= 32 ? 3 : 8) * rms, step_) ? (worst - rows_.begin()) * length_ : -1;
+    return std::sqrt(share(*worst)) > std::max((length_ >= 32 ? 3 : 8) * rms, step_)
+               ? (worst - rows_.begin()) * length_
+               : -1;
   }
 
  private:

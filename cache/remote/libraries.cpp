@@ -1,6 +1,5 @@
 #include "cache/remote/libraries.hpp"
 
-
 #include <cukiln/error.hpp>
 
 // The layout of a hiredis reply changes between versions, so only the version compiled against will do.

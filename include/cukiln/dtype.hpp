@@ -7,7 +7,21 @@ namespace cukiln {
 
 /// Element types. New ones are added at the end.
 enum class DType : int {
-  f32, f16, bf16, f64, e4m3, e5m2, i8, u8, i16, u16, i32, u32, i64, u64, boolean,
+  f32,
+  f16,
+  bf16,
+  f64,
+  e4m3,
+  e5m2,
+  i8,
+  u8,
+  i16,
+  u16,
+  i32,
+  u32,
+  i64,
+  u64,
+  boolean,
   /// A byte of two FP4 values, the first in its low half. Shapes count bytes.
   e2m1,
   /// A power of two: the exponent byte of an f32, where 255 is NaN.

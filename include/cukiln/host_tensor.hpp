@@ -10,7 +10,8 @@ namespace cukiln::host {
 
 /// The value of one stored element. A pair of e2m1 values counts as its byte.
 CUKILN_API double decode(DType dtype, const void* element);
-/// Stores a value, rounded to f32 first if the type is narrower. The 8-bit floats saturate, and ue8m0 rounds up.
+/// Stores a value, rounded to f32 first if the type is narrower. The 8-bit floats saturate, and ue8m0 rounds
+/// up.
 CUKILN_API void encode(DType dtype, double value, void* element);
 /// The nearest value that the type holds.
 CUKILN_API float round_to(DType dtype, float value);

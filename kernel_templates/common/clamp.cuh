@@ -11,12 +11,12 @@ CUKILN_DEVICE float at_most(float value, float limit) {
   return value;
 }
 CUKILN_DEVICE float within(float value, float limit) {
-if constexpr (kHas<Capability::abs_min_max>) {
-  asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(fabsf(limit)));
-  return value;
-} else {
-  return copysignf(at_most(fabsf(value), limit), value);
-}
+  if constexpr (kHas<Capability::abs_min_max>) {
+    asm("min.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(value) : "f"(fabsf(limit)));
+    return value;
+  } else {
+    return copysignf(at_most(fabsf(value), limit), value);
+  }
 }
 
 /// The values above `limit`, or with `kBelow` those below its negative.

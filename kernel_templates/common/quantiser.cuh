@@ -57,7 +57,7 @@ CUKILN_DEVICE Vector<T, kCount> larger_magnitudes(Vector<T, kCount> first, const
     auto a = bit_cast<Vector<u32, kCount / 2>>(first);
     const auto b = bit_cast<Vector<u32, kCount / 2>>(second);
 #define CUKILN_LARGER_PAIR(nan, type)                                                                     \
-  if constexpr (kHas<Capability::abs_min_max>) {                                                                     \
+  if constexpr (kHas<Capability::abs_min_max>) {                                                          \
     asm("max" nan ".xorsign.abs." type " %0, %0, %1;" : "+r"(a[i]) : "r"(b[i]));                          \
   } else {                                                                                                \
     asm("max" nan "." type " %0, %1, %2;" : "=r"(a[i]) : "r"(a[i] & 0x7FFF7FFF), "r"(b[i] & 0x7FFF7FFF)); \

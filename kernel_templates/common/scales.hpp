@@ -9,16 +9,21 @@ namespace cukiln {
 inline const std::string kScaleFlags = "use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0";
 
 /// Adds the other two layouts to a tensor that was declared as rows of scales.
-inline Tensor with_scale_layouts(const Tensor& scales, const Formula& is_column_major, const Formula& is_packed) {
+inline Tensor with_scale_layouts(const Tensor& scales, const Formula& is_column_major,
+                                 const Formula& is_packed) {
   const Form rows = scales.any_row_stride().info().forms.front();
   const Shape strides = {1, round_up(rows.shape[0], 4)};
   scales.or_when(is_column_major, rows.dtype, rows.shape).strided(strides).any_stride(1);
   if (rows.free_axes == 3) scales.any_strides();
   if (is_packed.is(0)) return scales;
-  return scales.or_when(is_packed, DType::i32, {rows.shape[0], ceil_div(rows.shape[1], 4)}).strided(strides).any_stride(1);
+  return scales.or_when(is_packed, DType::i32, {rows.shape[0], ceil_div(rows.shape[1], 4)})
+      .strided(strides)
+      .any_stride(1);
 }
 
-inline Flag column_major_flag(Operation& op) { return op.flag("use_tma_aligned_col_major_sf", "Store scales column-major"); }
+inline Flag column_major_flag(Operation& op) {
+  return op.flag("use_tma_aligned_col_major_sf", "Store scales column-major");
+}
 inline Flag round_flag(Operation& op) { return op.flag("round_sf", "Round scales up to powers of two"); }
 
 struct ScaleFlags {

@@ -13,18 +13,14 @@ double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 i64 integer_at(const TensorView& table, i64 row, i64 column = 0) {
   const Elements entries(table);
-  return table.dtype == DType::i64 ? entries.raw<i64>(row, column)
-                                   : entries.raw<std::int32_t>(row, column);
+  return table.dtype == DType::i64 ? entries.raw<i64>(row, column) : entries.raw<std::int32_t>(row, column);
 }
 
-bool has_slot(const TensorView& states, i64 slot) {
-  return states && slot >= 0 && slot < states.shape[0];
-}
+bool has_slot(const TensorView& states, i64 slot) { return states && slot >= 0 && slot < states.shape[0]; }
 
 }  // namespace
 
-Recurrence::Recurrence(const Sequences& description, const Call& call, i64 sequence,
-                       i64 head)
+Recurrence::Recurrence(const Sequences& description, const Call& call, i64 sequence, i64 head)
     : op_(description),
       call_(call),
       sequence_(sequence),

@@ -10,8 +10,7 @@ namespace cukiln::kda {
 class Recurrence {
  public:
   /// Starts from a state of zeros.
-  Recurrence(const Sequences& description, const Call& call, i64 sequence,
-             i64 head);
+  Recurrence(const Sequences& description, const Call& call, i64 sequence, i64 head);
 
   i64 length() const { return end_ - begin_; }
   /// The entry of this sequence in a table of one or two axes; without a table, the sequence's own number.

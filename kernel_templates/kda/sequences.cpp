@@ -13,25 +13,26 @@ void Sequences::infer(Call& call) const {
   if (call.has(cu_seqlens)) {
     op.require(call[batch] == 1, "q has a batch of ", call[batch], "; with cu_seqlens expected 1");
     op.require(call.ranked(cu_seqlens, 1).shape[0] > 0,
-            "cu_seqlens is empty; expected at least its first entry");
+               "cu_seqlens is empty; expected at least its first entry");
     call.set(num_sequences, call[cu_seqlens].shape[0] - 1);
   }
   if (call.has(initial_state)) call.set(state_dtype, call[initial_state].dtype);
   if (call.has(state_pool)) call.set(state_dtype, call[state_pool].dtype);
   if (call.has(state_indices)) call.set(index_dtype, call[state_indices].dtype);
   op.require(call[lower_bound] <= 0 && call[lower_bound] >= -1e30, "lower_bound is ", call[lower_bound],
-          "; expected a number from -1e30 to 0");
+             "; expected a number from -1e30 to 0");
 }
 
 void Sequences::check(const Plan& plan) const {
   op.require(plan[value_heads] % plan[heads] == 0, "value_heads is ", plan[value_heads],
-          "; expected a multiple of heads, ", plan[heads]);
+             "; expected a multiple of heads, ", plan[heads]);
   op.require(plan[activates_gate] || !(plan[has_a_log] || plan[has_dt_bias] || plan[has_lower_bound]),
-          "A_log, dt_bias and lower_bound need use_gate_in_kernel");
-  op.require(plan[activates_beta] || !plan[doubles_beta], "allow_neg_eigval needs use_beta_sigmoid_in_kernel");
+             "A_log, dt_bias and lower_bound need use_gate_in_kernel");
+  op.require(plan[activates_beta] || !plan[doubles_beta],
+             "allow_neg_eigval needs use_beta_sigmoid_in_kernel");
   op.require(plan[has_pool] == plan[has_indices], "state_pool and state_indices need each other");
   op.require(!plan[has_pool] || !(plan[has_initial] || plan[writes_final]),
-          "state_pool takes the place of initial_state and final_state");
+             "state_pool takes the place of initial_state and final_state");
 }
 
 void Sequences::derive(Values& values) const {

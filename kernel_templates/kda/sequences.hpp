@@ -9,7 +9,8 @@ namespace cukiln::kda {
 /// For signatures. Each operation refuses the states that only the other has.
 inline const std::string kInputs = "Inputs inputs{q, k, v, g, beta, A_log, dt_bias, cu_seqlens}";
 inline const std::string kStates =
-    "States states{initial_state, final_state, state_pool, state_indices, initial_state_indices, checkpoints, "
+    "States states{initial_state, final_state, state_pool, state_indices, initial_state_indices, "
+    "checkpoints, "
     "checkpoint_positions, checkpoint_indices, num_accepted_tokens, padding_slot}";
 
 struct Sequences {
@@ -47,17 +48,22 @@ struct Sequences {
   Size num_sequences = op.count("num_sequences", "Sequences, packed or not").at_most(1 << 20).usual(1);
   Size num_slots = op.count("num_slots", "Slots of state_pool").optional();
   Size heads = op.size("heads", "Heads of q and k").at_most(kMaxHeads);
-  Size value_heads = op.size("value_heads", "Heads of v, a multiple of heads").at_most(kMaxHeads).derived(heads);
+  Size value_heads =
+      op.size("value_heads", "Heads of v, a multiple of heads").at_most(kMaxHeads).derived(heads);
   Size head_size = op.size("head_size", "Channels of a head").one_of({64, 128}).usual(128);
   Type dtype = op.inferred<DType>("dtype", "The dtype of q, k, v and out").defaults_to(DType::bf16);
   Type g_dtype = op.inferred<DType>("g_dtype", "The dtype of g").defaults_to(DType::bf16);
   Type beta_dtype = op.inferred<DType>("beta_dtype", "The dtype of beta").defaults_to(DType::bf16);
   Type offset_dtype = integer_dtype("offset_dtype", "The dtype of cu_seqlens", DType::i64);
   Type index_dtype = integer_dtype("index_dtype", "The dtype of slots and positions", DType::i32);
-  Type state_dtype = op.option<DType>("state_dtype", "The dtype of states; that of any given one wins").one_of({DType::f32, DType::bf16}).defaults_to(DType::f32);
+  Type state_dtype = op.option<DType>("state_dtype", "The dtype of states; that of any given one wins")
+                         .one_of({DType::f32, DType::bf16})
+                         .defaults_to(DType::f32);
   Real scale = op.real("scale", "Multiplies q; head_size^-1/2 if absent").optional();
-  Real lower_bound = op.real("lower_bound", "The least log of a decay; softplus gate if absent").optional().usual(-5);
-  Size padding_slot = op.integer("padding_slot", "A slot that stands for none, as negative ones do").optional().per_call();
+  Real lower_bound =
+      op.real("lower_bound", "The least log of a decay; softplus gate if absent").optional().usual(-5);
+  Size padding_slot =
+      op.integer("padding_slot", "A slot that stands for none, as negative ones do").optional().per_call();
   Flag normalises = op.flag("use_qk_l2norm_in_kernel", "Normalise q and k", true);
   Flag activates_gate = op.flag("use_gate_in_kernel", "Activate g; if not, it is the log of the decay", true);
   Flag activates_beta = op.flag("use_beta_sigmoid_in_kernel", "Take the sigmoid of beta", true);
@@ -70,19 +76,45 @@ struct Sequences {
   Tensor k = by_token("k", "Keys", dtype, heads);
   Tensor v = by_token("v", "Values", dtype, value_heads);
   Tensor g = by_token("g", "Gates", g_dtype, value_heads);
-  Tensor beta = op.input("beta", "Write strengths", beta_dtype, {batch, num_tokens, value_heads}).any_strides();
+  Tensor beta =
+      op.input("beta", "Write strengths", beta_dtype, {batch, num_tokens, value_heads}).any_strides();
   // Some channels forget within a token and others remember for thousands, so that every term counts.
-  Tensor a_log = op.input("A_log", "The logarithm of each value head's gate slope", DType::f32, {value_heads}).optional().usually_given().uniform(0, 1);
-  Tensor dt_bias = op.input("dt_bias", "Added to g", DType::f32, {value_heads, head_size}).optional().usually_given().uniform(-6, 1);
-  Tensor cu_seqlens = op.input("cu_seqlens", "Where each packed sequence begins, and the last ends", offset_dtype, {num_sequences + 1}).any_strides().optional();
-  Tensor initial_state = op.input("initial_state", "Each sequence's state; zero if absent", state_dtype, states(num_sequences)).any_stride(0).aligned(16).optional();
-  Tensor state_indices = op.input("state_indices", "Each sequence's slot in state_pool", index_dtype, {num_sequences}).any_strides().optional();
-  Tensor state_pool = op.inout("state_pool", "States by slot, updated in place", state_dtype, states(num_slots)).any_stride(0).aligned(16).optional();
+  Tensor a_log = op.input("A_log", "The logarithm of each value head's gate slope", DType::f32, {value_heads})
+                     .optional()
+                     .usually_given()
+                     .uniform(0, 1);
+  Tensor dt_bias = op.input("dt_bias", "Added to g", DType::f32, {value_heads, head_size})
+                       .optional()
+                       .usually_given()
+                       .uniform(-6, 1);
+  Tensor cu_seqlens = op.input("cu_seqlens", "Where each packed sequence begins, and the last ends",
+                               offset_dtype, {num_sequences + 1})
+                          .any_strides()
+                          .optional();
+  Tensor initial_state =
+      op.input("initial_state", "Each sequence's state; zero if absent", state_dtype, states(num_sequences))
+          .any_stride(0)
+          .aligned(16)
+          .optional();
+  Tensor state_indices =
+      op.input("state_indices", "Each sequence's slot in state_pool", index_dtype, {num_sequences})
+          .any_strides()
+          .optional();
+  Tensor state_pool =
+      op.inout("state_pool", "States by slot, updated in place", state_dtype, states(num_slots))
+          .any_stride(0)
+          .aligned(16)
+          .optional();
   Tensor out = op.output("out", "Outputs", v).any_row_stride().may_be(v);
-  Tensor final_state = op.output("final_state", "Each sequence's state after its last token", initial_state).any_stride(0)
-                           .when(writes_final).shows(writes_final).shows(state_dtype).may_be(initial_state);
-  Flag has_a_log = a_log.given(), has_dt_bias = dt_bias.given(), is_packed = cu_seqlens.given(), has_initial = initial_state.given(),
-       has_pool = state_pool.given(), has_indices = state_indices.given();
+  Tensor final_state = op.output("final_state", "Each sequence's state after its last token", initial_state)
+                           .any_stride(0)
+                           .when(writes_final)
+                           .shows(writes_final)
+                           .shows(state_dtype)
+                           .may_be(initial_state);
+  Flag has_a_log = a_log.given(), has_dt_bias = dt_bias.given(), is_packed = cu_seqlens.given(),
+       has_initial = initial_state.given(), has_pool = state_pool.given(),
+       has_indices = state_indices.given();
 };
 
 }  // namespace cukiln::kda

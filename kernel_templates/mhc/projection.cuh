@@ -8,9 +8,9 @@
 #pragma once
 
 #include <cukiln/device/reduce.cuh>
+#include <cukiln/device/tf32.cuh>
 #include "common/streams.cuh"
 #include "mhc/arguments.cuh"
-#include <cukiln/device/tf32.cuh>
 
 namespace cukiln {
 

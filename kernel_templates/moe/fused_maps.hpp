@@ -24,33 +24,47 @@ inline Chunks chunks_of(i64 slots, i64 count, i64 step = kWarp) {
 
 /// For signatures.
 inline const std::string kFusedMaps =
-    "FusedMaps maps{pos_to_expert, pos_to_token, pos_to_token_topk, token_topk_to_pos, expert_start, expert_end, num_tokens_per_expert}";
+    "FusedMaps maps{pos_to_expert, pos_to_token, pos_to_token_topk, token_topk_to_pos, expert_start, "
+    "expert_end, num_tokens_per_expert}";
 
 /// The maps and their options.
 struct BufferMaps {
-  BufferMaps(const Status& reports, Formula rows, Formula slots, Formula experts) : status(reports), tokens(std::move(rows)), token_slots(std::move(slots)), num_experts(std::move(experts)) {}
+  BufferMaps(const Status& reports, Formula rows, Formula slots, Formula experts)
+      : status(reports),
+        tokens(std::move(rows)),
+        token_slots(std::move(slots)),
+        num_experts(std::move(experts)) {}
 
   const Status& status;
   Formula tokens, token_slots, num_experts;
 
   Operation& op = status.op;
-  Size alignment = op.integer("alignment", "Each expert's rows are padded to a multiple").between(1, 1 << 16).defaults_to(1);
-  Field<Layout> buffer_layout = op.option<Layout>("layout", "Experts follow one another, or own equal shares").defaults_to(Layout::contiguous);
+  Size alignment = op.integer("alignment", "Each expert's rows are padded to a multiple")
+                       .between(1, 1 << 16)
+                       .defaults_to(1);
+  Field<Layout> buffer_layout = op.option<Layout>("layout", "Experts follow one another, or own equal shares")
+                                    .defaults_to(Layout::contiguous);
   Size capacity = op.integer("num_expanded_tokens", "Rows of the buffer").per_call().at_most(kMaxRows);
 
-  Tensor pos_to_expert = op.output("pos_to_expert", "Each row's expert; -1 for padding", DType::i32, {capacity}).shows(capacity);
+  Tensor pos_to_expert =
+      op.output("pos_to_expert", "Each row's expert; -1 for padding", DType::i32, {capacity}).shows(capacity);
   Tensor pos_to_token = op.output("pos_to_token", "Each row's token", pos_to_expert);
-  Tensor pos_to_token_topk = op.output("pos_to_token_topk", "The flat index of each row's slot", pos_to_expert);
-  Tensor token_topk_to_pos = op.output("token_topk_to_pos", "Each slot's row; -1 for none", DType::i32, {tokens, token_slots});
+  Tensor pos_to_token_topk =
+      op.output("pos_to_token_topk", "The flat index of each row's slot", pos_to_expert);
+  Tensor token_topk_to_pos =
+      op.output("token_topk_to_pos", "Each slot's row; -1 for none", DType::i32, {tokens, token_slots});
   Tensor expert_start = op.output("expert_start", "Each expert's first row", DType::i32, {num_experts});
-  Tensor expert_end = op.output("expert_end", "The end of each expert's rows, padding included", expert_start);
-  Tensor num_tokens_per_expert = op.output("num_tokens_per_expert", "Each expert's rows, padding included", expert_start);
+  Tensor expert_end =
+      op.output("expert_end", "The end of each expert's rows, padding included", expert_start);
+  Tensor num_tokens_per_expert =
+      op.output("num_tokens_per_expert", "Each expert's rows, padding included", expert_start);
 
   void derive(Values& values) const {
     if (values.has(capacity)) return;
     values.set(capacity, values[buffer_layout] == Layout::masked
                              ? num_experts(values) * round_up(tokens(values), values[alignment])
-                             : max_fused_rows(tokens(values) * token_slots(values), num_experts(values), values[alignment]));
+                             : max_fused_rows(tokens(values) * token_slots(values), num_experts(values),
+                                              values[alignment]));
   }
 
   /// Checks the sizes of this call, too.
@@ -58,9 +72,9 @@ struct BufferMaps {
     const i64 all_slots = call[token_topk_to_pos].numel(), experts = call[expert_start].numel();
     const bool is_masked = call[buffer_layout] == Layout::masked;
     op.require(all_slots + experts * call[alignment] <= kMaxRows, "there are ", all_slots,
-                  " slots; with their padding they must number less than 2^31");
+               " slots; with their padding they must number less than 2^31");
     op.require(!is_masked || call[capacity] % experts == 0, "num_expanded_tokens is ", call[capacity],
-                  "; the masked layout needs a multiple of the ", experts, " experts");
+               "; the masked layout needs a multiple of the ", experts, " experts");
     return {
         .pos_to_expert = call.data(pos_to_expert),
         .pos_to_token = call.data(pos_to_token),
@@ -80,7 +94,8 @@ struct BufferMaps {
   static i64 placing_threads(i64 experts) { return experts <= 512 ? 512 : 256; }
 
   void add_placing(Plan& plan, int id) const {
-    plan.add(id, {"place_slots", "get_fused_mapping/kernel.cu"}, num_experts(plan), token_slots(plan), plan[alignment], placing_threads(num_experts(plan)));
+    plan.add(id, {"place_slots", "get_fused_mapping/kernel.cu"}, num_experts(plan), token_slots(plan),
+             plan[alignment], placing_threads(num_experts(plan)));
   }
 
   void reference(const Call& call, const TensorView& ids) const {

@@ -5,7 +5,9 @@ namespace cukiln::moe {
 Routing::Routing(Operation& owner) : op(owner) {
   op.couple_rows();
   ranks.num_ep_ranks.defaults_to(1), ranks.tp_rank.defaults_to(0), ranks.num_tp_ranks.defaults_to(1);
-  mask.drawn([](const TensorView& view, const Call&, host::Random& random) { host::Random::fill(view, [&] { return random.uniform() < 0.9 ? 1 : 0; }); });
+  mask.drawn([](const TensorView& view, const Call&, host::Random& random) {
+    host::Random::fill(view, [&] { return random.uniform() < 0.9 ? 1 : 0; });
+  });
 }
 
 void Routing::check_groups(const Values& values) const {
@@ -13,37 +15,38 @@ void Routing::check_groups(const Values& values) const {
   const i64 groups = values[num_groups];
   const i64 kept = values[num_topk_groups];
   op.require(kept <= groups && (kept > 0 || groups == 0), "num_topk_groups is ", kept, " with num_groups ",
-          groups, "; expected from 1 to num_groups, or both 0");
+             groups, "; expected from 1 to num_groups, or both 0");
   op.require(groups == 0 || experts % groups == 0, "num_groups is ", groups, "; expected a divisor of the ",
-          experts, " experts");
+             experts, " experts");
   if (kept == groups) return;
   op.require(groups <= kWarp && experts / groups >= 2, "num_groups is ", groups,
-          "; a group limit needs at most 32 groups, of two experts or more");
+             "; a group limit needs at most 32 groups, of two experts or more");
   op.require(values[num_topk] <= kept * (experts / groups), "num_topk is ", values[num_topk], "; the ", kept,
-          " kept groups hold only ", kept * (experts / groups), " experts");
+             " kept groups hold only ", kept * (experts / groups), " experts");
 }
 
 std::string Routing::type(const Values& values) const {
   const i64 experts = values[num_routed_experts];
   const i64 shared = shared_slots(values);
-  op.require(values[num_topk] <= experts, "num_topk is ", values[num_topk], "; expected at most the ", experts,
-          " experts");
+  op.require(values[num_topk] <= experts, "num_topk is ", values[num_topk], "; expected at most the ",
+             experts, " experts");
   check_groups(values);
   op.require(slots(values) <= kWarp, "num_topk and the shared experts make ", slots(values),
-          " slots; expected at most 32");
+             " slots; expected at most 32");
   op.require(!values[use_shared_as_routed] || shared >= 1, "use_shared_as_routed needs a shared expert");
   op.require(values[num_replicas] == 0 || shared < values[num_replicas], "to_physical_map has ",
-          values[num_replicas], " columns; expected more than the ", shared, " shared experts");
-  op.require(rank_experts(values) >= 1, "num_ep_ranks is ", values[ranks.num_ep_ranks], "; expected at most the ",
-          physical_experts(values), " experts");
+             values[num_replicas], " columns; expected more than the ", shared, " shared experts");
+  op.require(rank_experts(values) >= 1, "num_ep_ranks is ", values[ranks.num_ep_ranks],
+             "; expected at most the ", physical_experts(values), " experts");
   op.require(!values[fix_routing_mask.given()] || values[unmapped_topk_idx.given()],
-          "fix_routing_mask needs unmapped_topk_idx");
+             "fix_routing_mask needs unmapped_topk_idx");
 
   const bool is_limited = values[num_topk_groups] != values[num_groups];
-  return device_type("cukiln::moe::Router", values[logits_dtype], experts, values[num_topk], is_limited ? values[num_groups] : 1,
-                     is_limited ? values[num_topk_groups] : 1, shared, "cukiln::moe::Scoring::" + scoring_func.info().text(to_bits(values[scoring_func])),
-                     values[num_replicas], values[ranks.num_tp_ranks] == 1 ? 1 : rank_experts(values), values[ranks.num_tp_ranks],
-                     values[mask.given()] || values[unmapped_topk_idx.given()]);
+  return device_type("cukiln::moe::Router", values[logits_dtype], experts, values[num_topk],
+                     is_limited ? values[num_groups] : 1, is_limited ? values[num_topk_groups] : 1, shared,
+                     "cukiln::moe::Scoring::" + scoring_func.info().text(to_bits(values[scoring_func])),
+                     values[num_replicas], values[ranks.num_tp_ranks] == 1 ? 1 : rank_experts(values),
+                     values[ranks.num_tp_ranks], values[mask.given()] || values[unmapped_topk_idx.given()]);
 }
 
 i64 Routing::local_experts(const Values& values) const {

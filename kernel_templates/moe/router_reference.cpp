@@ -20,27 +20,23 @@ std::vector<float> scores_of(std::vector<float> row, ScoringFunc scoring) {
 
 }  // namespace
 
-std::vector<i64> Routing::reference_choice(const Call& call, i64 token,
-                                                            std::vector<float> ranked) const {
+std::vector<i64> Routing::reference_choice(const Call& call, i64 token, std::vector<float> ranked) const {
   const i64 experts = call[num_routed_experts];
   if (call.has(fix_routing_mask) && call.elements(fix_routing_mask).get(token) != 0) {
     std::vector<i64> fixed(call[num_topk]);
     for (std::size_t k = 0; k < fixed.size(); ++k) {
-      fixed[k] =
-          status.checked_index(call, call.elements(unmapped_topk_idx).raw<i64>(token, k), experts);
+      fixed[k] = status.checked_index(call, call.elements(unmapped_topk_idx).raw<i64>(token, k), experts);
       if (fixed[k] < 0) status.report(call, bad_index);
     }
     return fixed;
   }
-  for (i64 expert = 0; expert < experts; ++expert)
-    ranked[expert] += call.elements(bias).get(expert);
+  for (i64 expert = 0; expert < experts; ++expert) ranked[expert] += call.elements(bias).get(expert);
   std::vector<i64> order = topk_order(ranked);
   if (call[num_topk_groups] != call[num_groups]) {
     std::vector<i64> kept = group_order(ranked, call[num_groups], 2);
     kept.resize(call[num_topk_groups]);
     const i64 group_size = experts / call[num_groups];
-    std::erase_if(order,
-                  [&](i64 expert) { return std::ranges::count(kept, expert / group_size) == 0; });
+    std::erase_if(order, [&](i64 expert) { return std::ranges::count(kept, expert / group_size) == 0; });
   }
   order.resize(call[num_topk]);
   for (std::size_t k = 0; k < order.size() && call.has(unmapped_topk_idx); ++k) {
@@ -49,8 +45,7 @@ std::vector<i64> Routing::reference_choice(const Call& call, i64 token,
   return order;
 }
 
-i64 Routing::reference_replica(const Call& call, i64 token,
-                                                i64 expert) const {
+i64 Routing::reference_replica(const Call& call, i64 token, i64 expert) const {
   if (!call.has(to_physical_map) || expert < 0) return expert;
   const i64 live = call.elements(logical_count).raw<int>(expert);
   if (live < 1 || live > call[num_replicas]) {
@@ -59,7 +54,7 @@ i64 Routing::reference_replica(const Call& call, i64 token,
   }
   const i64 replica = (call[ep_rank] + 23333 * token) % live;
   return status.checked_index(call, call.elements(to_physical_map).raw<int>(expert, replica),
-                       physical_experts(call));
+                              physical_experts(call));
 }
 
 void Routing::reference_token(const Call& call, i64 token) const {
@@ -78,8 +73,9 @@ void Routing::reference_token(const Call& call, i64 token) const {
   for (i64 slot = 0; slot < slots(call); ++slot) {
     const bool is_shared = slot >= call[num_topk];
     const i64 expert = is_shared ? call[num_routed_experts] + slot - call[num_topk] : chosen[slot];
-    call.elements(topk_idx).raw<i64>(token, slot) = local_id(
-        reference_replica(call, token, expert), rank_experts(call), call[ranks.tp_rank], call[ranks.num_tp_ranks]);
+    call.elements(topk_idx).raw<i64>(token, slot) =
+        local_id(reference_replica(call, token, expert), rank_experts(call), call[ranks.tp_rank],
+                 call[ranks.num_tp_ranks]);
     call.elements(topk_weights).raw<float>(token, slot) =
         is_shared ? 1 : score_of(expert) / sum * call.narrow(routed_scaling_factor);
   }

@@ -73,7 +73,8 @@ struct Ranks {
   Size num_tp_ranks = op.integer("num_tp_ranks", "Tensor-parallel ranks").between(1, 1 << 16);
 
   void check(const Call& call) const {
-    op.require(call[tp_rank] < call[num_tp_ranks], "tp_rank is ", call[tp_rank], "; expected less than num_tp_ranks, ", call[num_tp_ranks]);
+    op.require(call[tp_rank] < call[num_tp_ranks], "tp_rank is ", call[tp_rank],
+               "; expected less than num_tp_ranks, ", call[num_tp_ranks]);
   }
 };
 

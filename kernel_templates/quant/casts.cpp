@@ -41,7 +41,8 @@ Formula CastInput::stored(const Formula& dtype, const Formula& values) {
   const bool is_field = dtype.kind() == Formula::Kind::field;
   if (dtype.kind() == Formula::Kind::constant) return values;
   const auto may_be = [&](DType type) { return !is_field || dtype.field().accepts(to_bits(type)); };
-  const Formula unless_fp4 = may_be(DType::u8) ? kit::choose(equal(dtype, DType::u8), values * 3 / 2, values) : values;
+  Formula unless_fp4 =
+      may_be(DType::u8) ? kit::choose(equal(dtype, DType::u8), values * 3 / 2, values) : values;
   if (!may_be(DType::i8)) return unless_fp4;
   return kit::choose(equal(dtype, DType::i8) || equal(dtype, DType::e2m1), values / 2, unless_fp4);
 }
@@ -55,7 +56,8 @@ void CastInput::infer(Call& call) const {
 
 void CastInput::check_row(const Plan& plan, DType type) const {
   op.require(!is_fp4(type) || plan[hidden] % 2 == 0, "hidden is ", plan[hidden], "; e2m1 needs it even");
-  op.require(type != DType::u8 || plan[hidden] % 8 == 0, "hidden is ", plan[hidden], "; e5m6 needs a multiple of 8");
+  op.require(type != DType::u8 || plan[hidden] % 8 == 0, "hidden is ", plan[hidden],
+             "; e5m6 needs a multiple of 8");
 }
 
 void CastInput::check_group(const Plan& plan, i64 group) const {
@@ -66,7 +68,8 @@ void CastInput::check_group(const Plan& plan, i64 group) const {
 void CastInput::prepare_with_scales(Plan& plan, Format format, BlockSize block) const {
   Patches{{.run = 16, .rows = 1, .across = 4, .threads = 256}}.list(plan, [&](Patches::Variant variant) {
     plan.add(variant.id, {"cast_with_scales", "cast_with_scales.cu"}, type(plan, variant),
-             output_type(storage_of(format), plan[hidden]), variant.patch.type(plan[hidden]), block[0], block[1]);
+             output_type(storage_of(format), plan[hidden]), variant.patch.type(plan[hidden]), block[0],
+             block[1]);
   });
 }
 
@@ -94,7 +97,8 @@ void InputScales::infer(Call& call) const {
 std::string InputScales::source_type(const Plan& plan, const std::string& elements, bool is_dense) const {
   if (!plan.has(tensor)) return device_type("Unscaled", elements);
   return device_type("Scaled", elements, block.rows(plan), block.columns(plan),
-                     storage_name(plan[layout] == ScaleLayout::packed, plan[layout] == ScaleLayout::ue8m0), is_dense);
+                     storage_name(plan[layout] == ScaleLayout::packed, plan[layout] == ScaleLayout::ue8m0),
+                     is_dense);
 }
 
 Tensor ResultScales::declare(const Shape& shape) const {
@@ -104,7 +108,8 @@ Tensor ResultScales::declare(const Shape& shape) const {
 
 void ResultScales::check(const Plan& plan, bool is_always_rounded) const {
   if (!is_always_rounded) flags.check(plan);
-  op.require(!plan[flags.packed] || plan[flags.column_major], "use_packed_ue8m0 needs use_tma_aligned_col_major_sf");
+  op.require(!plan[flags.packed] || plan[flags.column_major],
+             "use_packed_ue8m0 needs use_tma_aligned_col_major_sf");
   op.require(plan[dtype] != DType::ue8m0 || ((is_always_rounded || plan[flags.round]) && !plan[flags.packed]),
              "sf_dtype ue8m0 needs round_sf, and no use_packed_ue8m0");
 }
@@ -114,17 +119,24 @@ const char* ResultScales::storage(const Plan& plan) const {
 }
 
 Tensor ThreeWayResults::declare_sf() const {
-  const Tensor given = in.op.input("sf", "Scales to use in place of computed ones", DType::f32, in.scale_shape(block));
-  return with_scale_layouts(given.optional("precomputed_sf").drawn(draw_scales), scales.flags.column_major, false);
+  const Tensor given =
+      in.op.input("sf", "Scales to use in place of computed ones", DType::f32, in.scale_shape(block));
+  return with_scale_layouts(given.optional("precomputed_sf").drawn(draw_scales), scales.flags.column_major,
+                            false);
 }
 
 Tensor ThreeWayResults::declare_out() const {
-  return in.result("out", "Quantised values", DType::e4m3).when(!sf_only).shows(out_dtype)
-      .or_when(equal(fmt, e2m1), or_else(out_dtype, DType::i8), {in.num_tokens, in.hidden / 2}).aligned(16)
-      .or_when(equal(fmt, e5m6), DType::u8, {in.num_tokens, in.hidden * 3 / 2}).aligned(16);
+  return in.result("out", "Quantised values", DType::e4m3)
+      .when(!sf_only)
+      .shows(out_dtype)
+      .or_when(equal(fmt, e2m1), or_else(out_dtype, DType::i8), {in.num_tokens, in.hidden / 2})
+      .aligned(16)
+      .or_when(equal(fmt, e5m6), DType::u8, {in.num_tokens, in.hidden * 3 / 2})
+      .aligned(16);
 }
 
-void ThreeWayResults::sign(const std::string& options, const std::string& first, const std::string& last) const {
+void ThreeWayResults::sign(const std::string& options, const std::string& first,
+                           const std::string& last) const {
   const std::string named = options.substr(0, options.find('{'));
   in.op.cpp("(x, " + options + ", out, out_sf)");
   in.op.cpp("*_with_sf_only(x, " + named + ", out_sf); sf_only = true");
@@ -150,8 +162,10 @@ bool ThreeWayResults::prepare(Plan& plan) const {
 
 void ThreeWayResults::reference(const Call& call, const reference::Matrix& input_scale) const {
   const reference::Matrix values = reference::dequantised(call[in.x]);
-  if (call.has(sf)) return reference::quantise_with_scales(in.area(call), values, call[sf], block(call), call[out]);
-  reference::Quantiser{call[fmt], block(call), call[scales.flags.round], {}, input_scale}(in.area(call), values, call[out], call[out_sf]);
+  if (call.has(sf))
+    return reference::quantise_with_scales(in.area(call), values, call[sf], block(call), call[out]);
+  reference::Quantiser{call[fmt], block(call), call[scales.flags.round], {}, input_scale}(
+      in.area(call), values, call[out], call[out_sf]);
 }
 
 }  // namespace cukiln::quant

@@ -9,10 +9,14 @@ namespace cukiln::quant {
 
 inline constexpr std::initializer_list<DType> kPlain = {DType::bf16, DType::f16, DType::f32};
 
-inline BlockSize block_of(i64 rows, i64 columns) { return {static_cast<int>(rows), static_cast<int>(columns)}; }
+inline BlockSize block_of(i64 rows, i64 columns) {
+  return {static_cast<int>(rows), static_cast<int>(columns)};
+}
 
 /// Whether the lanes of a warp can hold a group of this many columns.
-constexpr bool is_lane_group(i64 columns) { return columns == 16 || columns == 32 || columns == 64 || columns == 128; }
+constexpr bool is_lane_group(i64 columns) {
+  return columns == 16 || columns == 32 || columns == 64 || columns == 128;
+}
 
 /// The rows and columns that share a scale, as formulas.
 struct Block {
@@ -58,14 +62,16 @@ struct CastInput {
   /// Appends the number of rows to the arguments.
   template <class... Args>
   void launch(const Call& call, Launches& launches, Patches::Variant variant, const Args&... args) const {
-    launches.add(variant.id, variant.patch.launch(call[num_tokens], call[hidden]), args..., call.narrow(num_tokens));
+    launches.add(variant.id, variant.patch.launch(call[num_tokens], call[hidden]), args...,
+                 call.narrow(num_tokens));
   }
   reference::Area area(const Call& call) const { return reference::whole(call[num_tokens], call[hidden]); }
 
   /// The quantiser with the caller's scales.
   void prepare_with_scales(Plan& plan, Format format, BlockSize block) const;
   void bind_with_scales(const Call& call, Launches& launches, const Tensor& sf, const Tensor& out) const {
-    launch(call, launches, choose(call, launches), matrix_of(call[x]), matrix_of(call[out]), scales_of(call[sf]));
+    launch(call, launches, choose(call, launches), matrix_of(call[x]), matrix_of(call[out]),
+           scales_of(call[sf]));
   }
 
   Operation& op;
@@ -87,7 +93,9 @@ struct InputScales {
   /// The device type of `elements` under these scales.
   std::string source_type(const Plan& plan, const std::string& elements, bool is_dense = false) const;
   ScaledData<> source(const Call& call) const { return {matrix_of(call[x]), scales_of(call[tensor])}; }
-  reference::Matrix dequantised(const Call& call) const { return reference::dequantised(call[x], call[tensor], block(call)); }
+  reference::Matrix dequantised(const Call& call) const {
+    return reference::dequantised(call[x], call[tensor], block(call));
+  }
 
   Tensor x;
   Block block;
@@ -102,7 +110,8 @@ struct ResultScales {
   Operation& op;
   ScaleFlags flags{op};
   Type dtype = op.option<DType>("sf_dtype", "The dtype of scales that are not packed; f32 if absent")
-                   .one_of({DType::f32, DType::ue8m0}).optional();
+                   .one_of({DType::f32, DType::ue8m0})
+                   .optional();
 
   Tensor declare(const Shape& shape) const;
   void check(const Plan& plan, bool is_always_rounded = false) const;
@@ -119,7 +128,9 @@ struct ThreeWayResults {
   ResultScales scales{in.op};
   Flag sf_only = in.op.flag("sf_only", "Give only the scales");
   Type out_dtype = in.op.option<DType>("out_dtype", "The dtype that holds e2m1; i8 if absent")
-                       .one_of({DType::i8, DType::e2m1}).optional().per_call();
+                       .one_of({DType::i8, DType::e2m1})
+                       .optional()
+                       .per_call();
   Tensor sf = declare_sf();
   Tensor out = declare_out();
   Tensor out_sf = scales.declare(in.scale_shape(block)).when(!sf.given());

@@ -28,7 +28,7 @@ LaunchConfig Patch::launch(i64 matrix_rows, i64 columns) const {
   const i64 tiles = ceil_div(matrix_rows, rows * down) * ceil_div(columns, run * across) / bands;
   if (tiles >> 31 != 0) {
     fail(ErrorCode::limit_exceeded, "a cast of ", matrix_rows, " x ", columns,
-                 " values is too large for one launch; split its rows");
+         " values is too large for one launch; split its rows");
   }
   return {.grid = {ceil_div(tiles, threads / (across * down)), bands}, .block = threads};
 }

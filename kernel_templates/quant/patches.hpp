@@ -77,7 +77,9 @@ inline MatrixData matrix_of(const TensorView& view, i64 first_column = 0) {
   return {static_cast<u8*>(view.data) + (view.data != nullptr ? first_column * size_of(view.dtype) : 0),
           view.strides[0] * size_of(view.dtype)};
 }
-inline ScalesData scales_of(const TensorView& view) { return {Address{view.data}, view.strides[0], view.strides[1]}; }
+inline ScalesData scales_of(const TensorView& view) {
+  return {Address{view.data}, view.strides[0], view.strides[1]};
+}
 
 constexpr float amax_floor_of(Format format) { return format == e2m1 ? 6 * 0x1p-126F : 1e-4F; }
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <cukiln/device/faults.cuh>
-#include "common/quantiser.cuh"
 #include <cukiln/device/streaming.cuh>
+#include "common/quantiser.cuh"
 #include "quant/arguments.cuh"
 #include "quant/patch.cuh"
 

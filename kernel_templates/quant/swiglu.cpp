@@ -13,7 +13,8 @@ SwigluTerms::SwigluTerms(float given_gate, float given_linear, std::optional<flo
 
 float SwigluInput::activation(const Call& call, i64 row, i64 column) const {
   const host::Elements given = call.elements(in.x);
-  return SwigluTerms(given.get(row, column), given.get(row, call[in.hidden] + column), limit(call)).activation;
+  return SwigluTerms(given.get(row, column), given.get(row, call[in.hidden] + column), limit(call))
+      .activation;
 }
 
 float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, i64 row) {

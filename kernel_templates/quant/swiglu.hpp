@@ -10,18 +10,26 @@ struct SwigluInput {
   explicit SwigluInput(const CastInput& input) : in(input) { clamp_value.derived(to_bits(10.0), clamped); }
 
   const CastInput& in;
-  Real clamp_value = in.op.real("swiglu_clamp_value", "Bounds gates above, and linear terms on both sides").optional();
+  Real clamp_value =
+      in.op.real("swiglu_clamp_value", "Bounds gates above, and linear terms on both sides").optional();
   Flag clamped = in.op.presence("clamped", clamp_value);
 
   void infer(Call& call) const {
     in.infer(call);
-    in.op.require(call[clamp_value] >= 0, "swiglu_clamp_value is ", call[clamp_value], "; expected at least 0");
+    in.op.require(call[clamp_value] >= 0, "swiglu_clamp_value is ", call[clamp_value],
+                  "; expected at least 0");
   }
-  std::optional<float> limit(const Call& call) const { return call[clamped] ? std::optional(call.narrow(clamp_value)) : std::nullopt; }
+  std::optional<float> limit(const Call& call) const {
+    return call[clamped] ? std::optional(call.narrow(clamp_value)) : std::nullopt;
+  }
 
-  std::string type(const Plan& plan, Patches::Variant variant) const { return device_type("SwigluSource", in.type(plan, variant), plan[clamped]); }
+  std::string type(const Plan& plan, Patches::Variant variant) const {
+    return device_type("SwigluSource", in.type(plan, variant), plan[clamped]);
+  }
   Patches::Variant choose(const Call& call, const Launches& launches) const {
-    return Patches::choose(launches, call[in.num_tokens], alignment_of(call[in.x]) >= 16 && call[in.hidden] * size_of(call[in.dtype]) % 16 == 0);
+    return Patches::choose(
+        launches, call[in.num_tokens],
+        alignment_of(call[in.x]) >= 16 && call[in.hidden] * size_of(call[in.dtype]) % 16 == 0);
   }
   SwigluData<> source(const Call& call) const {
     return {matrix_of(call[in.x]), matrix_of(call[in.x], call[in.hidden]), call.narrow(clamp_value)};
@@ -30,8 +38,10 @@ struct SwigluInput {
   float activation(const Call& call, i64 row, i64 column) const;
 };
 
-inline RoutingData routing_of(const TensorView& positions, const TensorView& weights, const Launches& launches) {
-  return {Address{positions.data}, Address{weights.data}, weights.numel(), positions ? launches.faults() : FaultSink{}};
+inline RoutingData routing_of(const TensorView& positions, const TensorView& weights,
+                              const Launches& launches) {
+  return {Address{positions.data}, Address{weights.data}, weights.numel(),
+          positions ? launches.faults() : FaultSink{}};
 }
 
 /// One element on the CPU.

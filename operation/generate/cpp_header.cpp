@@ -24,24 +24,29 @@ std::string cpp_value(const FieldInfo& field, std::int64_t bits) {
 
 std::string cpp_type(const Declared& declared, const Parameter& as) {
   if (declared.tensor != nullptr) return declared.tensor->is_list ? "TensorList" : "TensorView";
-  constexpr const char* kTypes[] = {"std::int64_t", "double", "bool", "", "DType", "std::array<std::int32_t, 2>"};
+  constexpr const char* kTypes[] = {
+      "std::int64_t", "double", "bool", "", "DType", "std::array<std::int32_t, 2>"};
   const FieldInfo& field = *declared.field;
-  const std::string type = field.type == FieldType::choice ? enum_of(field) : kTypes[static_cast<int>(field.type)];
+  const std::string type =
+      field.type == FieldType::choice ? enum_of(field) : kTypes[static_cast<int>(field.type)];
   return field.optional && as.literal.empty() ? concat("std::optional<", type, ">") : type;
 }
 
 std::string member_declaration(const Declared& declared, const Parameter& member) {
   std::string value = member.literal;
   if (const FieldInfo* field = declared.field; value.empty() && field != nullptr && !field->optional) {
-    if (const auto bits = field->default_bits ? field->default_bits : field->usual_bits) value = cpp_value(*field, *bits);
+    if (const auto bits = field->default_bits ? field->default_bits : field->usual_bits)
+      value = cpp_value(*field, *bits);
   }
-  return concat("  ", cpp_type(declared, member), " ", member.name, " = ", value.empty() ? "{}" : value, ";\n");
+  return concat("  ", cpp_type(declared, member), " ", member.name, " = ", value.empty() ? "{}" : value,
+                ";\n");
 }
 
 std::string camel_case(std::string_view name) {
   std::string text;
   for (std::size_t at = 0; at < name.size(); ++at) {
-    if (name[at] != '_') text += at == 0 || name[at - 1] == '_' ? static_cast<char>(std::toupper(name[at])) : name[at];
+    if (name[at] != '_')
+      text += at == 0 || name[at - 1] == '_' ? static_cast<char>(std::toupper(name[at])) : name[at];
   }
   return text;
 }
@@ -59,7 +64,8 @@ std::vector<std::string> usual_signatures(const Operation& operation) {
   if (!options.empty())
     parameters.push_back(concat(camel_case(short_name(operation)), "Options options{", joined(options), "}"));
   parameters.insert(parameters.end(), results.begin(), results.end());
-  return {concat("(", joined(parameters), ", workspace = {})"), concat("*_workspace_bytes(", joined(parameters), ")")};
+  return {concat("(", joined(parameters), ", workspace = {})"),
+          concat("*_workspace_bytes(", joined(parameters), ")")};
 }
 
 class Header {
@@ -92,12 +98,16 @@ class Header {
     if (with_body) {
       const char* purpose = allocates ? "Allocates the results of " : "The workspace for a call of ";
       text += wrapped(allocates || measures ? concat(purpose, operation.name(), ". Addresses are not used.")
-                                            : plain_text(concat(operation.summary(), ".")), "/// ");
+                                            : plain_text(concat(operation.summary(), ".")),
+                      "/// ");
     }
-    const std::string head = concat(allocates ? signature.results : measures ? "std::size_t" : "void", " ",
-                                    signature.name, "(", joined(parameters), ")");
+    const std::string head = concat(allocates  ? signature.results
+                                    : measures ? "std::size_t"
+                                               : "void",
+                                    " ", signature.name, "(", joined(parameters), ")");
     if (!with_body) return text + wrapped(head + ";", "", "    ", true);
-    return concat(text, wrapped(concat("inline ", head, " {"), "", "    ", true), body(signature, allocates, measures), "}\n\n");
+    return concat(text, wrapped(concat("inline ", head, " {"), "", "    ", true),
+                  body(signature, allocates, measures), "}\n\n");
   }
 
  private:
@@ -110,7 +120,8 @@ class Header {
   void find_structs(const std::vector<Parameter>& parameters) {
     for (const Parameter& parameter : parameters) {
       if (parameter.type.empty()) continue;
-      if (parameter.members.size() > structs_[parameter.type].size()) structs_[parameter.type] = parameter.members;
+      if (parameter.members.size() > structs_[parameter.type].size())
+        structs_[parameter.type] = parameter.members;
       find_structs(parameter.members);
     }
   }
@@ -157,7 +168,8 @@ class Header {
       type = camel_case(parameter.name);
     } else if (type.empty()) {
       const Declared declared(operation, parameter.field);
-      operation.require(static_cast<bool>(declared), "a signature names '", parameter.field, "', which is not declared");
+      operation.require(static_cast<bool>(declared), "a signature names '", parameter.field,
+                        "', which is not declared");
       type = cpp_type(declared, parameter);
     }
     const bool is_large = !parameter.type.empty() || type == "TensorView" || type == "Allocate";
@@ -166,7 +178,8 @@ class Header {
   }
 
   /// A listed member that the operation lacks is passed, and so refused. One that is not listed is ignored.
-  void bind(const Operation& operation, const Parameter& parameter, const std::string& path, Bound& bound) const {
+  void bind(const Operation& operation, const Parameter& parameter, const std::string& path,
+            Bound& bound) const {
     if (parameter.type.empty()) {
       if (path != "workspace" && path != "allocate") bound.emplace_back(parameter.field, path);
       return;
@@ -190,14 +203,18 @@ class Header {
       names.push_back(concat('"', field, '"'));
       values.push_back(value);
     }
-    const auto statement = [](const auto&... pieces) { return wrapped(concat(pieces..., ";"), "  ", "    ", true); };
+    const auto statement = [](const auto&... pieces) {
+      return wrapped(concat(pieces..., ";"), "  ", "    ", true);
+    };
     const std::string binding =
         statement("static const kit::Binding binding_(\"", operation.name(), "\", {", joined(names), "})");
     const std::string arguments = concat("{", joined(values), "}");
-    if (measures) return binding + statement("return binding_.workspace_bytes(runtime, stream, ", arguments, ")");
+    if (measures)
+      return binding + statement("return binding_.workspace_bytes(runtime, stream, ", arguments, ")");
     if (!allocates) {
       const bool has_workspace = std::ranges::count(signature.parameters, "workspace", &Parameter::name) != 0;
-      return binding + statement("binding_.run(runtime, stream, ", arguments, has_workspace ? ", workspace)" : ")");
+      return binding +
+             statement("binding_.run(runtime, stream, ", arguments, has_workspace ? ", workspace)" : ")");
     }
     bound.clear();
     bind(operation, {.type = signature.results}, "results_", bound);
@@ -217,13 +234,16 @@ std::string local_enums(const Family& family) {
   std::map<std::string, std::vector<std::string>> found;
   for (const Operation* operation : family) {
     for (const FieldInfo* field : operation->fields()) {
-      if (field->role != FieldRole::option || field->enum_name.find_first_of("<({") == std::string::npos) continue;
-      operation->require(found.try_emplace(enum_of(*field), field->enumerators).first->second == field->enumerators,
-                         "another operation has another enum ", enum_of(*field));
+      if (field->role != FieldRole::option || field->enum_name.find_first_of("<({") == std::string::npos)
+        continue;
+      operation->require(
+          found.try_emplace(enum_of(*field), field->enumerators).first->second == field->enumerators,
+          "another operation has another enum ", enum_of(*field));
     }
   }
   std::string text;
-  for (const auto& [name, enumerators] : found) text += concat("enum class ", name, " { ", joined(enumerators), " };\n\n");
+  for (const auto& [name, enumerators] : found)
+    text += concat("enum class ", name, " { ", joined(enumerators), " };\n\n");
   return text;
 }
 
@@ -242,7 +262,8 @@ std::string cpp_header(const Family& family, const std::string& folder, const st
                             if_there("types.hpp"), "\nnamespace ", space, " {\n\n");
   if (outer != "cukiln") {
     text += "namespace kit = ::cukiln::kit;\n";
-    for (const char* used : {"Allocate", "DType", "Runtime", "Stream", "TensorList", "TensorView", "Workspace"})
+    for (const char* used :
+         {"Allocate", "DType", "Runtime", "Stream", "TensorList", "TensorView", "Workspace"})
       text += concat("using ::cukiln::", used, ";\n");
     text += "\n";
   }

@@ -23,7 +23,8 @@ std::string python_value(const FieldInfo& field, std::int64_t bits) {
 /// One function: its parameters, and the expression that it passes for each of the operation's arguments.
 class Function {
  public:
-  explicit Function(Signature signature) : signature_(std::move(signature)), operation_(*signature_.operation) {
+  explicit Function(Signature signature)
+      : signature_(std::move(signature)), operation_(*signature_.operation) {
     for (const TensorInfo* tensor : operation_.tensors()) {
       if (tensor->role == TensorRole::output) outputs_.push_back(tensor);
     }
@@ -39,7 +40,8 @@ class Function {
       const bool is_returned = std::regex_search(results(), std::regex(concat("\\b", tensor->name, "\\b")));
       if (tensor->role != TensorRole::output || is_returned) add_if_missing(tensor->name);
     }
-    keywords_.push_back({"workspace", "Tensor | None", "None", "Scratch memory, if it is not to be allocated"});
+    keywords_.push_back(
+        {"workspace", "Tensor | None", "None", "Scratch memory, if it is not to be allocated"});
     keywords_.push_back({"stream", "object", "None", "In place of the current one"});
     passed_.insert({{"workspace", "workspace"}, {"stream", "stream"}});
     // Python allows no default before a parameter that has none.
@@ -58,11 +60,15 @@ class Function {
       if (list == &keywords_) parameters.emplace_back("*");
       for (const Shown& shown : *list) {
         parameters.push_back(concat(shown.name, with_types ? ": " + shown.type : "",
-                                    shown.value.empty() ? "" : with_types ? " = " : "=", shown.value));
+                                    shown.value.empty() ? ""
+                                    : with_types        ? " = "
+                                                        : "=",
+                                    shown.value));
       }
     }
     if (!with_types) return concat(name(), "(", joined(parameters), ") -> ", results());
-    return concat("def ", name(), "(\n    ", joined(parameters, ",\n    "), ",\n) -> ", result_type(), ":\n", docstring());
+    return concat("def ", name(), "(\n    ", joined(parameters, ",\n    "), ",\n) -> ", result_type(), ":\n",
+                  docstring());
   }
 
   std::string definition() const {
@@ -72,13 +78,15 @@ class Function {
       values.push_back(value);
     }
     for (const TensorInfo* output : outputs_) outputs.emplace_back(output->name);
-    const std::string quoted = concat('"', operation_.name(), '"'), runner = "_run_" + name(), listed = "_names_" + name();
-    return concat(listed, " = (", joined(names), ")\n",
-                  runner, " = _native.Operation(", quoted, ").positional(", listed, ").run\n\n\n",
-                  head(true), unpacking_, "    _arguments = (", joined(values), ")\n",
-                  "    _results = None if _calls.is_traced() else ", runner, "(_arguments)\n",
-                  "    if _results is None:\n        _results = _calls.dispatch(", quoted, ", ", listed, ", _arguments)\n",
-                  outputs.empty() ? "" : concat("    [", joined(outputs), "] = _results\n"), "    return ", results(), "\n");
+    const std::string quoted = concat('"', operation_.name(), '"'), runner = "_run_" + name(),
+                      listed = "_names_" + name();
+    return concat(listed, " = (", joined(names), ")\n", runner, " = _native.Operation(", quoted,
+                  ").positional(", listed, ").run\n\n\n", head(true), unpacking_, "    _arguments = (",
+                  joined(values), ")\n", "    _results = None if _calls.is_traced() else ", runner,
+                  "(_arguments)\n", "    if _results is None:\n        _results = _calls.dispatch(", quoted,
+                  ", ", listed, ", _arguments)\n",
+                  outputs.empty() ? "" : concat("    [", joined(outputs), "] = _results\n"), "    return ",
+                  results(), "\n");
   }
 
  private:
@@ -102,7 +110,8 @@ class Function {
       if (tensor->is_optional() || tensor->role == TensorRole::output) shown.value = "None";
       shown.doc += concat(": ", tensor->layout_text());
     } else {
-      constexpr const char* kTypes[] = {"int", "float", "bool", "str", "torch.dtype | str", "tuple[int, int]"};
+      constexpr const char* kTypes[] = {
+          "int", "float", "bool", "str", "torch.dtype | str", "tuple[int, int]"};
       const FieldInfo& option = *declared.field;
       shown.type = kTypes[static_cast<int>(option.type)];
       if (option.default_bits) shown.value = python_value(option, *option.default_bits);
@@ -116,12 +125,14 @@ class Function {
     if (parameter.literal == "...") {
       shown.value.clear();
       shown.type.resize(std::min(shown.type.find(" | None"), shown.type.size()));
-      passed_[field] = concat("_calls.required(\"", operation_.name(), "\", \"", shown.name, "\", ", shown.name, ")");
+      passed_[field] =
+          concat("_calls.required(\"", operation_.name(), "\", \"", shown.name, "\", ", shown.name, ")");
     }
     if (plus != std::string::npos) {
       const std::string second = operation_.tensor(parameter.field.substr(plus + 1)).name;
-      unpacking_ += concat("    ", second, " = None\n    if isinstance(", shown.name, ", _calls.PAIRS):\n        ",
-                           shown.name, ", ", second, " = _calls.pair(\"", operation_.name(), "\", ", shown.name, ")\n");
+      unpacking_ +=
+          concat("    ", second, " = None\n    if isinstance(", shown.name, ", _calls.PAIRS):\n        ",
+                 shown.name, ", ", second, " = _calls.pair(\"", operation_.name(), "\", ", shown.name, ")\n");
       passed_[second] = second;
       shown.type += " | tuple[Tensor, Tensor]";
       shown.doc += concat("; or a pair of that and ", second);
@@ -137,12 +148,14 @@ class Function {
   }
 
   std::string result_type() const {
-    if (const std::size_t as = signature_.results.find(" as "); as != std::string::npos) return signature_.results.substr(as + 4);
+    if (const std::size_t as = signature_.results.find(" as "); as != std::string::npos)
+      return signature_.results.substr(as + 4);
     std::string type = std::regex_replace(results(), std::regex(R"(\((.*?)\))"), "tuple[$1]");
     for (const TensorInfo* output : outputs_) {
       const bool may_be_none = signature_.results.empty() && output->is_optional();
-      type = std::regex_replace(type, std::regex(concat("\\b", output->name, "\\b")),
-                                concat(output->is_list ? "Sequence[Tensor]" : "Tensor", may_be_none ? " | None" : ""));
+      type = std::regex_replace(
+          type, std::regex(concat("\\b", output->name, "\\b")),
+          concat(output->is_list ? "Sequence[Tensor]" : "Tensor", may_be_none ? " | None" : ""));
     }
     return type.find(',') == std::string::npos ? type : concat("tuple[", type, "]");
   }
@@ -150,7 +163,8 @@ class Function {
   std::string docstring() const {
     std::string text = wrapped(concat(R"(""")", plain_text(operation_.summary()), "."), "    ") + "\n";
     for (const auto* list : {&positional_, &keywords_}) {
-      for (const Shown& shown : *list) text += wrapped(plain_text(concat(shown.name, " -- ", shown.doc)), "    ", "    ");
+      for (const Shown& shown : *list)
+        text += wrapped(plain_text(concat(shown.name, " -- ", shown.doc)), "    ", "    ");
     }
     return concat(text, "\n    Returns ", results(), ".\n    \"\"\"\n");
   }
@@ -170,7 +184,8 @@ std::string usual_signature(const Operation& operation) {
     if (tensor->role != TensorRole::output && !tensor->is_optional()) names.emplace_back(tensor->name);
   }
   for (const FieldInfo* field : operation.fields()) {
-    if (field->role == FieldRole::option && !field->optional && !field->default_bits) names.emplace_back(field->name);
+    if (field->role == FieldRole::option && !field->optional && !field->default_bits)
+      names.emplace_back(field->name);
   }
   return concat("(", joined(names), ")");
 }
@@ -192,8 +207,9 @@ std::string module_text(const Family& family, std::string_view imports, bool is_
     if (!function.name().starts_with('_')) exported.push_back(concat('"', function.name(), '"'));
     functions += concat("\n\n", is_stub ? function.head(true) : function.definition());
   }
-  return concat(R"("""Generated from the descriptions of the )", family_name(*family.front()), " operations.\"\"\"\n\n",
-                imports, "\n__all__", exported.empty() ? ": list[str]" : "", " = [", joined(exported), "]\n", functions);
+  return concat(R"("""Generated from the descriptions of the )", family_name(*family.front()),
+                " operations.\"\"\"\n\n", imports, "\n__all__", exported.empty() ? ": list[str]" : "", " = [",
+                joined(exported), "]\n", functions);
 }
 
 }  // namespace
@@ -205,7 +221,8 @@ std::string python_module(const Family& family, const std::string& library) {
     for (const unsigned char byte : library) {
       constexpr const char* kDigits = "0123456789abcdef";
       const bool is_plain = byte >= ' ' && byte < 127 && byte != '"' && byte != '\\';
-      imports += is_plain ? std::string(1, static_cast<char>(byte)) : concat("\\x", kDigits[byte / 16], kDigits[byte % 16]);
+      imports += is_plain ? std::string(1, static_cast<char>(byte))
+                          : concat("\\x", kDigits[byte / 16], kDigits[byte % 16]);
     }
     imports += "\")\n";
   }
@@ -213,7 +230,10 @@ std::string python_module(const Family& family, const std::string& library) {
 }
 
 std::string python_stub(const Family& family) {
-  return module_text(family, "from collections.abc import Sequence\nfrom typing import Any as Any\n\nimport torch\nfrom torch import Tensor\n", true);
+  return module_text(family,
+                     "from collections.abc import Sequence\nfrom typing import Any as Any\n\nimport "
+                     "torch\nfrom torch import Tensor\n",
+                     true);
 }
 
 std::string python_declarations(const Operation& operation) {

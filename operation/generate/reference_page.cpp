@@ -40,7 +40,9 @@ std::string setting_table(const Operation& operation) {
     text += table_row({concat("`", field->name, "`"),
                        concat(kRoles[static_cast<int>(field->role)], field->per_call ? ", per call" : ""),
                        field->accepted_text(),
-                       has_default ? field->text(field->default_bits.value_or(field->unset_bits)) : field->optional ? "none" : "",
+                       has_default       ? field->text(field->default_bits.value_or(field->unset_bits))
+                       : field->optional ? "none"
+                                         : "",
                        field->doc});
   }
   return text;
@@ -49,9 +51,10 @@ std::string setting_table(const Operation& operation) {
 }  // namespace
 
 std::string reference_page(const Family& family) {
-  std::string text = concat("# Reference: ", family_name(*family.front()),
-                            "\n\nGenerated from the operations' descriptions. Tensors are packed unless they say otherwise, "
-                            "alignments are in bytes,\nand a manifest names the settings that are not per call.\n");
+  std::string text =
+      concat("# Reference: ", family_name(*family.front()),
+             "\n\nGenerated from the operations' descriptions. Tensors are packed unless they say otherwise, "
+             "alignments are in bytes,\nand a manifest names the settings that are not per call.\n");
   for (const Operation* operation : family) {
     text += concat("\n## ", operation->name(), "\n\n", plain_text(operation->summary()), ".");
     for (const Capability needed : operation->needs()) text += concat(" It needs ", name_of(needed), ".");

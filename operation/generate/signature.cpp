@@ -24,7 +24,7 @@ std::size_t find_outermost(std::string_view text, char wanted) {
 std::string cut_after(std::string_view& text, char mark) {
   const std::size_t at = find_outermost(text, mark);
   if (at == text.npos) return {};
-  const std::string after = trimmed(text.substr(at + 1));
+  std::string after = trimmed(text.substr(at + 1));
   text = text.substr(0, at);
   return after;
 }
@@ -59,7 +59,8 @@ Signature::Signature(const Operation& of, std::string_view text) : operation(&of
     std::string_view one = rest;
     const std::string further = cut_after(one, ';');
     const std::string expression = cut_after(one, '=');
-    of.require(static_cast<bool>(Declared(of, trimmed(one))), "a signature sets '", trimmed(one), "', which is not declared");
+    of.require(static_cast<bool>(Declared(of, trimmed(one))), "a signature sets '", trimmed(one),
+               "', which is not declared");
     expressions.emplace_back(trimmed(one), expression);
     rest = further;
   }
@@ -71,7 +72,8 @@ Signature::Signature(const Operation& of, std::string_view text) : operation(&of
   of.require(list.ends_with(')'), "the signature '", whole, "' has no parameters in brackets");
   parameters = parse_parameters(list.substr(0, list.size() - 1));
   name = text.empty() ? "*" : trimmed(text);
-  if (const std::size_t star = name.find('*'); star != std::string::npos) name.replace(star, 1, short_name(of));
+  if (const std::size_t star = name.find('*'); star != std::string::npos)
+    name.replace(star, 1, short_name(of));
 }
 
 Declared::Declared(const Operation& operation, std::string_view name) {
@@ -106,7 +108,8 @@ std::string joined(const std::vector<std::string>& pieces, std::string_view sepa
 
 std::string plain_text(std::string_view text) {
   std::string plain(text);
-  std::ranges::replace_if(plain, [](unsigned char c) { return c < ' '; }, ' ');
+  std::ranges::replace_if(
+      plain, [](unsigned char c) { return c < ' '; }, ' ');
   std::ranges::replace(plain, '"', '\'');
   std::ranges::replace(plain, '\\', '/');
   return plain;

@@ -41,7 +41,8 @@ std::string joined(const std::vector<std::string>& pieces, std::string_view sepa
 /// On one line, and safe in a comment or between Python's quotes.
 std::string plain_text(std::string_view text);
 /// Breaks at spaces, and starts each line with `prefix`.
-std::string wrapped(std::string_view text, std::string_view prefix, std::string_view hanging = {}, bool is_code = false);
+std::string wrapped(std::string_view text, std::string_view prefix, std::string_view hanging = {},
+                    bool is_code = false);
 
 /// The declarations of one operation's functions, for the reference.
 std::string cpp_declarations(const Family& family, const Operation& operation);

@@ -23,9 +23,9 @@ TensorView ArrayReader::read(nb::handle array, const char* name, Needed needed, 
   const TensorView view = torch_->view(array, name);
   has_read_tensor_ = true;
   if (!stream_) {
- stream_ = torch_->current_stream(view.device);
- is_torch_stream_ = true;
-}
+    stream_ = torch_->current_stream(view.device);
+    is_torch_stream_ = true;
+  }
   return view;
 }
 

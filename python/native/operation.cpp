@@ -1,8 +1,8 @@
 // One binding for every described operation: keyword arguments in, a tuple of outputs out.
 #include <nanobind/stl/string_view.h>
 
-#include <cukiln/operation/generate.hpp>
 #include <cukiln/operation/dispatch.hpp>
+#include <cukiln/operation/generate.hpp>
 #include <cukiln/ops.hpp>
 
 #include "array_reader.hpp"
@@ -15,7 +15,9 @@ using namespace kit;
 
 /// What one call was given, and the views that its Call points at. The caller keeps the arrays alive.
 struct Arguments {
-  explicit Arguments(const Operation& operation) : call(operation) { std::fill_n(tensors, operation.tensors().size(), nullptr); }
+  explicit Arguments(const Operation& operation) : call(operation) {
+    std::fill_n(tensors, operation.tensors().size(), nullptr);
+  }
 
   Call call;
   nb::handle stream;
@@ -38,7 +40,9 @@ struct Allocator {
   bool is_current_stream;
   nb::object workspace;
 
-  nb::object allocate(TensorView& view) const { return PyTorch::import().allocate(view, device, stream, is_current_stream); }
+  nb::object allocate(TensorView& view) const {
+    return PyTorch::import().allocate(view, device, stream, is_current_stream);
+  }
 
   static void* allocate_workspace(void* context, std::size_t bytes) {
     const Relocked gil;
@@ -94,7 +98,8 @@ class BoundOperation {
     require(values.size() == order.size(), operation_.name(), ": expected ", order.size(), " arguments");
     Arguments arguments(operation_);
     naming_the_operation([&] {
-      for (Py_ssize_t at = 0; const Parameter* parameter : order) take(*parameter, PyTuple_GetItem(values.ptr(), at++), arguments);
+      for (Py_ssize_t at = 0; const Parameter* parameter : order)
+        take(*parameter, PyTuple_GetItem(values.ptr(), at++), arguments);
     });
     return run_call(arguments, true);
   }
@@ -237,7 +242,8 @@ class BoundOperation {
     if (parameter.kind == Kind::tensor) {
       arguments.tensors[parameter.index] = value.ptr();
     } else if (parameter.kind == Kind::option) {
-      arguments.call.values.set_bits(parameter.index, read_option(*operation_.fields()[parameter.index], value));
+      arguments.call.values.set_bits(parameter.index,
+                                     read_option(*operation_.fields()[parameter.index], value));
     } else {
       (parameter.kind == Kind::stream ? arguments.stream : arguments.workspace) = value;
     }
@@ -256,8 +262,9 @@ class BoundOperation {
         const nb::handle given = arguments.tensors[info->index];
         if (!given) continue;
         if (!info->is_list) {
-          arguments.call.set_list(info->index,
-                                  {new (&arguments.views[info->index]) TensorView(read(given, info->name, *info)), 1});
+          arguments.call.set_list(
+              info->index,
+              {new (&arguments.views[info->index]) TensorView(read(given, info->name, *info)), 1});
           continue;
         }
         if (!PyList_Check(given.ptr()) && !PyTuple_Check(given.ptr()))
@@ -290,7 +297,8 @@ class BoundOperation {
     for (Py_ssize_t place = 0; const TensorInfo* info : outputs_) {
       PyObject*& passed = arguments.tensors[info->index];
       nb::object output = nb::borrow(passed);
-      const TensorLayout layout = output ? TensorLayout{} : layout_of(plan.tensors()[info->index], arguments.call);
+      const TensorLayout layout =
+          output ? TensorLayout{} : layout_of(plan.tensors()[info->index], arguments.call);
       if (layout.count != 0 && info->is_list) {
         std::vector<TensorView>& views = arguments.lists.emplace_back(layout.count, layout.view);
         nb::list items;
@@ -323,7 +331,9 @@ struct PositionalOperation {
 
 void bind_operation(nb::module_& module) {
   nb::class_<PositionalOperation>(module, "PositionalOperation")
-      .def("run", [](const PositionalOperation& self, const nb::tuple& values) { return self.bound->run_in_order(self.order, values); });
+      .def("run", [](const PositionalOperation& self, const nb::tuple& values) {
+        return self.bound->run_in_order(self.order, values);
+      });
   nb::class_<BoundOperation>(module, "Operation")
       .def(nb::init<std::string_view>())
       .def_prop_ro("summary", [](const BoundOperation& bound) { return bound.operation().summary(); })
@@ -332,7 +342,12 @@ void bind_operation(nb::module_& module) {
       .def("examples", [](const BoundOperation& bound,
                           std::int64_t count) { return describe_examples(bound.operation(), count); })
       .def("run", &BoundOperation::run)
-      .def("positional", [](const BoundOperation& bound, const nb::tuple& names) { return PositionalOperation{&bound, bound.parameters_named(names)}; }, nb::keep_alive<0, 1>())
+      .def(
+          "positional",
+          [](const BoundOperation& bound, const nb::tuple& names) {
+            return PositionalOperation{&bound, bound.parameters_named(names)};
+          },
+          nb::keep_alive<0, 1>())
       .def("run_dispatched", &BoundOperation::run_dispatched)
       .def("workspace_bytes", &BoundOperation::workspace_bytes)
       .def("trace", &BoundOperation::trace);
@@ -343,7 +358,8 @@ void bind_operation(nb::module_& module) {
   });
   module.def("load_operations", [](nb::handle path) {
     nb::dict sources;
-    for (const auto& [name, family] : families_of(load_operations(read_path(path, "path")))) sources[name.c_str()] = to_text(python_module(family));
+    for (const auto& [name, family] : families_of(load_operations(read_path(path, "path"))))
+      sources[name.c_str()] = to_text(python_module(family));
     return sources;
   });
   module.def("dtype_index", [](std::string_view name) { return static_cast<int>(parse_dtype(name)); });

@@ -4,9 +4,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <cukiln/deploy.hpp>
-#include "runtime/by_name.hpp"
 #include <cukiln/ops.hpp>
 #include <thread>
+#include "runtime/by_name.hpp"
 
 #include "array_reader.hpp"
 #include "kernel.hpp"

@@ -50,7 +50,11 @@ std::optional<DType> dtype_of(std::string_view type) {
                                                           {"__nv_fp8_e4m3", DType::e4m3},
                                                           {"cukiln::e5m2", DType::e5m2},
                                                           {"__nv_fp8_e5m2", DType::e5m2},
-                                                          {"cukiln::e2m1x2", DType::e2m1}, {"__nv_fp4x2_e2m1", DType::e2m1}, {"cukiln::ue8m0", DType::ue8m0}, {"__nv_fp8_e8m0", DType::ue8m0}, {"signed char", DType::i8},
+                                                          {"cukiln::e2m1x2", DType::e2m1},
+                                                          {"__nv_fp4x2_e2m1", DType::e2m1},
+                                                          {"cukiln::ue8m0", DType::ue8m0},
+                                                          {"__nv_fp8_e8m0", DType::ue8m0},
+                                                          {"signed char", DType::i8},
                                                           {"unsigned char", DType::u8},
                                                           {"short", DType::i16},
                                                           {"unsigned short", DType::u16},
@@ -77,7 +81,7 @@ void classify(std::string_view type, KernelParameter& parameter) {
   } else if (dtype == DType::f32 || dtype == DType::f64) {
     parameter.kind = Kind::real;
   } else if (dtype == DType::e2m1) {
- return;
+    return;
   } else if (dtype && is_floating(*dtype)) {
     parameter.kind = Kind::narrow_real;
     parameter.element = dtype;

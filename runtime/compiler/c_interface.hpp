@@ -1,7 +1,6 @@
 // Calling NVIDIA's compiler libraries, which are opened at run time.
 #pragma once
 
-
 #include <string>
 #include <vector>
 #include "support/shared_library.hpp"

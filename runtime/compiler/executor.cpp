@@ -29,22 +29,20 @@ struct JitLink {
   int (*notes)(Handle, char*);
 
   bool bind(SharedLibrary& library) {
- return library && library.bind(create, "nvJitLinkCreate") &&
-           library.bind(destroy, "nvJitLinkDestroy") && library.bind(add, "nvJitLinkAddData") &&
-           library.bind(complete, "nvJitLinkComplete") &&
+    return library && library.bind(create, "nvJitLinkCreate") && library.bind(destroy, "nvJitLinkDestroy") &&
+           library.bind(add, "nvJitLinkAddData") && library.bind(complete, "nvJitLinkComplete") &&
            library.bind(cubin_size, "nvJitLinkGetLinkedCubinSize") &&
            library.bind(cubin, "nvJitLinkGetLinkedCubin") &&
            library.bind(errors_size, "nvJitLinkGetErrorLogSize") &&
            library.bind(errors, "nvJitLinkGetErrorLog") &&
-           library.bind(notes_size, "nvJitLinkGetInfoLogSize") &&
-           library.bind(notes, "nvJitLinkGetInfoLog");
+           library.bind(notes_size, "nvJitLinkGetInfoLogSize") && library.bind(notes, "nvJitLinkGetInfoLog");
   }
 };
 
 JobResult run_linker(const Job& job) {
   JitLink linker{};
   SharedLibrary library(job.name, RTLD_LAZY);
- if (!linker.bind(library)) return {.status = JobResult::Status::no_library, .log = library.failure()};
+  if (!linker.bind(library)) return {.status = JobResult::Status::no_library, .log = library.failure()};
   std::vector<const char*> options = c_strings(job.options);
   JitLink::Handle handle = nullptr;
   int status = linker.create(&handle, options.size(), options.data());

@@ -2,8 +2,8 @@
 
 #include <nvrtc.h>
 
-#include "runtime/compiler/file_hooks.hpp"
 #include "runtime/compiler/c_interface.hpp"
+#include "runtime/compiler/file_hooks.hpp"
 
 // clang-format off
 #define CUKILN_NVRTC_FUNCTIONS(X) \
@@ -25,7 +25,8 @@ NvrtcLibrary::NvrtcLibrary(const std::string& path, const std::string& builtins_
                            bool may_raise_stack_limit)
     : nvrtc_(std::make_unique<Functions>()) {
   // NVRTC asks the loader for its builtins by name alone, which finds them only if they are loaded already.
-  const SharedLibrary builtins = builtins_path.empty() ? SharedLibrary() : SharedLibrary(builtins_path, RTLD_LAZY);
+  const SharedLibrary builtins =
+      builtins_path.empty() ? SharedLibrary() : SharedLibrary(builtins_path, RTLD_LAZY);
   SharedLibrary library(path, RTLD_LAZY);
 #define CUKILN_BIND(name) &&library.bind(nvrtc_->name, "nvrtc" #name)
   if (!(library CUKILN_NVRTC_FUNCTIONS(CUKILN_BIND))) {

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <set>
 
-#include "support/files.hpp"
 #include "runtime/source/builtin_headers.hpp"
+#include "support/files.hpp"
 
 namespace cukiln::compiler {
 namespace {

@@ -10,8 +10,8 @@
 #include <cukiln/error.hpp>
 
 #include "cache/digest.hpp"
-#include "runtime/compiler/elf.hpp"
 #include "runtime/compiler/cuda_folders.hpp"
+#include "runtime/compiler/elf.hpp"
 #include "support/files.hpp"
 
 namespace cukiln::compiler {

@@ -4,8 +4,8 @@
 
 #include <cukiln/detail/text.hpp>
 
-#include "runtime/deploy/manifest.hpp"
 #include "runtime/compiler/request.hpp"
+#include "runtime/deploy/manifest.hpp"
 
 namespace cukiln {
 namespace {

@@ -5,11 +5,11 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
+#include "runtime/compiler/request.hpp"
 #include "runtime/lookup/recording.hpp"
+#include "runtime/source/template_data.hpp"
 #include "support/files.hpp"
 #include "support/limits.hpp"
-#include "runtime/compiler/request.hpp"
-#include "runtime/source/template_data.hpp"
 
 namespace cukiln {
 namespace {

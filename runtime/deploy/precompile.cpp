@@ -6,8 +6,8 @@
 #include <deque>
 
 #include "cache/bundle.hpp"
-#include "support/files.hpp"
 #include "runtime/runtime_state.hpp"
+#include "support/files.hpp"
 
 namespace cukiln {
 namespace {

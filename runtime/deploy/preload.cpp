@@ -8,9 +8,9 @@
 #include "runtime/deploy/bundle_audit.hpp"
 #include "runtime/deploy/manifest.hpp"
 #include "runtime/driver/mapped_words.hpp"
+#include "runtime/runtime_state.hpp"
 #include "support/files.hpp"
 #include "support/limits.hpp"
-#include "runtime/runtime_state.hpp"
 
 namespace cukiln {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "cache/bundle.hpp"
 #include "runtime/deploy/bundle_audit.hpp"
-#include "support/json_document.hpp"
-#include "support/files.hpp"
 #include "runtime/runtime_state.hpp"
+#include "support/files.hpp"
+#include "support/json_document.hpp"
 
 namespace cukiln::detail {
 

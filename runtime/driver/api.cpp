@@ -1,6 +1,5 @@
 #include "runtime/driver/api.hpp"
 
-
 #include <cukiln/detail/text.hpp>
 #include <cukiln/device.hpp>
 #include <optional>
@@ -23,7 +22,8 @@ struct DriverLibrary {
 const DriverLibrary& driver_library() {
   static const auto* const library = [] {
     auto* opened = new DriverLibrary;
-    if (auto* get_version = opened->file.symbol<decltype(::cuDriverGetVersion)>("cuDriverGetVersion")) get_version(&opened->version);
+    if (auto* get_version = opened->file.symbol<decltype(::cuDriverGetVersion)>("cuDriverGetVersion"))
+      get_version(&opened->version);
     return opened;
   }();
   return *library;

@@ -9,7 +9,7 @@ namespace cukiln {
 using detail::concat;
 
 void Journal::hit(const Request& request, OnMiss on_miss, const cache::Found& found) {
- count(found.origin);
+  count(found.origin);
   if (log_.wants(LogLevel::debug))
     log_.write(LogLevel::debug, concat(name_of(found.origin), " hit: ", request.label()));
   dump(request, [&](const compiler::Dump& folder) {
@@ -28,7 +28,7 @@ void Journal::hit(const Request& request, OnMiss on_miss, const cache::Found& fo
 }
 
 void Journal::linked(const Request& request, const cache::Entry& entry) {
- dump(request, [&](const compiler::Dump& folder) { folder.write_entry(entry); });
+  dump(request, [&](const compiler::Dump& folder) { folder.write_entry(entry); });
 }
 
 cache::Entry Journal::compile(const Request& request) {

@@ -15,7 +15,8 @@ namespace cukiln {
 class Journal {
  public:
   /// All three outlive it.
-  Journal(const RuntimeOptions& options, const Log& log, compiler::Compiler& compiler) : options_(options), log_(log), compiler_(compiler) {}
+  Journal(const RuntimeOptions& options, const Log& log, compiler::Compiler& compiler)
+      : options_(options), log_(log), compiler_(compiler) {}
 
   /// Unless `on_miss` is `compile`, not even a dump compiles.
   void hit(const Request& request, OnMiss on_miss, const cache::Found& found);

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "cache/digest.hpp"
-#include "runtime/lookup/recording_file.hpp"
 #include "runtime/lookup/log.hpp"
+#include "runtime/lookup/recording_file.hpp"
 
 namespace cukiln {
 

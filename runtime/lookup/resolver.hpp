@@ -9,8 +9,8 @@
 #include <mutex>
 
 #include "runtime/lookup/recorder.hpp"
-#include "support/task_queue.hpp"
 #include "runtime/lookup/tiers.hpp"
+#include "support/task_queue.hpp"
 
 namespace cukiln {
 

@@ -18,13 +18,15 @@ Tiers::Tiers(const RuntimeOptions& options, const Log& log)
            .remote_key = *options.remote_key,
            .on_fault = [&log](const std::string& message,
                               bool first) { log.write(first ? LogLevel::warn : LogLevel::debug, message); }}),
-      compiler_(options), journal_(options, log, compiler_) {}
+      compiler_(options),
+      journal_(options, log, compiler_) {}
 
 std::optional<cache::Found> Tiers::search(const Request& request, OnMiss on_miss, Reach reach) {
   cache::Query query = reach.bundles ? bundle_query(request) : cache::Query();
   if (!request.is_given() && reach.compiler) {
     query.poll = [&] {
-      if (cancelled_) throw Error(ErrorCode::cancelled, "the runtime was destroyed before it had " + request.label());
+      if (cancelled_)
+        throw Error(ErrorCode::cancelled, "the runtime was destroyed before it had " + request.label());
     };
     query.key = [&] { return query.poll(), compiler_.identify(request).key; };
     query.compile = [&] { return compile(request, on_miss); };
@@ -34,12 +36,14 @@ std::optional<cache::Found> Tiers::search(const Request& request, OnMiss on_miss
   query.accept = accept_for(request, false);
   std::optional<cache::Found> found = cache_.search(query);
   if (found && found->origin != Origin::compiled) journal_.hit(request, on_miss, *found);
-  if (!found && request.is_given()) return cache::Found{compiler_.compile(request, false).entry, Origin::given};
+  if (!found && request.is_given())
+    return cache::Found{compiler_.compile(request, false).entry, Origin::given};
   return found;
 }
 
 cache::Found Tiers::obtain(const Request& request, OnMiss on_miss) {
-  std::optional<cache::Found> found = search(request, on_miss, {.bundles = true, .compiler = on_miss != OnMiss::fail});
+  std::optional<cache::Found> found =
+      search(request, on_miss, {.bundles = true, .compiler = on_miss != OnMiss::fail});
   if (!found) journal_.report_miss(request, on_miss, "compiling");
   return std::move(found).value();
 }
@@ -64,7 +68,8 @@ bool Tiers::can_build(const Request& request) {
 
 cache::Query Tiers::bundle_query(const Request& request) {
   if (options_.bundles->empty()) return {};
-  return {.bundle_keys = {[&] { return request.key; }, [&] { return request.format1_key(); }}, .accept_bundled = accept_for(request, true)};
+  return {.bundle_keys = {[&] { return request.key; }, [&] { return request.format1_key(); }},
+          .accept_bundled = accept_for(request, true)};
 }
 
 bool Tiers::serves(const Request& request, const cache::Entry& entry, bool is_bundled) {
@@ -88,11 +93,13 @@ void Tiers::seed_fleet(const Request& request, const cache::Entry& entry) {
 cache::Entry Tiers::compile(const Request& request, OnMiss on_miss) {
   if (on_miss == OnMiss::warn) journal_.report_miss(request, on_miss, "compiling");
   if (log_.wants(LogLevel::info)) {
-    log_.write(LogLevel::info, concat("compiling ", request.label(), ": ", cache_.explain_miss(compiler_.identify(request).inputs)));
+    log_.write(LogLevel::info, concat("compiling ", request.label(), ": ",
+                                      cache_.explain_miss(compiler_.identify(request).inputs)));
   }
   if (!request.needs_link()) return journal_.compile(request);
   std::vector<cache::Entry> objects;
-  for (std::size_t unit = 0; unit < request.units(); ++unit) objects.push_back(build(request.object(unit), OnMiss::compile).entry);
+  for (std::size_t unit = 0; unit < request.units(); ++unit)
+    objects.push_back(build(request.object(unit), OnMiss::compile).entry);
   cache::Entry entry = compiler_.link(request, std::move(objects));
   journal_.linked(request, entry);
   return entry;

@@ -14,17 +14,25 @@ class Tiers {
   /// The entry, compiled if need be and if `on_miss` allows. Throws compiler::SourceError among others.
   cache::Found obtain(const Request& request, OnMiss on_miss);
   /// The entry if a tier has it now.
-  std::optional<cache::Found> find(const Request& request, OnMiss on_miss) { return search(request, on_miss, {.bundles = true}); }
+  std::optional<cache::Found> find(const Request& request, OnMiss on_miss) {
+    return search(request, on_miss, {.bundles = true});
+  }
 
   // The same two with no bundle, so that the entry is the chosen compiler's.
-  cache::Found build(const Request& request, OnMiss on_miss) { return search(request, on_miss, {.compiler = true}).value(); }
-  std::optional<cache::Found> find_built(const Request& request, OnMiss on_miss) { return search(request, on_miss, {}); }
+  cache::Found build(const Request& request, OnMiss on_miss) {
+    return search(request, on_miss, {.compiler = true}).value();
+  }
+  std::optional<cache::Found> find_built(const Request& request, OnMiss on_miss) {
+    return search(request, on_miss, {});
+  }
 
   /// Whether the disk or the fleet has it, and whether its compilers have its target.
   bool is_built(const Request& request);
   bool can_build(const Request& request);
   /// Counts nothing.
-  std::optional<cache::Found> find_in_bundles(const Request& request) { return cache_.search(bundle_query(request)); }
+  std::optional<cache::Found> find_in_bundles(const Request& request) {
+    return cache_.search(bundle_query(request));
+  }
   /// Whether an entry that a bundle, or else another tier, has under the request's key serves it.
   bool serves(const Request& request, const cache::Entry& entry, bool is_bundled);
   /// Gives the fleet an entry that it lacks.

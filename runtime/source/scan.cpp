@@ -7,9 +7,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "runtime/source/builtin_headers.hpp"
 #include "support/files.hpp"
 #include "support/limits.hpp"
-#include "runtime/source/builtin_headers.hpp"
 
 namespace cukiln::source {
 namespace {

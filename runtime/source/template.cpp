@@ -5,9 +5,9 @@
 #include <cukiln/detail/text.hpp>
 #include <cukiln/template.hpp>
 
+#include "runtime/source/template_data.hpp"
 #include "support/files.hpp"
 #include "support/limits.hpp"
-#include "runtime/source/template_data.hpp"
 
 namespace cukiln {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <cukiln/detail/text.hpp>
 
+#include "runtime/source/builtin_headers.hpp"
 #include "support/files.hpp"
 #include "support/limits.hpp"
-#include "runtime/source/builtin_headers.hpp"
 
 namespace cukiln::source {
 namespace {

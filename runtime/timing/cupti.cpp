@@ -1,6 +1,5 @@
 #include "runtime/timing/cupti.hpp"
 
-
 #include <atomic>
 #include <cstdlib>
 #include <cukiln/detail/text.hpp>
@@ -9,8 +8,8 @@
 #include <utility>
 
 #include "runtime/compiler/cuda_folders.hpp"
-#include "support/files.hpp"
 #include "runtime/timing/cupti_records.hpp"
+#include "support/files.hpp"
 #include "support/shared_library.hpp"
 
 namespace cukiln::timing {
@@ -45,7 +44,8 @@ SharedLibrary open_cupti() {
   if (driver_version() >= 13000) names.insert(names.begin(), "libcupti.so.13");
   std::vector<std::string> folders = cuda_library_folders("cuda_cupti");
   folders.emplace_back();
-  // Two copies cannot both trace, so it matters that one which the process has, such as PyTorch's, comes first.
+  // Two copies cannot both trace, so it matters that one which the process has, such as PyTorch's, comes
+  // first.
   if (SharedLibrary library = SharedLibrary::find(names, folders)) return library;
   throw CuptiUnavailable(names.front() + " was not found; set CUDA_HOME or install nvidia-cuda-cupti");
 }

@@ -7,9 +7,9 @@
 #include <cukiln/tuning.hpp>
 
 #include "cache/output_file.hpp"
-#include "support/json_document.hpp"
-#include "support/files.hpp"
 #include "runtime/runtime_state.hpp"
+#include "support/files.hpp"
+#include "support/json_document.hpp"
 
 namespace cukiln {
 namespace {

@@ -1,7 +1,7 @@
 // Lesson 2: a tile by TMA, and a barrier that counts its bytes (sm_90 and later).
 //
-// Sums the columns of each band of 64 rows. One thread asks for a block's 64 x 64 tile, and then a thread takes
-// a column. Rows beyond the tensor read as zero, so the last band needs no mask.
+// Sums the columns of each band of 64 rows. One thread asks for a block's 64 x 64 tile, and then a thread
+// takes a column. Rows beyond the tensor read as zero, so the last band needs no mask.
 #include <cukiln/device/tma.cuh>
 
 using namespace cukiln;

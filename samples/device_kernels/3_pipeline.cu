@@ -43,12 +43,14 @@ CUKILN_DEVICE Vector<float, 32> multiply_tiles(Shared& shared, int steps) {
     const auto& stage = shared.stages[step % kStages];
     Blocks a[kTile / 16];
     for (int i = 0; i < kTile / 16; ++i) {
-      a[i] = load_blocks(shared_address(stage.a) + swizzle128(warp_index() * 16 + lane_index() % 16, 2 * i + lane_index() / 16));
+      a[i] = load_blocks(shared_address(stage.a) +
+                         swizzle128(warp_index() * 16 + lane_index() % 16, 2 * i + lane_index() / 16));
       pin(a[i]);
     }
     pin(sum);
     wgmma_fence();
-    for (int i = 0; i < kTile / 16; ++i) wgmma_bf16<true, false>(sum, a[i], swizzled_operand(shared_address(stage.b) + 32 * i));
+    for (int i = 0; i < kTile / 16; ++i)
+      wgmma_bf16<true, false>(sum, a[i], swizzled_operand(shared_address(stage.b) + 32 * i));
     wgmma_commit();
     wgmma_wait();
     pin(sum);

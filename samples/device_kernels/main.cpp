@@ -17,9 +17,11 @@ constexpr int kRows = 192, kWidth = 512, kTile = 64;
 bool matches(const char* name, const DeviceTensor& result, const std::function<double(int, int)>& expected) {
   const HostTensor reference(result.view());
   for (int row = 0; row < result.view().shape[0]; ++row) {
-    for (int column = 0; column < result.view().shape[1]; ++column) reference.elements().set(expected(row, column), row, column);
+    for (int column = 0; column < result.view().shape[1]; ++column)
+      reference.elements().set(expected(row, column), row, column);
   }
-  const auto comparison = cukiln::testing::compare(result.download().view(), reference.view(), {.relative = 0x1p-7, .absolute = 1e-3});
+  const auto comparison = cukiln::testing::compare(result.download().view(), reference.view(),
+                                                   {.relative = 0x1p-7, .absolute = 1e-3});
   std::printf("%s: %s\n", name, comparison ? "right" : comparison.message.c_str());
   return comparison.passed;
 }
@@ -32,7 +34,8 @@ int main(int argc, char** argv) try {
   const auto band_sums = cukiln::Template::from_file(folder + "/2_tiles.cu").specialize("band_sums");
   const auto product = cukiln::Template::from_file(folder + "/3_pipeline.cu").specialize("product");
   cukiln::Runtime runtime;
-  for (const auto& lesson : {unit_rms, band_sums, product}) runtime.compile(lesson, cukiln::Target::parse("sm_90a"));
+  for (const auto& lesson : {unit_rms, band_sums, product})
+    runtime.compile(lesson, cukiln::Target::parse("sm_90a"));
   if (!cukiln::has_gpu() || cukiln::device_of().target.sm() != 90) {
     std::puts("compiled; there is no Hopper GPU, so nothing was launched");
     return 0;
@@ -46,14 +49,21 @@ int main(int argc, char** argv) try {
     for (int k = 0; k < kWidth; ++k) sum += double{values.get(left, k)} * values.get(right, k);
     return sum;
   };
-  const DeviceTensor x(host), scaled(x.view()), sums(DType::f32, {kRows / kTile, kWidth}), gram(DType::f32, {kRows, kRows});
+  const DeviceTensor x(host), scaled(x.view()), sums(DType::f32, {kRows / kTile, kWidth}),
+      gram(DType::f32, {kRows, kRows});
 
   runtime.kernel(unit_rms).launch({.grid = kRows, .block = kWidth / 8}, x.data(), scaled.data());
-  runtime.kernel(band_sums).launch({.grid = {kWidth / kTile, kRows / kTile}, .block = kTile}, cukiln::make_tensor_map(x.view(), {kTile, kTile}), sums.data());
-  const cukiln::TensorMap swizzled = cukiln::make_tensor_map(x.view(), {kTile, kTile}, cukiln::Swizzle::bytes128);
-  runtime.kernel(product).launch({.grid = {kRows / kTile, kRows / kTile}, .block = 160, .shared_bytes = 49 << 10}, swizzled, swizzled, gram.data(), kWidth);
+  runtime.kernel(band_sums).launch({.grid = {kWidth / kTile, kRows / kTile}, .block = kTile},
+                                   cukiln::make_tensor_map(x.view(), {kTile, kTile}), sums.data());
+  const cukiln::TensorMap swizzled =
+      cukiln::make_tensor_map(x.view(), {kTile, kTile}, cukiln::Swizzle::bytes128);
+  runtime.kernel(product).launch(
+      {.grid = {kRows / kTile, kRows / kTile}, .block = 160, .shared_bytes = 49 << 10}, swizzled, swizzled,
+      gram.data(), kWidth);
 
-  bool is_right = matches("unit_rms", scaled, [&](int row, int k) { return values.get(row, k) / std::sqrt(dot(row, row) / kWidth); });
+  bool is_right = matches("unit_rms", scaled, [&](int row, int k) {
+    return values.get(row, k) / std::sqrt(dot(row, row) / kWidth);
+  });
   is_right &= matches("band_sums", sums, [&](int band, int column) {
     double sum = 0;
     for (int row = 0; row < kTile; ++row) sum += values.get(band * kTile + row, column);

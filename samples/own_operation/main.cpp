@@ -7,7 +7,8 @@
 int main() try {
   cukiln::Runtime runtime;
   const cukiln::DeviceBuffer x(std::vector<float>(128, 100.0F)), out(x.size());
-  engine::soft_cap(runtime, nullptr, {x.data(), cukiln::DType::f32, {2, 64}}, {.cap = 50}, {out.data(), cukiln::DType::f32, {2, 64}});
+  engine::soft_cap(runtime, nullptr, {x.data(), cukiln::DType::f32, {2, 64}}, {.cap = 50},
+                   {out.data(), cukiln::DType::f32, {2, 64}});
 
   const float last = out.to_vector<float>().back();
   std::printf("50 * tanh(100 / 50) = %g\n", last);

@@ -36,7 +36,8 @@ inline std::vector<std::string> tested_operations() {
   std::vector<std::string> names = ops::catalogue().operation_names();
 #ifdef CUKILN_TESTED_FAMILIES
   std::erase_if(names, [](const std::string& name) {
-    return std::string(" " CUKILN_TESTED_FAMILIES " ").find(" " + name.substr(0, name.find('.')) + " ") == std::string::npos;
+    return std::string(" " CUKILN_TESTED_FAMILIES " ").find(" " + name.substr(0, name.find('.')) + " ") ==
+           std::string::npos;
   });
 #endif
   return names;
@@ -50,6 +51,6 @@ inline std::string operation_test_name(const ::testing::TestParamInfo<std::strin
 
 }  // namespace cukiln::test
 
-#define CUKILN_FOR_EVERY_OPERATION(Suite)                                                              \
+#define CUKILN_FOR_EVERY_OPERATION(Suite)                                                     \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(::cukiln::test::tested_operations()), \
                            ::cukiln::test::operation_test_name)

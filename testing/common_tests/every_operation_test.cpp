@@ -17,7 +17,8 @@ std::unique_ptr<Plan> plan_if_supported(const kit::Operation& op, const Values& 
   const Capabilities offered{target.sm(), target.is_specific()};
   if (std::ranges::all_of(op.needs(), [&](Capability needed) { return offered.has(needed); }))
     return std::make_unique<Plan>(op, values, target, false);
-  EXPECT_TRUE(fails_with([&] { Plan(op, values, target, false); }, ErrorCode::unsupported_target, {"it needs"}));
+  EXPECT_TRUE(
+      fails_with([&] { Plan(op, values, target, false); }, ErrorCode::unsupported_target, {"it needs"}));
   return nullptr;
 }
 
@@ -138,8 +139,7 @@ TEST_P(EveryOperation, RefusesAResultThatStartsInsideAnotherTensor) {
   EXPECT_NO_THROW(op.check_overlap(inputs.call(), {}));
   for (const kit::TensorInfo* result : op.tensors()) {
     for (const kit::TensorInfo* other : op.tensors()) {
-      const TensorList results = inputs.call().list(result->index),
-                               others = inputs.call().list(other->index);
+      const TensorList results = inputs.call().list(result->index), others = inputs.call().list(other->index);
       if (result == other || result->role == kit::TensorRole::input || results.count == 0 ||
           others.count == 0)
         continue;
@@ -163,13 +163,13 @@ TEST_P(EveryOperation, NamesTheTensorWithAWrongDtypeOrShape) {
     kit::Call call = inputs.call();
     call.set_list(info->index, {views.data(), given.count});
     views.back().dtype = DType::u16;
-    EXPECT_TRUE(
-        fails_with([&] { Plan(op, call, tuned_target, false).check_tensors(call); }, ErrorCode::invalid_argument, {info->name, "u16"}));
+    EXPECT_TRUE(fails_with([&] { Plan(op, call, tuned_target, false).check_tensors(call); },
+                           ErrorCode::invalid_argument, {info->name, "u16"}));
     views.back() = given[given.count - 1];
     views.back().shape[0] += 1;
     if (views.back().rank == 0) continue;
-    EXPECT_TRUE(
-        fails_with([&] { Plan(op, call, tuned_target, false).check_tensors(call); }, ErrorCode::invalid_argument, {info->name, "shape"}));
+    EXPECT_TRUE(fails_with([&] { Plan(op, call, tuned_target, false).check_tensors(call); },
+                           ErrorCode::invalid_argument, {info->name, "shape"}));
   }
 }
 

@@ -6,8 +6,8 @@
 #include <cukiln/version.hpp>
 #include <thread>
 
-#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
-#include "testing/rigs/cache_client.hpp"
-#include "tests/cache/support/faulty_files.hpp"
 #include <cukiln/testing/errors.hpp>
+#include "testing/rigs/cache_client.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/cache/support/faulty_files.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -4,11 +4,11 @@
 
 #include <future>
 
-#include "testing/rigs/cache_client.hpp"
-#include "tests/cache/support/faulty_files.hpp"
-#include "testing/rigs/processes.hpp"
 #include <cukiln/testing/errors.hpp>
+#include "testing/rigs/cache_client.hpp"
+#include "testing/rigs/processes.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/cache/support/faulty_files.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -2,9 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <cukiln/testing/errors.hpp>
 #include "cache/bytes.hpp"
 #include "testing/rigs/cache_client.hpp"
-#include <cukiln/testing/errors.hpp>
 #include "testing/rigs/scratch.hpp"
 
 namespace cukiln::cache {

@@ -4,9 +4,9 @@
 
 #include "cache/key_lock.hpp"
 #include "testing/rigs/cache_client.hpp"
-#include "tests/cache/support/faulty_files.hpp"
 #include "testing/rigs/processes.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/cache/support/faulty_files.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -3,8 +3,8 @@
 
 #include <random>
 
-#include "tests/fuzz/targets.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/fuzz/targets.hpp"
 
 namespace cukiln::fuzz {
 namespace {

@@ -25,9 +25,7 @@ class Toy final : public kit::Operation {
   Tensor bias = input("bias", "", DType::f32, {width}).optional();
   Tensor out = output("out", "", DType::f32, {rows, 2}).strided({1, kit::round_up(rows, 4)}).any_stride(1);
 
-  void prepare(kit::Plan& plan) const override {
-    require(!plan.values().has(rows), "the planner saw rows");
-  }
+  void prepare(kit::Plan& plan) const override { require(!plan.values().has(rows), "the planner saw rows"); }
   void bind(const kit::Call& call, kit::Launches& launches) const override {
     launches.workspace(call[rows]);
     launches.workspace(300);
@@ -43,9 +41,7 @@ class Description : public ::testing::Test {
   }
 
   ::testing::AssertionResult is_refused(std::string_view cause) {
-    const auto check = [this] {
-      kit::complete_without_gpu(call)->check_tensors(call);
-    };
+    const auto check = [this] { kit::complete_without_gpu(call)->check_tensors(call); };
     return fails_with(check, ErrorCode::invalid_argument, {"test.toy: ", cause});
   }
 
@@ -124,8 +120,11 @@ TEST(Support, AnswersWithoutAGpuOrACompile) {
 
 TEST_F(Description, ItsFunctionsAndReferenceComeFromIt) {
   using ::testing::HasSubstr;
-  EXPECT_THAT(kit::cpp_header({&toy}, "toys", ""), AllOf(HasSubstr("inline void toy(Runtime& runtime, Stream stream, const TensorView& x"), HasSubstr("std::optional<double> limit")));
-  EXPECT_THAT(kit::python_stub({&toy}), AllOf(HasSubstr("mode: str = \"fast\""), HasSubstr("bias: Tensor | None = None")));
+  EXPECT_THAT(kit::cpp_header({&toy}, "toys", ""),
+              AllOf(HasSubstr("inline void toy(Runtime& runtime, Stream stream, const TensorView& x"),
+                    HasSubstr("std::optional<double> limit")));
+  EXPECT_THAT(kit::python_stub({&toy}),
+              AllOf(HasSubstr("mode: str = \"fast\""), HasSubstr("bias: Tensor | None = None")));
   EXPECT_THAT(kit::reference_page({&toy}), HasSubstr("a multiple of 8 from 1 to 64"));
 }
 
@@ -139,7 +138,8 @@ struct Sketch : kit::Operation {
 TEST(Declaration, ASignatureThatNamesNothingIsRefused) {
   Sketch sketch("test.sketch", "");
   sketch.python("(absent)");
-  EXPECT_TRUE(fails_with([&] { kit::python_module({&sketch}); }, ErrorCode::invalid_argument, {"test.sketch", "'absent'"}));
+  EXPECT_TRUE(fails_with([&] { kit::python_module({&sketch}); }, ErrorCode::invalid_argument,
+                         {"test.sketch", "'absent'"}));
 }
 
 TEST(Declaration, WhatItNeedsDecidesWhereItIsRefused) {
@@ -147,7 +147,8 @@ TEST(Declaration, WhatItNeedsDecidesWhereItIsRefused) {
   sketch.needs(Capability::tma);
   sketch.finish_declaration(kit::embedded_sources);
   EXPECT_NO_THROW(kit::Plan(sketch, sketch.usual(), Target::parse("sm_120"), false));
-  EXPECT_TRUE(fails_with([&] { const kit::Plan plan(sketch, sketch.usual(), Target::parse("sm_89"), false); }, ErrorCode::unsupported_target, {"test.sketch", "TMA"}));
+  EXPECT_TRUE(fails_with([&] { const kit::Plan plan(sketch, sketch.usual(), Target::parse("sm_89"), false); },
+                         ErrorCode::unsupported_target, {"test.sketch", "TMA"}));
 }
 
 TEST(Registry, ALibraryOfAnotherReleaseOrANamesakeIsRefusedAndAddsNothing) {

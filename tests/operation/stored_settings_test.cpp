@@ -10,7 +10,8 @@ namespace {
 
 TEST(FirstRelease, ItsManifestOfEveryOperationExpands) {
   Runtime runtime;
-  EXPECT_GE(read_manifest(runtime, CUKILN_RELEASE1 "/operations.json", {&ops::catalogue()}).variants.size(), 48U);
+  EXPECT_GE(read_manifest(runtime, CUKILN_RELEASE1 "/operations.json", {&ops::catalogue()}).variants.size(),
+            48U);
 }
 
 TEST(FirstRelease, EachOfItsTuningResultsStillApplies) {
@@ -22,10 +23,15 @@ TEST(FirstRelease, EachOfItsTuningResultsStillApplies) {
     std::smatch name, shape;
     if (!std::regex_search(line, name, std::regex(R"x("op": ?"(.*?)")x"))) continue;
     ASSERT_TRUE(std::regex_search(line, shape, std::regex(R"("shape": ?\{(.*?)\})")));
-    const std::string settings = std::regex_replace(shape.str(1), std::regex(R"x("(\w+)": ?"(.*?)",?)x"), "$1=$2 ");
+    const std::string settings =
+        std::regex_replace(shape.str(1), std::regex(R"x("(\w+)": ?"(.*?)",?)x"), "$1=$2 ");
     const kit::Operation& operation = kit::find_operation(name.str(1));
-    const auto plan = kit::make_plan(runtime, operation, operation.parse(kit::split_settings(settings)), Target::parse("sm_90a"));
-    EXPECT_TRUE(!Tuning::of(runtime).records_of(operation.name(), kit::tuning_shape(operation, plan->values())).empty()) << line;
+    const auto plan = kit::make_plan(runtime, operation, operation.parse(kit::split_settings(settings)),
+                                     Target::parse("sm_90a"));
+    EXPECT_TRUE(!Tuning::of(runtime)
+                     .records_of(operation.name(), kit::tuning_shape(operation, plan->values()))
+                     .empty())
+        << line;
     ++records;
   }
   EXPECT_GT(records, 100);

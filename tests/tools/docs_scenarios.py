@@ -14,10 +14,12 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 # What a fragment may use without declaring it.
 CPP_NAMES = """
 #include <cukiln/cukiln.hpp>
+#include <cukiln/deploy.hpp>
 #include <cukiln/ops.hpp>
 extern cukiln::Runtime runtime;
 extern cukiln::Stream stream;
-extern cukiln::TensorView x, y, weight, out, out_sf, a, b, a_scale, b_scale, expert_end, q, k_cache, v_cache, table, lengths;
+extern cukiln::TensorView x, y, weight, out, out_sf, a, b, a_scale, b_scale, expert_end;
+extern cukiln::TensorView q, k_cache, v_cache, table, lengths;
 extern int rows, width, local_rank, bytes_read, bytes_written;
 void launch_anything(cukiln::Stream), report(const std::string&);
 """

@@ -121,7 +121,8 @@ void refuse_unknown(const Settings& settings, const Operation& operation) {
   for (const FieldInfo* info : operation.fields()) known.push_back(concat("--", info->name));
   for (const auto& [name, value] : settings) {
     if (std::find(known.begin() + first_field, known.end(), "--" + name) != known.end()) continue;
-    detail::fail(ErrorCode::invalid_argument, operation.name(), " has no setting '", name, "'", suggestion("--" + name, known), " `cukiln ops ", operation.name(), "` lists them");
+    detail::fail(ErrorCode::invalid_argument, operation.name(), " has no setting '", name, "'",
+                 suggestion("--" + name, known), " `cukiln ops ", operation.name(), "` lists them");
   }
 }
 
@@ -155,7 +156,7 @@ std::string Contender::resolved_label() const {
 
 kit::Values Case::values_for(const Contender& contender) const {
   return kit::configured(*operation, values,
-                            contender.configuration.empty() ? contender.tuned : contender.configuration);
+                         contender.configuration.empty() ? contender.tuned : contender.configuration);
 }
 
 Settings Case::settings() const {

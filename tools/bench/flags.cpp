@@ -40,8 +40,12 @@ constexpr OwnFlag kOwnFlags[] = {
     {"--enable_pdl", "", "Programmatic dependent launch, where the operation has the choice", {}},
     {"--autotune_cache", "FILE", "Use the configurations of this tuning file (default CUKILN_TUNING)"},
     {"--autotune", "", "Tune each case first, and save to that file"},
-    {"--max_candidates", "N", "With more combinations than this, tuning varies one tunable at a time (default 64)", {}},
-    {"-o,--output", "FILE", "The tuning file, which keeps its other results (default CUKILN_TUNING)", Use::tune},
+    {"--max_candidates",
+     "N",
+     "With more combinations than this, tuning varies one tunable at a time (default 64)",
+     {}},
+    {"-o,--output", "FILE", "The tuning file, which keeps its other results (default CUKILN_TUNING)",
+     Use::tune},
     {"--output_path", "FILE", "CSV, or JSON if the name ends in .json"},
     {"--case_tag", "TEXT", "A label for the rows"},
     {"--generate_repro_command", "", "Print a command that repeats each case"},
@@ -58,7 +62,8 @@ std::unique_ptr<CLI::App> shown_flags(Use use) {
   auto app = std::make_unique<CLI::App>();
   app->set_help_flag();
   for (const OwnFlag& flag : kOwnFlags) {
-    if (flag.only.value_or(use) == use) app->add_option(flag.names, CLI::callback_t(), flag.help)->type_name(flag.value);
+    if (flag.only.value_or(use) == use)
+      app->add_option(flag.names, CLI::callback_t(), flag.help)->type_name(flag.value);
   }
   return app;
 }
@@ -88,10 +93,15 @@ Flags::Flags(const Words& words) {
   app.set_help_flag();
   app.allow_extras();
   const auto declare = [&](const std::string& names, const char* value) {
-    app.add_option(names)->expected(0, CLI::detail::expected_max_vector_size)->allow_extra_args()->take_all()->type_name(value);
+    app.add_option(names)
+        ->expected(0, CLI::detail::expected_max_vector_size)
+        ->allow_extra_args()
+        ->take_all()
+        ->type_name(value);
   };
   for (const OwnFlag& flag : kOwnFlags) {
-    std::string_view(flag.names).starts_with("-v") ? static_cast<void>(app.add_flag(flag.names)) : declare(flag.names, flag.value);
+    std::string_view(flag.names).starts_with("-v") ? static_cast<void>(app.add_flag(flag.names))
+                                                   : declare(flag.names, flag.value);
   }
   Words values, line;
   const auto add_value = [&](std::string value) {
@@ -111,7 +121,8 @@ Flags::Flags(const Words& words) {
       // It may be a setting. Whether it is, the operation says later.
       if (app.get_option_no_throw(flag) == nullptr) declare(flag, "");
     } else {
-      require(flag == "-vv" || app.get_option_no_throw(flag) != nullptr, "unknown flag '", flag, "'; a long name starts with --");
+      require(flag == "-vv" || app.get_option_no_throw(flag) != nullptr, "unknown flag '", flag,
+              "'; a long name starts with --");
     }
     if (equals != std::string::npos) add_value(word.substr(equals + 1));
   }
@@ -120,7 +131,8 @@ Flags::Flags(const Words& words) {
   } catch (const CLI::Error& error) {
     detail::fail(ErrorCode::invalid_argument, error.what());
   }
-  for (const std::string& place : app.remaining()) require(false, "'", values.at(std::stoul(place)), "' follows no flag");
+  for (const std::string& place : app.remaining())
+    require(false, "'", values.at(std::stoul(place)), "' follows no flag");
   for (const CLI::Option* option : app.parse_order()) {
     const std::string& name = option->get_lnames().front();
     if (has(name)) continue;

@@ -24,9 +24,7 @@ double host_memory_bytes() {
 
 void require_room(double bytes, double room, const std::string& place) {
   if (bytes <= room) return;
-  const auto text = [](double size) {
-    return format_size(static_cast<std::uint64_t>(std::min(size, 1e18)));
-  };
+  const auto text = [](double size) { return format_size(static_cast<std::uint64_t>(std::min(size, 1e18))); };
   detail::fail(ErrorCode::out_of_memory, "the case needs ", text(bytes), "; ", place, " has ", text(room));
 }
 

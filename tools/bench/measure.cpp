@@ -42,8 +42,8 @@ std::size_t largest_workspace(Runtime& runtime, const Case& of, std::vector<Row>
     const Contender& contender = of.contenders[index];
     if (!contender.is_shipped()) continue;
     try {
-      largest = std::max(largest,
-                         kit::workspace_bytes(runtime, nullptr, *of.operation, of.values_for(contender)));
+      largest =
+          std::max(largest, kit::workspace_bytes(runtime, nullptr, *of.operation, of.values_for(contender)));
     } catch (const Error& error) {
       give_up(rows[index], contender.configuration.empty() ? "failed" : "skipped", error);
     }

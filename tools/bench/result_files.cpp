@@ -227,9 +227,7 @@ std::string results_json(const Results& results) {
   return text.append(kJsonEnd);
 }
 
-Results read_results(const std::string& path) {
-  return parse_results(path, read_text_file(path, "results"));
-}
+Results read_results(const std::string& path) { return parse_results(path, read_text_file(path, "results")); }
 
 Results parse_results(const std::string& path, const std::string& text) {
   return llvm::StringRef(text).ltrim().consume_front("{") ? read_json_results(path, text)

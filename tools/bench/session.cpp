@@ -13,11 +13,11 @@
 #include <ctime>
 #include <cukiln/version.hpp>
 
+#include "support/shared_library.hpp"
 #include "tools/bench/measure.hpp"
 #include "tools/bench/result_files.hpp"
 #include "tools/bench/tune_case.hpp"
 #include "tools/cli/output.hpp"
-#include "support/shared_library.hpp"
 
 namespace cukiln::bench {
 namespace {

@@ -149,13 +149,12 @@ void apply_tuning(std::vector<Case>& cases, const std::string& default_file, con
       files[path] = one.options.autotune && ::access(path.c_str(), F_OK) != 0 ? Tuning() : Tuning::read(path);
     }
     const kit::Operation& operation = *one.operation;
-    const TuningRecord* record =
-        files[path].find(operation.name(), kit::tuning_shape(operation, one.values),
-                         kit::tuning_count(operation, one.values), device);
+    const TuningRecord* record = files[path].find(operation.name(), kit::tuning_shape(operation, one.values),
+                                                  kit::tuning_count(operation, one.values), device);
     if (record == nullptr || one.options.autotune) continue;
     try {
       const kit::Plan plan(operation, kit::configured(operation, one.values, record->configuration),
-                              device.target, false);
+                           device.target, false);
       use_tuned(one, record->configuration);
     } catch (const Error& error) {
       one.warnings.push_back(

@@ -30,7 +30,8 @@ std::vector<const Command*> Command::all() {
 
 struct Arguments::Parser {
   template <class Value>
-  std::pair<Value&, CLI::Option&> add(const char* names, const char* value_name, const char* help, Value usual = {}) {
+  std::pair<Value&, CLI::Option&> add(const char* names, const char* value_name, const char* help,
+                                      Value usual = {}) {
     auto& value = std::any_cast<Value&>(values.emplace_back(std::move(usual)));
     return {value, *app.add_option(names, value, help)->type_name(value_name)};
   }
@@ -39,7 +40,8 @@ struct Arguments::Parser {
   std::deque<std::any> values;
 };
 
-Arguments::Arguments(const Command& command, Words words) : words_(std::move(words)), parser_(std::make_unique<Parser>()) {
+Arguments::Arguments(const Command& command, Words words)
+    : words_(std::move(words)), parser_(std::make_unique<Parser>()) {
   parser_->app.name(std::string("cukiln ") + command.name)->description(command.summary)->allow_extras();
 }
 
@@ -51,7 +53,8 @@ const std::string& Arguments::required(const char* names, const char* value, con
   return text;
 }
 
-const std::string& Arguments::text(const char* names, const char* value, const char* help, const char* usual) {
+const std::string& Arguments::text(const char* names, const char* value, const char* help,
+                                   const char* usual) {
   const auto [text, option] = parser_->add<std::string>(names, value, help, usual);
   option.default_str(usual);
   return text;
@@ -121,9 +124,11 @@ void Arguments::parse() {
   for (const std::string& word : llvm::reverse(extra)) {
     if (word == "--") continue;
     const std::string name = word.substr(0, word.find('='));
-    problem = word.starts_with('-') ? "unknown option '" + name + "'" + suggestion(name, options) : "'" + word + "' is one operand too many";
+    problem = word.starts_with('-') ? "unknown option '" + name + "'" + suggestion(name, options)
+                                    : "'" + word + "' is one operand too many";
   }
-  if (!problem.empty()) throw UsageError(problem + (problem.ends_with('?') ? " See `" : "; see `") + app.get_name() + " --help`");
+  if (!problem.empty())
+    throw UsageError(problem + (problem.ends_with('?') ? " See `" : "; see `") + app.get_name() + " --help`");
 }
 
 }  // namespace cukiln::cli

@@ -35,7 +35,8 @@ struct Described {
   Words options;
 };
 
-/// A command's options, read by CLI11, whose heavy header stays out of every command's file. `names` is such as
+/// A command's options, read by CLI11, whose heavy header stays out of every command's file. `names` is such
+/// as
 /// "-o,--output", or "FILE" for an operand. Each reference has its value after `parse`.
 class Arguments {
  public:

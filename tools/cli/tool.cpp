@@ -5,9 +5,9 @@
 
 #include <cukiln/version.hpp>
 
-#include "support/process.hpp"
 #include "runtime/options.hpp"
 #include "support/json_document.hpp"
+#include "support/process.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
 
@@ -40,7 +40,9 @@ int print_overview(StringRef group) {
   Words known;
   for (const Command* command : commands_in(group)) known.emplace_back(command->name);
   const std::string listed = "The commands are " + llvm::join(known, ", ");
-  throw UsageError(typed == group ? "a command is missing. " + listed : "unknown command '" + typed + "'" + suggestion(typed, known) + " " + listed);
+  throw UsageError(typed == group
+                       ? "a command is missing. " + listed
+                       : "unknown command '" + typed + "'" + suggestion(typed, known) + " " + listed);
 }
 
 int dispatch(std::vector<const char*> words, bool as_json) {
@@ -80,8 +82,8 @@ int run_command(const std::vector<const char*>& words) {
   try {
     return dispatch(words, as_json);
   } catch (const Described& command) {
- print_line(command.help);
- return exit_success;
+    print_line(command.help);
+    return exit_success;
   } catch (const UsageError& error) {
     report(Error(ErrorCode::invalid_argument, error.what()));
     return exit_usage;

@@ -14,7 +14,6 @@
 namespace cukiln::cli {
 namespace {
 
-
 std::string find_disassembler(Runtime& runtime) {
   if (llvm::ErrorOr<std::string> on_path = llvm::sys::findProgramByName("nvdisasm")) return *on_path;
   const std::string libraries = llvm::sys::path::parent_path(runtime.compiler_info().path).str();
@@ -60,8 +59,10 @@ void print_summary(const Binary& binary) {
 
 int run_compile(Arguments& arguments) {
   const RequestOptions request(arguments);
-  const std::string& output = arguments.text("-o,--output", "FILE", "Write the cubin, or what --emit names, to this file");
-  const std::string& emit = arguments.choice("--emit", "What to write; text goes to standard output without -o", {"cubin", "ptx", "sass"});
+  const std::string& output =
+      arguments.text("-o,--output", "FILE", "Write the cubin, or what --emit names, to this file");
+  const std::string& emit = arguments.choice(
+      "--emit", "What to write; text goes to standard output without -o", {"cubin", "ptx", "sass"});
   arguments.parse();
 
   Runtime runtime;
@@ -76,7 +77,7 @@ int run_compile(Arguments& arguments) {
 
   const std::string product = emit == "cubin" ? binary->cubin
                               : emit == "ptx" ? runtime.ptx(specialization, target)
-                                                  : disassemble(find_disassembler(runtime), binary->cubin);
+                                              : disassemble(find_disassembler(runtime), binary->cubin);
   if (file) file->write({product});
   const bool prints_product = output.empty() && emit != "cubin";
   if (arguments.json()) {

@@ -38,19 +38,25 @@ std::string completion_script() {
   };
   std::string arms = arm("*' -R ' | *' --routine '", operations);
   for (const auto& [typed, words] : offered) arms += arm(concat("'", typed, " '*"), words);
-  return concat("_cukiln() {\n  local words= typed=(\"${COMP_WORDS[@]:1:$((COMP_CWORD - 1))}\")\n  case \"${typed[*]} \" in\n", arms, arm("' '", first_words),
-                "  esac\n  COMPREPLY=($(compgen -W \"$words\" -- \"${COMP_WORDS[COMP_CWORD]}\"))\n}\ncomplete -o default -F _cukiln cukiln\n");
+  return concat(
+      "_cukiln() {\n  local words= typed=(\"${COMP_WORDS[@]:1:$((COMP_CWORD - 1))}\")\n  case \"${typed[*]} "
+      "\" in\n",
+      arms, arm("' '", first_words),
+      "  esac\n  COMPREPLY=($(compgen -W \"$words\" -- \"${COMP_WORDS[COMP_CWORD]}\"))\n}\ncomplete -o "
+      "default -F _cukiln cukiln\n");
 }
 
 int run_completion(Arguments& arguments) {
   const std::string& shell = arguments.choice("SHELL", "The shell", {"bash", "zsh"});
   arguments.parse();
-  const std::string script = concat(shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "", completion_script());
+  const std::string script =
+      concat(shell == "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : "", completion_script());
   arguments.json() ? print_json(json::Object{{"script", script}}) : print_line(script);
   return exit_success;
 }
 
-const Command completion_command("completion", "Print the completion script: source <(cukiln completion)", run_completion);
+const Command completion_command("completion", "Print the completion script: source <(cukiln completion)",
+                                 run_completion);
 
 }  // namespace
 }  // namespace cukiln::cli

@@ -73,10 +73,9 @@ class Examination {
       fault = error.what();
     }
     const std::uint64_t limit = *options.cache_max_bytes;
-    table_.add({"cache", folder.empty()
-                             ? "none"
-                             : concat(folder, limit == 0 ? ", no size limit"
-                                                         : ", at most " + format_size(limit))});
+    table_.add({"cache", folder.empty() ? "none"
+                                        : concat(folder, limit == 0 ? ", no size limit"
+                                                                    : ", at most " + format_size(limit))});
     facts_["cache"] = json::Object{{"dir", json_text(folder)},
                                    {"writable", fault.empty()},
                                    {"max_bytes", static_cast<std::int64_t>(limit)}};

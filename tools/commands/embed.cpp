@@ -5,8 +5,8 @@
 #include <cukiln/detail/text.hpp>
 #include <set>
 
-#include "runtime/source/template_data.hpp"
 #include "runtime/deploy/tool_api.hpp"
+#include "runtime/source/template_data.hpp"
 #include "tools/cli/output.hpp"
 #include "tools/cli/request_options.hpp"
 
@@ -162,10 +162,14 @@ std::string dependencies(const std::string& output, const std::vector<std::strin
 
 int run_embed(Arguments& arguments) {
   const SourceOptions source_options(arguments);
-  const std::string& function = arguments.required("--function", "NAME", "The function to define, such as engine::attention_template");
+  const std::string& function =
+      arguments.required("--function", "NAME", "The function to define, such as engine::attention_template");
   const std::string& output = arguments.required("-o,--output", "FILE", "The C++ file to write");
-  const std::string& depfile = arguments.text("--depfile", "FILE", "Also list the files that were read, for a build system");
-  const Words& archs = arguments.list("--arch", "SM,...", "Architectures whose headers to carry, where a macro chooses them (default: sm_80 to sm_120a)", ',');
+  const std::string& depfile =
+      arguments.text("--depfile", "FILE", "Also list the files that were read, for a build system");
+  const Words& archs = arguments.list(
+      "--arch", "SM,...",
+      "Architectures whose headers to carry, where a macro chooses them (default: sm_80 to sm_120a)", ',');
   arguments.parse();
   if (function.empty() ||
       !llvm::all_of(function, [](char c) { return llvm::isAlnum(c) || c == '_' || c == ':'; })) {

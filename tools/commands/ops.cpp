@@ -18,7 +18,8 @@ std::string role_of(const TensorInfo& tensor) {
 std::string meaning_of(const Operation& operation, const TensorInfo& tensor) {
   std::string text = tensor.doc;
   for (const TensorInfo* other : operation.tensors()) {
-    if (other->index < tensor.index && (tensor.in_place_with >> other->index & 1) != 0) text += kit::concat("; may be ", other->name);
+    if (other->index < tensor.index && (tensor.in_place_with >> other->index & 1) != 0)
+      text += kit::concat("; may be ", other->name);
   }
   return text;
 }
@@ -34,7 +35,7 @@ json::Object operation_json(const Operation& operation) {
     tensors.push_back(json::Object{{"name", tensor->name},
                                    {"role", role_of(*tensor)},
                                    {"optional", tensor->is_optional()},
-{"layout", tensor->layout_text()},
+                                   {"layout", tensor->layout_text()},
                                    {"list", tensor->is_list},
                                    {"doc", tensor->doc}});
   }
@@ -61,7 +62,7 @@ void print_operation(const Operation& operation) {
     tensors.add({tensor->name,
                  detail::concat(role_of(*tensor), tensor->is_list ? " list" : "",
                                 tensor->is_optional() ? ", optional" : ""),
- meaning_of(operation, *tensor), tensor->layout_text()});
+                 meaning_of(operation, *tensor), tensor->layout_text()});
   }
   tensors.print();
   print_line("");

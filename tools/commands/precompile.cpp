@@ -74,12 +74,17 @@ void print_report_json(const PrecompileReport& report, const PrecompileOptions& 
 
 int run_precompile(Arguments& arguments) {
   const std::string& path = arguments.required("MANIFEST", "", "The manifest");
-  const int& jobs = arguments.count("-j,--jobs", "Compiles at once (default: what the cgroup's CPUs and memory allow)");
-  const std::string& bundle = arguments.text("--bundle", "FILE", "Also write the variants to a bundle, if none failed");
+  const int& jobs =
+      arguments.count("-j,--jobs", "Compiles at once (default: what the cgroup's CPUs and memory allow)");
+  const std::string& bundle =
+      arguments.text("--bundle", "FILE", "Also write the variants to a bundle, if none failed");
   const Words& archs = arguments.list("--arch", "SM,...", "Architectures in place of the manifest's", ',');
-  const std::string& shard = arguments.text("--shard", "I/N", "Take one of N parts; I counts from 0 or from 1", "0/1");
-  const std::string& tuning = arguments.text("--tuning", "FILE", "Also the configurations of this tuning file (default CUKILN_TUNING)");
-  const bool& dry_run = arguments.flag("--dry-run", "List the variants and whether each is cached; compile nothing");
+  const std::string& shard =
+      arguments.text("--shard", "I/N", "Take one of N parts; I counts from 0 or from 1", "0/1");
+  const std::string& tuning = arguments.text(
+      "--tuning", "FILE", "Also the configurations of this tuning file (default CUKILN_TUNING)");
+  const bool& dry_run =
+      arguments.flag("--dry-run", "List the variants and whether each is cached; compile nothing");
   arguments.parse();
 
   PrecompileOptions options{.bundle = bundle, .dry_run = dry_run};

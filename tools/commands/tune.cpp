@@ -67,7 +67,8 @@ int run_tune(Arguments& arguments) {
   std::string file;
   try {
     bench::Flags flags(arguments.words());
-    if (flags.has("help")) throw Described{kTuneHelp + bench::flags_help(bench::Use::tune), bench::flag_names(bench::Use::tune)};
+    if (flags.has("help"))
+      throw Described{kTuneHelp + bench::flags_help(bench::Use::tune), bench::flag_names(bench::Use::tune)};
     flags.take("json");
     if (const auto jobs = flags.take_one("jobs")) options.jobs = bench::parse_integer("jobs", *jobs, 1, 4096);
     file = flags.take_one("output").value_or(Runtime().options().tuning.value_or(""));

@@ -9,8 +9,9 @@
 namespace cukiln {
 
 /// What this kernel may use. Under CUKILN_PORTABLE that is what sm_80 has.
-#if defined(__CUDA_ARCH_SPECIFIC__) || defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(__CUDA_ARCH_FEAT_SM100_ALL) || \
-    defined(__CUDA_ARCH_FEAT_SM101_ALL) || defined(__CUDA_ARCH_FEAT_SM120_ALL)
+#if defined(__CUDA_ARCH_SPECIFIC__) || defined(__CUDA_ARCH_FEAT_SM90_ALL) ||      \
+    defined(__CUDA_ARCH_FEAT_SM100_ALL) || defined(__CUDA_ARCH_FEAT_SM101_ALL) || \
+    defined(__CUDA_ARCH_FEAT_SM120_ALL)
 constexpr Capabilities kGpu{CUKILN_ARCH / 10, true};
 #elif defined(__CUDA_ARCH__)
 constexpr Capabilities kGpu{CUKILN_ARCH / 10, false};
@@ -54,8 +55,8 @@ CUKILN_DEVICE int lane_index() { return threadIdx.x % kWarpSize; }
 CUKILN_DEVICE int warp_index() { return threadIdx.x / kWarpSize; }
 CUKILN_DEVICE i64 global_thread_index() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 
-/// A kernel launched with `pdl` calls this before it touches memory that an earlier kernel may use. The launch
-/// is early even under CUKILN_PORTABLE, so this goes by the real target.
+/// A kernel launched with `pdl` calls this before it touches memory that an earlier kernel may use. The
+/// launch is early even under CUKILN_PORTABLE, so this goes by the real target.
 CUKILN_DEVICE void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

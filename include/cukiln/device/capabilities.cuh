@@ -24,7 +24,8 @@ struct Capabilities {
 #ifdef __CUDACC__
   __host__ __device__
 #endif
-  constexpr bool has(Capability capability) const {
+      constexpr bool
+      has(Capability capability) const {
     switch (capability) {
       case Capability::abs_min_max:
         return sm >= 86;

@@ -12,11 +12,11 @@ CUKILN_DEVICE Vector<f16, kCount> halves_of(const Vector<e4m3, kCount>& values) 
   Vector<u32, kCount / 2> halves;
 #pragma unroll
   for (int i = 0; i < kCount / 2; ++i) {
-if constexpr (kHas<Capability::fp8_conversion>) {
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves[i]) : "h"(pairs[i]));
-} else {
-    halves[i] = bit_cast<u32>(Vector<f16, 2>{f16(float(values[2 * i])), f16(float(values[2 * i + 1]))});
-}
+    if constexpr (kHas<Capability::fp8_conversion>) {
+      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves[i]) : "h"(pairs[i]));
+    } else {
+      halves[i] = bit_cast<u32>(Vector<f16, 2>{f16(float(values[2 * i])), f16(float(values[2 * i + 1]))});
+    }
   }
   return bit_cast<Vector<f16, kCount>>(halves);
 }

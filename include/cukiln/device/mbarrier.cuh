@@ -54,13 +54,19 @@ struct Mbarrier {
   CUKILN_DEVICE void wait(int phase) {
     u32 ended;
     do {
-if constexpr (kHas<Capability::tma>) {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(ended) : "r"(shared_address(this)), "r"(phase & 1) : "memory");
-} else {
-      asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-          : "=r"(ended) : "r"(shared_address(this)), "r"(phase & 1) : "memory");
-}
+      if constexpr (kHas<Capability::tma>) {
+        asm volatile(
+            "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+            : "=r"(ended)
+            : "r"(shared_address(this)), "r"(phase & 1)
+            : "memory");
+      } else {
+        asm volatile(
+            "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+            : "=r"(ended)
+            : "r"(shared_address(this)), "r"(phase & 1)
+            : "memory");
+      }
     } while (ended == 0);
   }
 };
@@ -75,9 +81,9 @@ CUKILN_DEVICE void share_barriers_with_cluster() {
 
 /// Orders this thread's ordinary accesses to shared memory before later ones by TMA or WGMMA.
 CUKILN_DEVICE void fence_async_proxy() {
-if constexpr (kHas<Capability::tma>) {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
+  if constexpr (kHas<Capability::tma>) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
 }
 
 }  // namespace cukiln

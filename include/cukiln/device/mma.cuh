@@ -57,27 +57,28 @@ CUKILN_DEVICE Blocks load_blocks(u32 row_address) {
 /// The inverse of `load_blocks`.
 template <bool kTransposeEach = false>
 CUKILN_DEVICE void store_blocks(u32 row_address, const Blocks& blocks) {
-if constexpr (kHas<Capability::stmatrix>) {
+  if constexpr (kHas<Capability::stmatrix>) {
 #define CUKILN_STMATRIX(suffix)                                               \
   asm volatile("stmatrix.sync.aligned.m8n8.x4" suffix                         \
                ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row_address),      \
                "r"(blocks[0]), "r"(blocks[1]), "r"(blocks[2]), "r"(blocks[3]) \
                : "memory")
-  if constexpr (kTransposeEach) {
-    CUKILN_STMATRIX(".trans");
-  } else {
-    CUKILN_STMATRIX("");
-  }
+    if constexpr (kTransposeEach) {
+      CUKILN_STMATRIX(".trans");
+    } else {
+      CUKILN_STMATRIX("");
+    }
 #undef CUKILN_STMATRIX
-} else {
-  __syncwarp();
+  } else {
+    __syncwarp();
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const u32 address = __shfl_sync(kFullWarp, row_address, 8 * i + lane_index() / 4) + lane_index() % 4 * 4;
-    const u32 pair = kTransposeEach ? transpose_block(blocks[i]) : blocks[i];
-    asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(pair) : "memory");
+    for (int i = 0; i < 4; ++i) {
+      const u32 address =
+          __shfl_sync(kFullWarp, row_address, 8 * i + lane_index() / 4) + lane_index() % 4 * 4;
+      const u32 pair = kTransposeEach ? transpose_block(blocks[i]) : blocks[i];
+      asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(pair) : "memory");
+    }
   }
-}
 }
 
 }  // namespace cukiln

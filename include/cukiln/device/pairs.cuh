@@ -9,12 +9,12 @@ CUKILN_DEVICE Vector<float, 2> unpack_bf16_pair(u32 pair) { return widen(bit_cas
 
 CUKILN_DEVICE u32 multiply_bf16_pairs(u32 a, u32 b) {
   u32 product;
-if constexpr (kHas<Capability::bf16_arithmetic>) {
-  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
-} else {
-  constexpr u32 kMinusZeros = 0x80008000;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(kMinusZeros));
-}
+  if constexpr (kHas<Capability::bf16_arithmetic>) {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+  } else {
+    constexpr u32 kMinusZeros = 0x80008000;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(product) : "r"(a), "r"(b), "r"(kMinusZeros));
+  }
   return product;
 }
 

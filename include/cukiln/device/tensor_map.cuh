@@ -4,7 +4,8 @@
 
 namespace cukiln {
 
-/// A TMA descriptor, from `make_tensor_map`. A kernel takes it as `const __grid_constant__ cukiln::TensorMap`.
+/// A TMA descriptor, from `make_tensor_map`. A kernel takes it as `const __grid_constant__
+/// cukiln::TensorMap`.
 struct alignas(64) TensorMap {
   unsigned long long opaque[16];
 };

@@ -132,7 +132,9 @@ struct ue8m0 {
     bits = value != value ? 255 : magnitude <= 0x400000 ? 0 : min((magnitude + 0x7FFFFF) >> 23, 254u);
   }
   __device__ operator float() const {
-    return __uint_as_float(bits == 255 ? 0x7FFFFFFF : bits == 0 ? 0x400000 : static_cast<unsigned>(bits) << 23);
+    return __uint_as_float(bits == 255 ? 0x7FFFFFFF
+                           : bits == 0 ? 0x400000
+                                       : static_cast<unsigned>(bits) << 23);
   }
 };
 

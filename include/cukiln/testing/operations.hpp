@@ -1,17 +1,17 @@
 // For an operation's own GoogleTest tests.
 #pragma once
 
-#include <cukiln/testing/operation_case.hpp>
 #include <cukiln/ops.hpp>
 #include <cukiln/testing/gtest.hpp>
+#include <cukiln/testing/operation_case.hpp>
 
 #include <cukiln/testing/errors.hpp>
 
 namespace cukiln::test {
 
 using testing::DeviceCase;
-using testing::HostCase;
 using testing::GpuTest;
+using testing::HostCase;
 using testing::passes;
 
 /// Shared by a program's tests, so that each kernel is loaded once. One test's bad input must not fail the
@@ -57,8 +57,7 @@ inline ::testing::AssertionResult refuses(std::string_view operation, std::strin
   const kit::Operation& described = kit::find_operation(operation);
   return fails_with(
       [&] {
-        kit::Plan(described, described.usual(kit::split_settings(settings)), described.any_target(),
-                     false);
+        kit::Plan(described, described.usual(kit::split_settings(settings)), described.any_target(), false);
       },
       ErrorCode::invalid_argument, fragments);
 }

@@ -4,11 +4,11 @@
 // (tokens, rows) and results (channels, rows). A lane holds rows 2 * (lane % 4) and the next of each block.
 #pragma once
 
-#include "attention/paged_decode/walk.cuh"
 #include <cukiln/device/approximate.cuh>
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/mma.cuh>
 #include <cukiln/device/reduce.cuh>
+#include "attention/paged_decode/walk.cuh"
 
 namespace cukiln::attention {
 

@@ -6,9 +6,9 @@
 // (merge.cuh); the others never wait.
 //
 // Bound by reading the cache, which crosses memory once.
+#include <cukiln/device/prefetch.cuh>
 #include "attention/paged_decode/loader.cuh"
 #include "attention/paged_decode/merge.cuh"
-#include <cukiln/device/prefetch.cuh>
 
 namespace cukiln::attention {
 
@@ -91,7 +91,8 @@ template <class Query, class Cache, class Out, int kHeadSize, int kCacheHeads, i
 __global__ void __launch_bounds__(kWarps* cukiln::kWarpSize, 1)
     paged_decode(const __grid_constant__ cukiln::attention::DecodeProblem problem) {
   using namespace cukiln::attention;
-  using S = Shape<Query, Cache, Out, kHeadSize, kCacheHeads, kGroup, kDrafts, kPageSize, kSoftCap, kRowBlocks, kTileTokens, kWarps, kStages, kEvictFirst>;
+  using S = Shape<Query, Cache, Out, kHeadSize, kCacheHeads, kGroup, kDrafts, kPageSize, kSoftCap, kRowBlocks,
+                  kTileTokens, kWarps, kStages, kEvictFirst>;
   static_assert(sizeof(SharedState<S>) <= kSharedBytes);
   decode<S>(problem);
 }

@@ -1,8 +1,8 @@
 // Copies one warp's tiles from the pages to its own stages. It runs ahead, also from one piece into the next.
 #pragma once
 
-#include "attention/paged_decode/walk.cuh"
 #include <cukiln/device/async_copy.cuh>
+#include "attention/paged_decode/walk.cuh"
 
 namespace cukiln::attention {
 

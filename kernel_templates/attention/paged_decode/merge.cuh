@@ -2,8 +2,8 @@
 // depends only on how many there are.
 #pragma once
 
-#include "attention/paged_decode/band.cuh"
 #include <cukiln/device/grid_exchange.cuh>
+#include "attention/paged_decode/band.cuh"
 
 namespace cukiln::attention {
 

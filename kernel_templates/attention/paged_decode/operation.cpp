@@ -61,8 +61,7 @@ Division choose_division(const PagedDecode& op, const Call& call, const Launches
   const i64 usual = tuned != 0 ? tuned : std::min<i64>(geometry.largest_team(), 2);
   // The team decides the order of the sums, so here it must not depend on the batch.
   if (call.has(op.piece_tokens)) return {usual, sm_count};
-  for (i64 team = tuned != 0 ? tuned : geometry.largest_team();
-       team >= std::max<i64>(tuned, 1); team /= 2) {
+  for (i64 team = tuned != 0 ? tuned : geometry.largest_team(); team >= std::max<i64>(tuned, 1); team /= 2) {
     for (i64 blocks = sm_count; blocks * 10 >= sm_count * 9; --blocks) {
       if (call[op.batch_size] * geometry.bands / team % blocks == 0) return {team, blocks};
     }
@@ -82,24 +81,31 @@ const Registered<PagedDecode> kPagedDecode;
 
 }  // namespace
 
-PagedDecode::PagedDecode() : Operation("attention.paged_decode", "Attention of each request's last tokens over a paged cache") {
+PagedDecode::PagedDecode()
+    : Operation("attention.paged_decode", "Attention of each request's last tokens over a paged cache") {
   couple_rows();
-  cpp("(q, Cache cache{k_cache, v_cache, kv_layout}, Pages pages{indptr, indices, last_page_len, block_tables, seq_lens}, "
-      "Options options{q_len_per_req, causal, sm_scale, q_scale, k_scale, v_scale, window_left, logits_soft_cap = 0, sinks, piece_tokens}, Results results{out, lse}, workspace)");
+  cpp("(q, Cache cache{k_cache, v_cache, kv_layout}, Pages pages{indptr, indices, last_page_len, "
+      "block_tables, seq_lens}, "
+      "Options options{q_len_per_req, causal, sm_scale, q_scale, k_scale, v_scale, window_left, "
+      "logits_soft_cap = 0, sinks, piece_tokens}, Results results{out, lse}, workspace)");
   cpp("*_workspace_bytes(q, Cache cache, Pages pages, Options options = {})");
-  python("(q, Any paged_kv_cache: k_cache, indptr, indices, last_page_len, *, return_lse = False) -> (out, lse) if return_lse else out as Any;"
-         "k_cache = _calls.cache_half(paged_kv_cache, 0); v_cache = _calls.cache_half(paged_kv_cache, 1); return_lse = return_lse or None; s_kv = None; random_actual_seq_len = None");
-  examples({
-      "batch_size=5 s_kv=700 num_qo_heads=8 num_kv_heads=2 random_actual_seq_len=true return_lse=true",
-      "batch_size=70 s_kv=40 num_qo_heads=6 num_kv_heads=2 head_dim=64 page_size=1 q_dtype=f16 kv_layout=HND "
-      "has_block_tables=true random_actual_seq_len=true has_sinks=true block_heads=2 return_lse=true",
-      "batch_size=2 s_kv=500 num_qo_heads=7 num_kv_heads=1 page_size=24 kv_dtype=e4m3 q_len_per_req=3 "
-      "window_left=290 k_scale=0.5 v_scale=3 piece_tokens=100 return_lse=true",
-      "batch_size=3 s_kv=200 num_qo_heads=2 num_kv_heads=2 head_dim=256 page_size=64 q_len_per_req=2 "
-      "causal=false "
-      "logits_soft_cap=1.5 out_dtype=f16 return_lse=true",
-      "batch_size=3 s_kv=300 num_qo_heads=5 num_kv_heads=1 head_dim=64 page_size=5 q_dtype=f16 kv_dtype=e4m3 "
-      "piece_tokens=0 sm_scale=0.4 logits_soft_cap=0"});
+  python(
+      "(q, Any paged_kv_cache: k_cache, indptr, indices, last_page_len, *, return_lse = False) -> (out, lse) "
+      "if return_lse else out as Any;"
+      "k_cache = _calls.cache_half(paged_kv_cache, 0); v_cache = _calls.cache_half(paged_kv_cache, 1); "
+      "return_lse = return_lse or None; s_kv = None; random_actual_seq_len = None");
+  examples({"batch_size=5 s_kv=700 num_qo_heads=8 num_kv_heads=2 random_actual_seq_len=true return_lse=true",
+            "batch_size=70 s_kv=40 num_qo_heads=6 num_kv_heads=2 head_dim=64 page_size=1 q_dtype=f16 "
+            "kv_layout=HND "
+            "has_block_tables=true random_actual_seq_len=true has_sinks=true block_heads=2 return_lse=true",
+            "batch_size=2 s_kv=500 num_qo_heads=7 num_kv_heads=1 page_size=24 kv_dtype=e4m3 q_len_per_req=3 "
+            "window_left=290 k_scale=0.5 v_scale=3 piece_tokens=100 return_lse=true",
+            "batch_size=3 s_kv=200 num_qo_heads=2 num_kv_heads=2 head_dim=256 page_size=64 q_len_per_req=2 "
+            "causal=false "
+            "logits_soft_cap=1.5 out_dtype=f16 return_lse=true",
+            "batch_size=3 s_kv=300 num_qo_heads=5 num_kv_heads=1 head_dim=64 page_size=5 q_dtype=f16 "
+            "kv_dtype=e4m3 "
+            "piece_tokens=0 sm_scale=0.4 logits_soft_cap=0"});
 }
 
 void PagedDecode::infer(Call& call) const {
@@ -123,10 +129,10 @@ void PagedDecode::prepare(Plan& plan) const {
           "; expected e4m3 or that of q, ", plan[q_dtype]);
   const Geometry geometry = choose_geometry(*this, plan);
   plan.keep(geometry);
-  plan.add(0, "paged_decode", plan[q_dtype], cache, out_type(plan),
-           plan[head_dim], plan[num_kv_heads], plan[num_qo_heads] / plan[num_kv_heads], plan[q_len_per_req],
-           plan[page_size], plan[has_soft_cap], geometry.row_blocks, geometry.tile_tokens, geometry.warps,
-           geometry.stages, geometry.evict_first, geometry.shared_bytes);
+  plan.add(0, "paged_decode", plan[q_dtype], cache, out_type(plan), plan[head_dim], plan[num_kv_heads],
+           plan[num_qo_heads] / plan[num_kv_heads], plan[q_len_per_req], plan[page_size], plan[has_soft_cap],
+           geometry.row_blocks, geometry.tile_tokens, geometry.warps, geometry.stages, geometry.evict_first,
+           geometry.shared_bytes);
 }
 
 DecodeProblem PagedDecode::problem_of(const Call& call) const {
@@ -153,9 +159,8 @@ DecodeProblem PagedDecode::problem_of(const Call& call) const {
       .team_log2 = 0,
 
       .window_left = static_cast<int>(std::min<i64>(window, kMaxLength)),
-      .piece_tokens = call.has(piece_tokens) && call[piece_tokens] == 0
-                          ? kMaxLength
-                          : call.narrow(piece_tokens),
+      .piece_tokens =
+          call.has(piece_tokens) && call[piece_tokens] == 0 ? kMaxLength : call.narrow(piece_tokens),
       .drafts_see_each_other = !call[causal],
       .score_scale =
           static_cast<float>(score_scale(call) * (call[has_soft_cap] ? 1 / cap : std::numbers::log2e)),

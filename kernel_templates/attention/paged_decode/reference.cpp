@@ -64,8 +64,7 @@ void attend_on_host(const PagedDecode& op, const Call& call, const HostRequest& 
     const i64 page = request.pages[j / page_size];
     if (page < 0 || page >= call[op.num_pages]) continue;
     double score = 0;
-    for (i64 i = 0; i < channels; ++i)
-      score += query[i] * keys.get(page, j % page_size, cache_head, i);
+    for (i64 i = 0; i < channels; ++i) score += query[i] * keys.get(page, j % page_size, cache_head, i);
     if (call[op.has_soft_cap]) score = cap * std::tanh(score / cap);
     scores.emplace_back(j, score);
     largest = std::max(largest, score);
@@ -81,8 +80,7 @@ void attend_on_host(const PagedDecode& op, const Call& call, const HostRequest& 
     }
   }
   const double scale = denominator == 0 ? 0 : call[op.v_scale] / denominator;
-  for (i64 i = 0; i < channels; ++i)
-    call.elements(op.out).set(sums[i] * scale, token, head, i);
+  for (i64 i = 0; i < channels; ++i) call.elements(op.out).set(sums[i] * scale, token, head, i);
   if (call[op.return_lse]) {
     call.elements(op.lse).set(largest * std::numbers::log2e + std::log2(denominator), token, head);
   }
@@ -138,8 +136,7 @@ void PagedDecode::generate(const Call& call, host::Random& random) const {
 void PagedDecode::reference(const Call& call) const {
   for (i64 token = 0; token < call[batch_size] * call[q_len_per_req]; ++token) {
     const HostRequest request(*this, call, token / call[q_len_per_req]);
-    for (i64 head = 0; head < call[num_qo_heads]; ++head)
-      attend_on_host(*this, call, request, token, head);
+    for (i64 head = 0; head < call[num_qo_heads]; ++head) attend_on_host(*this, call, request, token, head);
   }
 }
 
@@ -159,8 +156,7 @@ Cost PagedDecode::cost(const Call& call) const {
       scored += seen.stop - seen.first;
     }
   }
-  const i64 cache_bytes =
-      2 * read * call[num_kv_heads] * call[head_dim] * size_of(cache_type(call));
+  const i64 cache_bytes = 2 * read * call[num_kv_heads] * call[head_dim] * size_of(cache_type(call));
   return {.bytes = static_cast<double>(cache_bytes +
                                        call[q].numel() * (size_of(call[q].dtype) + size_of(call[out].dtype))),
           .flops = 4 * static_cast<double>(scored * call[num_qo_heads] * call[head_dim])};

@@ -1,8 +1,8 @@
 // What the paged decode kernel is specialised on, and the sizes that follow.
 #pragma once
 
-#include "attention/paged_decode/arguments.cuh"
 #include <cukiln/device/basics.cuh>
+#include "attention/paged_decode/arguments.cuh"
 
 namespace cukiln::attention {
 

@@ -5,9 +5,9 @@
 // request, and each block takes an equal run. The part of a request that a block takes at once is a piece.
 #pragma once
 
-#include "attention/paged_decode/shape.cuh"
 #include <cukiln/device/faults.cuh>
 #include <cukiln/device/shared_memory.cuh>
+#include "attention/paged_decode/shape.cuh"
 
 namespace cukiln::attention {
 

@@ -47,7 +47,8 @@ CUKILN_DEVICE void run_gradients(const RowFactors& factors, float grad_dot, cons
   store(grad_k, narrow<bf16>(dk));
 }
 
-template <int kStreams, int kHidden, bool kAddResidual, int kThreads, int kRuns, int kStages, int kSharedBytes>
+template <int kStreams, int kHidden, bool kAddResidual, int kThreads, int kRuns, int kStages,
+          int kSharedBytes>
 __global__ void __launch_bounds__(kThreads, 1)
     engram_gate_bwd(const __grid_constant__ GateInputs in, GateGradientsData out, float clamp, i64 tokens,
                     int tokens_per_block) {
@@ -159,8 +160,8 @@ __global__ void __launch_bounds__(kThreads, 1)
 /// For rows that outgrow the registers or shared memory: it reads grad_out twice, and sums in its output row.
 template <int kStreams, int kHidden, bool kAddResidual, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    engram_gate_bwd_wide(const __grid_constant__ GateInputs in, GateGradientsData out, float clamp, i64 tokens,
-                         int tokens_per_block) {
+    engram_gate_bwd_wide(const __grid_constant__ GateInputs in, GateGradientsData out, float clamp,
+                         i64 tokens, int tokens_per_block) {
   constexpr int kStep = kThreads * kStreamRun;
   __shared__ RowFactors factors[kStreams];
   __shared__ float grad_dots[kStreams];

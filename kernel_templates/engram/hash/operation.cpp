@@ -10,14 +10,21 @@ struct EngramHash final : Operation {
   Size longest = size("max_ngram_size", "The longest n-gram").between(2, 64).usual(3);
   Size tables = size("num_tables", "Tables for each length").at_most(65536).usual(8);
   Size layers = count("num_layers", "Layers").at_most(65535).usual(2);
-  Tensor ids = input("ngram_token_ids", "Each token and those before it", DType::i32, {num_tokens, longest}).any_row_stride().integers(-3, 100'000);
-  Tensor multipliers = input("multipliers", "The hash's factors", DType::i64, {layers, longest}).integers(0, i64{1} << 50);
-  Tensor vocab_sizes = input("vocab_sizes", "The rows of each table", DType::i32, {layers, longest - 1, tables}).integers(100'000, 1'000'000);
-  Tensor offsets = input("offsets", "The first row of each table", DType::i32, {layers, (longest - 1) * tables}).integers(0, 16'000'000);
+  Tensor ids = input("ngram_token_ids", "Each token and those before it", DType::i32, {num_tokens, longest})
+                   .any_row_stride()
+                   .integers(-3, 100'000);
+  Tensor multipliers =
+      input("multipliers", "The hash's factors", DType::i64, {layers, longest}).integers(0, i64{1} << 50);
+  Tensor vocab_sizes =
+      input("vocab_sizes", "The rows of each table", DType::i32, {layers, longest - 1, tables})
+          .integers(100'000, 1'000'000);
+  Tensor offsets =
+      input("offsets", "The first row of each table", DType::i32, {layers, (longest - 1) * tables})
+          .integers(0, 16'000'000);
   Tensor out = output("out", "Rows", DType::i32, {layers, num_tokens, (longest - 1) * tables});
 
   EngramHash() : Operation("engram.engram_hash", "Maps each token's n-grams to embedding rows") {
-     examples({"num_tokens=77", "num_tokens=300 max_ngram_size=5 num_tables=3 num_layers=3"});
+    examples({"num_tokens=77", "num_tokens=300 max_ngram_size=5 num_tables=3 num_layers=3"});
   }
 
   void prepare(Plan& plan) const override {

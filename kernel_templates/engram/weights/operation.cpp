@@ -5,14 +5,15 @@ namespace {
 
 struct FusedWeight final : Operation {
   Size streams = stream_count(*this), hidden = hidden_size(*this);
-  Tensor weight_hidden = input("weight_hidden", "The streams' gain", DType::bf16, {streams, hidden}).aligned(8);
+  Tensor weight_hidden =
+      input("weight_hidden", "The streams' gain", DType::bf16, {streams, hidden}).aligned(8);
   Tensor weight_embed = input("weight_embed", "The keys' gain", weight_hidden);
   Tensor weight_fused = output("weight_fused", "Their product", DType::f32, {streams, hidden}).aligned(16);
   Size block_threads = tunable("block_threads", "Threads in a block", {32, 64, 128, 256}).defaults_to(64);
 
   FusedWeight() : Operation("engram.fused_weight", "Multiplies the gate's two RMSNorm gains") {
     python("(weight_hidden, weight_embed, *, out: weight_fused)");
-     examples({"hc_mult=3 hidden=200"});
+    examples({"hc_mult=3 hidden=200"});
   }
 
   void prepare(Plan& plan) const override {
@@ -38,21 +39,24 @@ struct GradWReduce final : Operation {
 
   Size streams = stream_count(*this), hidden = hidden_size(*this);
   Size num_partials = count("num_partials", "Rows of grad_w_partial").at_most(65536).usual(132);
-  Tensor partials = input("grad_w_partial", "From engram_gate_bwd", DType::f32, {num_partials, streams, hidden}).aligned(16);
+  Tensor partials =
+      input("grad_w_partial", "From engram_gate_bwd", DType::f32, {num_partials, streams, hidden})
+          .aligned(16);
   Tensor weight_hidden = input("weight_hidden", "The streams' gain", DType::bf16, {streams, hidden});
   Tensor weight_embed = input("weight_embed", "The keys' gain", weight_hidden);
   Tensor grad_hidden = inout("grad_weight_hidden", "An accumulator", DType::f32, {streams, hidden});
-  Tensor grad_embed = inout("grad_weight_embed", "Another", DType::f32, {streams, hidden}).may_be(grad_hidden);
+  Tensor grad_embed =
+      inout("grad_weight_embed", "Another", DType::f32, {streams, hidden}).may_be(grad_hidden);
   Size block_columns = tunable("block_columns", "Columns that a block sums", {32, 64, 128}).defaults_to(64);
 
-  GradWReduce() : Operation("engram.grad_w_reduce", "Adds the gate's partial gradients to those of its two gains") {
+  GradWReduce()
+      : Operation("engram.grad_w_reduce", "Adds the gate's partial gradients to those of its two gains") {
     within({.rms = 1e-6});
-     examples({"num_partials=151 hc_mult=3 hidden=200"});
+    examples({"num_partials=151 hc_mult=3 hidden=200"});
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "grad_w_reduce", plan[streams] * plan[hidden], plan[block_columns] / 4,
-             kRows);
+    plan.add(0, "grad_w_reduce", plan[streams] * plan[hidden], plan[block_columns] / 4, kRows);
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -44,9 +44,7 @@ TensorView transposed(TensorView view) {
 void ProductOperation::prepare(Plan& plan) const {
   const auto [form, groups] = form_of(plan);
   std::vector<Tiling> allowed = all_tilings(plan[k]);
-  const auto differs = [&](const Field<i64>& field, int value) {
-    return plan.get_or(field, value) != value;
-  };
+  const auto differs = [&](const Field<i64>& field, int value) { return plan.get_or(field, value) != value; };
   std::erase_if(allowed, [&](const Tiling& tiling) {
     return differs(tile_m, tiling.rows) || differs(tile_n, tiling.columns) ||
            differs(pairing, static_cast<int>(tiling.pairing)) || differs(depth, tiling.depth);
@@ -55,9 +53,8 @@ void ProductOperation::prepare(Plan& plan) const {
   std::vector<Tiling> tilings = short_list(allowed, {plan[n], plan[k], groups, 0, form != Form::batched});
   for (int id = 0; id < std::ssize(tilings); ++id) {
     const Tiling& tiling = tilings[id];
-    plan.add(id, "gemm_fp8", plan[out_dtype], static_cast<int>(form), plan[n], plan[k],
-             tiling.rows, tiling.columns, static_cast<int>(tiling.pairing), tiling.depth,
-             tiling.staged_panels());
+    plan.add(id, "gemm_fp8", plan[out_dtype], static_cast<int>(form), plan[n], plan[k], tiling.rows,
+             tiling.columns, static_cast<int>(tiling.pairing), tiling.depth, tiling.staged_panels());
   }
   plan.keep(std::move(tilings));
 }
@@ -86,8 +83,8 @@ void ProductOperation::bind(const Call& call, Launches& launches) const {
       .group_alignment = static_cast<int>(product.group_alignment),
       .band_shift =
           std::countr_zero(static_cast<unsigned>(band / (i64{tiling.rows} * tiling.blocks_per_b()))),
-      .evict_b = launches.plan().get_or(
-                     evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0,
+      .evict_b =
+          launches.plan().get_or(evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0,
       .faults = product.form == Form::batched ? FaultSink{} : launches.faults(),
   };
   launches.add(id,

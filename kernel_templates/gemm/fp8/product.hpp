@@ -52,13 +52,16 @@ struct ProductOperation : Operation {
   Size m = count("m", "Rows of a").at_most(kMaxRows);
   Size n = size("n", "Columns of out").at_most(kMaxSize).multiple_of(8).usual(4096);
   Size k = size("k", "Columns of a").at_most(kMaxSize).multiple_of(16).usual(7168);
-  Type out_dtype = option<DType>("out_dtype", "The dtype of out").one_of({DType::bf16, DType::f16}).defaults_to(DType::bf16);
+  Type out_dtype = option<DType>("out_dtype", "The dtype of out")
+                       .one_of({DType::bf16, DType::f16})
+                       .defaults_to(DType::bf16);
   Flag enable_pdl = flag("enable_pdl", "Set up while the kernel before still runs").per_call();
   Size tile_m = tunable("tile_m", "Rows of a tile", kTileRows);
   Size tile_n = tunable("tile_n", "Columns of a tile", kTileColumns);
   Size pairing = tunable("pairing", "Pairs of SMs load nothing (0), a (1) or b (2) together", {0, 1, 2});
   Size depth = tunable("depth", "Blocks of 128 along k in a stage", {1, 2, 4});
-  Size band_rows = tunable("band_rows", "Rows that tiles go down before they go across", {1024, 2048, 4096}).defaults_to(2048);
+  Size band_rows = tunable("band_rows", "Rows that tiles go down before they go across", {1024, 2048, 4096})
+                       .defaults_to(2048);
   Size evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
 };
 

@@ -16,9 +16,7 @@ std::vector<i64> groups_of_rows(const Product& product) {
   const i64 rows = product.out.shape[1];
   std::vector<i64> groups(product.out.shape[0] * rows, kUnused);
   const host::Elements index(product.index);
-  const auto row_at = [&](i64 at) {
-    return std::clamp<i64>(index.raw<std::int32_t>(at), 0, rows);
-  };
+  const auto row_at = [&](i64 at) { return std::clamp<i64>(index.raw<std::int32_t>(at), 0, rows); };
   const auto assign = [&](i64 group, i64 first, i64 end) {
     for (i64 row = first; row < end; ++row) groups[row] = group;
   };
@@ -41,8 +39,7 @@ std::vector<i64> groups_of_rows(const Product& product) {
   return groups;
 }
 
-std::vector<float> decoded_rows(const TensorView& operand, i64 matrix, i64 first,
-                                i64 rows) {
+std::vector<float> decoded_rows(const TensorView& operand, i64 matrix, i64 first, i64 rows) {
   static const std::array<float, 256> kValues = [] {
     std::array<float, 256> values{};
     for (std::size_t code = 0; code < values.size(); ++code) {

@@ -9,7 +9,6 @@ namespace cukiln::gemm {
 using kit::ceil_div;
 namespace {
 
-
 constexpr int kUsualSmCount = 132;
 
 // The model, fitted to sweeps on an H100. Times are microseconds for one block along k, unless named

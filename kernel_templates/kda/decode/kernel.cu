@@ -119,7 +119,8 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
   return reduce_lanes(sum, Sum{});
 }
 
-/// By a further warp for each sequence, so that no working one waits for it. A sequence that starts from padding is padding throughout.
+/// By a further warp for each sequence, so that no working one waits for it. A sequence that starts from
+/// padding is padding throughout.
 CUKILN_DEVICE void check_sequence(const Problem& problem, int sequence, const Span& span, i64 accepted,
                                   bool writes_every_token) {
   check_span(problem, sequence);
@@ -158,7 +159,9 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
   if (sequence >= problem.sequences) {
     const int checked = band_index - problem.sequences * problem.value_heads * kBands;
     if (checked >= problem.sequences) return;
-    return check_sequence(problem, checked, span_of(problem, checked), accepted_tokens.data != nullptr ? integer_at(accepted_tokens, checked) : 1, writes_every_token);
+    return check_sequence(problem, checked, span_of(problem, checked),
+                          accepted_tokens.data != nullptr ? integer_at(accepted_tokens, checked) : 1,
+                          writes_every_token);
   }
   const Span span = span_of(problem, sequence);
   Rows band{static_cast<int>(band_index % kBands * kWarpRows +

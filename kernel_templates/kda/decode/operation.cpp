@@ -5,33 +5,43 @@ namespace {
 
 struct Decode final : Operation {
   Sequences in{*this};
-  Size index_columns = count("index_columns", "Columns of state_indices, if it has a slot for each token").at_most(1 << 20).optional();
-  Flag beta_per_channel = inferred<bool>("beta_per_channel", "Whether beta has the shape of v").defaults_to(false);
-  Tensor accepted = input("num_accepted_tokens", "One more than the column of state_indices to read", in.state_indices).optional().integers(1, or_else(index_columns, 1) + 1);
+  Size index_columns = count("index_columns", "Columns of state_indices, if it has a slot for each token")
+                           .at_most(1 << 20)
+                           .optional();
+  Flag beta_per_channel =
+      inferred<bool>("beta_per_channel", "Whether beta has the shape of v").defaults_to(false);
+  Tensor accepted =
+      input("num_accepted_tokens", "One more than the column of state_indices to read", in.state_indices)
+          .optional()
+          .integers(1, or_else(index_columns, 1) + 1);
   Size warp_rows = tunable("warp_rows", "Rows of the state that a warp holds", {8, 16, 32});
 
   Decode() : Operation("kda.decode", "Kimi Delta Attention for a few tokens of each sequence, in f32") {
     couple_rows();
     in.num_tokens.usual(1), in.batch.usual(128), in.heads.usual(32), in.has_pool.usual(true);
-    for (const Type& type : {in.dtype, in.g_dtype, in.beta_dtype}) type.one_of({DType::bf16, DType::f16, DType::f32});
-    in.beta.or_when(beta_per_channel, in.beta_dtype, {in.batch, in.num_tokens, in.value_heads, in.head_size}).any_row_stride();
-    in.state_indices.or_when(is_set(index_columns), in.index_dtype, {in.num_sequences, index_columns}).any_row_stride();
+    for (const Type& type : {in.dtype, in.g_dtype, in.beta_dtype})
+      type.one_of({DType::bf16, DType::f16, DType::f32});
+    in.beta.or_when(beta_per_channel, in.beta_dtype, {in.batch, in.num_tokens, in.value_heads, in.head_size})
+        .any_row_stride();
+    in.state_indices.or_when(is_set(index_columns), in.index_dtype, {in.num_sequences, index_columns})
+        .any_row_stride();
     cpp("(" + kInputs + ", Options options, out, " + kStates + ")");
-    python("(q, k, v, g, beta, scale, out, A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens) -> out; output_final_state = None; state_dtype = None");
-     examples({
-        "num_tokens=1 batch=7 heads=2 num_slots=9",
-        "num_tokens=4 batch=6 heads=1 value_heads=2 index_columns=4 num_slots=30 "
-        "has_num_accepted_tokens=true "
-        "lower_bound=none state_v_first=false index_dtype=i64",
-        "num_tokens=20 heads=3 head_size=64 has_cu_seqlens=true num_sequences=11 index_columns=3 "
-        "num_slots=40 "
-        "dtype=f16 g_dtype=f16 beta_dtype=f16 state_dtype=bf16 allow_neg_eigval=true",
-        "num_tokens=9 heads=2 head_size=64 has_cu_seqlens=true num_sequences=8 has_state_pool=false "
-        "has_initial_state=true output_final_state=true dtype=f32 g_dtype=f32 beta_dtype=f32 "
-        "beta_per_channel=true "
-        "use_gate_in_kernel=false use_beta_sigmoid_in_kernel=false use_qk_l2norm_in_kernel=false "
-        "state_v_first=false",
-        "num_tokens=5 batch=2 heads=2 has_state_pool=false has_A_log=false has_dt_bias=false scale=2"});
+    python(
+        "(q, k, v, g, beta, scale, out, A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens) "
+        "-> out; output_final_state = None; state_dtype = None");
+    examples({"num_tokens=1 batch=7 heads=2 num_slots=9",
+              "num_tokens=4 batch=6 heads=1 value_heads=2 index_columns=4 num_slots=30 "
+              "has_num_accepted_tokens=true "
+              "lower_bound=none state_v_first=false index_dtype=i64",
+              "num_tokens=20 heads=3 head_size=64 has_cu_seqlens=true num_sequences=11 index_columns=3 "
+              "num_slots=40 "
+              "dtype=f16 g_dtype=f16 beta_dtype=f16 state_dtype=bf16 allow_neg_eigval=true",
+              "num_tokens=9 heads=2 head_size=64 has_cu_seqlens=true num_sequences=8 has_state_pool=false "
+              "has_initial_state=true output_final_state=true dtype=f32 g_dtype=f32 beta_dtype=f32 "
+              "beta_per_channel=true "
+              "use_gate_in_kernel=false use_beta_sigmoid_in_kernel=false use_qk_l2norm_in_kernel=false "
+              "state_v_first=false",
+              "num_tokens=5 batch=2 heads=2 has_state_pool=false has_A_log=false has_dt_bias=false scale=2"});
   }
 
   void infer(Call& call) const override {
@@ -47,9 +57,8 @@ struct Decode final : Operation {
     require(plan[in.has_pool] || !plan.has(accepted), "num_accepted_tokens needs state_pool");
     const i64 rows = plan.get_or(warp_rows, plan[in.value_first] ? 16 : 32);
     plan.keep(rows);
-    plan.add(0, "kda_decode", plan[in.head_size], in.gate_argument(plan), plan[in.dtype],
-             plan[in.g_dtype], plan[in.beta_dtype], plan[beta_per_channel], plan[in.state_dtype], plan[in.value_first],
-             rows);
+    plan.add(0, "kda_decode", plan[in.head_size], in.gate_argument(plan), plan[in.dtype], plan[in.g_dtype],
+             plan[in.beta_dtype], plan[beta_per_channel], plan[in.state_dtype], plan[in.value_first], rows);
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -24,9 +24,10 @@ template <
 __global__ void __launch_bounds__(C::kThreads, 1)
     kda_chunks(const __grid_constant__ TensorMaps maps, const __grid_constant__ Problem problem,
                const __grid_constant__ Checkpoints checkpoints, const __grid_constant__ Schedule schedule) {
-  static_assert(sizeof(Shared<C>::stages) + sizeof(Shared<C>::intercepts) + sizeof(Shared<C>::next_chunk) <= kSharedBytes);
-  // 512 threads start with 128 registers each. The eight state warps hold 64 values of the state in a lane beside
-  // their operands, and borrow from the other eight.
+  static_assert(sizeof(Shared<C>::stages) + sizeof(Shared<C>::intercepts) + sizeof(Shared<C>::next_chunk) <=
+                kSharedBytes);
+  // 512 threads start with 128 registers each. The eight state warps hold 64 values of the state in a lane
+  // beside their operands, and borrow from the other eight.
   constexpr int kStateRegisters = 144, kOtherRegisters = 2 * 128 - kStateRegisters;
   constexpr bool kMovesRegisters = kUsesWgmma && C::kThreads == 512;
   if (threadIdx.x < C::kStages) {

@@ -12,36 +12,57 @@ struct Fwd final : Operation {
   static constexpr double kLeastBoundedGate = -5.4;
 
   Sequences in{*this};
-  Size num_checkpoints = count("num_checkpoints", "Columns of checkpoint_positions").at_most(1 << 20).optional();
+  Size num_checkpoints =
+      count("num_checkpoints", "Columns of checkpoint_positions").at_most(1 << 20).optional();
   Size num_checkpoint_slots = count("num_checkpoint_slots", "Slots of checkpoints").optional();
-  Size piece_tokens = integer("piece_tokens", "The longest piece of a split; 0 never splits").multiple_of(kChunkTokens).at_most(1 << 30).optional().per_call();
-  Tensor initial_indices = input("initial_state_indices", "The slots to read, if not state_indices", in.state_indices).optional();
-  Tensor checkpoints = inout("checkpoints", "Saved states by slot", in.state_dtype, in.states(num_checkpoint_slots)).any_stride(0).aligned(16).optional().may_be(in.state_pool);
-  Tensor positions = input("checkpoint_positions", "After how many tokens to save a state", in.index_dtype, {in.num_sequences, num_checkpoints}).any_row_stride().when(checkpoints.given());
-  Tensor checkpoint_indices = input("checkpoint_indices", "The slot for each of those states", positions).when(checkpoints.given());
+  Size piece_tokens = integer("piece_tokens", "The longest piece of a split; 0 never splits")
+                          .multiple_of(kChunkTokens)
+                          .at_most(1 << 30)
+                          .optional()
+                          .per_call();
+  Tensor initial_indices =
+      input("initial_state_indices", "The slots to read, if not state_indices", in.state_indices).optional();
+  Tensor checkpoints =
+      inout("checkpoints", "Saved states by slot", in.state_dtype, in.states(num_checkpoint_slots))
+          .any_stride(0)
+          .aligned(16)
+          .optional()
+          .may_be(in.state_pool);
+  Tensor positions = input("checkpoint_positions", "After how many tokens to save a state", in.index_dtype,
+                           {in.num_sequences, num_checkpoints})
+                         .any_row_stride()
+                         .when(checkpoints.given());
+  Tensor checkpoint_indices =
+      input("checkpoint_indices", "The slot for each of those states", positions).when(checkpoints.given());
 
   Fwd() : Operation("kda.fwd", "Kimi Delta Attention over whole sequences, in chunks on the tensor cores") {
     couple_rows();
     retire("guard_repeated_keys");
     within({.rms = 0.006});
-    in.num_tokens.usual(8192), in.batch.usual(1), in.heads.usual(96), in.has_initial.usual(true), in.writes_final.usual(true);
+    in.num_tokens.usual(8192), in.batch.usual(1), in.heads.usual(96), in.has_initial.usual(true),
+        in.writes_final.usual(true);
     in.dtype.one_of({DType::bf16});
     for (const Type& type : {in.g_dtype, in.beta_dtype}) type.one_of({DType::bf16, DType::f32});
-    cpp("(" + kInputs + ", Options options{scale, lower_bound, use_qk_l2norm_in_kernel, use_gate_in_kernel, use_beta_sigmoid_in_kernel, "
-        "allow_neg_eigval, state_v_first, piece_tokens}, out, " + kStates + ", workspace)");
+    cpp("(" + kInputs +
+        ", Options options{scale, lower_bound, use_qk_l2norm_in_kernel, use_gate_in_kernel, "
+        "use_beta_sigmoid_in_kernel, "
+        "allow_neg_eigval, state_v_first, piece_tokens}, out, " +
+        kStates + ", workspace)");
     cpp("*_workspace_bytes(Inputs inputs, Options options, " + kStates + " = {})");
-    python("(q, k, v, g, beta, scale, out = ..., A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens) -> None; output_final_state = None; state_dtype = None");
-     examples({
-        "num_tokens=150 batch=2 heads=2",
-        "num_tokens=700 heads=1 value_heads=2 has_cu_seqlens=true num_sequences=5 offset_dtype=i32 "
-        "piece_tokens=48 "
-        "has_state_pool=true has_initial_state_indices=true has_checkpoints=true lower_bound=-20",
-        "num_tokens=300 batch=2 heads=3 head_size=64 lower_bound=none state_dtype=bf16 state_v_first=false "
-        "allow_neg_eigval=true piece_tokens=64",
-        "num_tokens=400 heads=2 has_cu_seqlens=true num_sequences=9 use_gate_in_kernel=false g_dtype=f32 "
-        "use_beta_sigmoid_in_kernel=false beta_dtype=f32 use_qk_l2norm_in_kernel=false state_v_first=false "
-        "has_initial_state=false piece_tokens=16",
-        "num_tokens=1100 heads=1 has_A_log=false output_final_state=false scale=0.5 piece_tokens=272"});
+    python(
+        "(q, k, v, g, beta, scale, out = ..., A_log, dt_bias, lower_bound, initial_state, final_state, "
+        "cu_seqlens) -> None; output_final_state = None; state_dtype = None");
+    examples(
+        {"num_tokens=150 batch=2 heads=2",
+         "num_tokens=700 heads=1 value_heads=2 has_cu_seqlens=true num_sequences=5 offset_dtype=i32 "
+         "piece_tokens=48 "
+         "has_state_pool=true has_initial_state_indices=true has_checkpoints=true lower_bound=-20",
+         "num_tokens=300 batch=2 heads=3 head_size=64 lower_bound=none state_dtype=bf16 state_v_first=false "
+         "allow_neg_eigval=true piece_tokens=64",
+         "num_tokens=400 heads=2 has_cu_seqlens=true num_sequences=9 use_gate_in_kernel=false g_dtype=f32 "
+         "use_beta_sigmoid_in_kernel=false beta_dtype=f32 use_qk_l2norm_in_kernel=false state_v_first=false "
+         "has_initial_state=false piece_tokens=16",
+         "num_tokens=1100 heads=1 has_A_log=false output_final_state=false scale=0.5 piece_tokens=272"});
   }
 
   void infer(Call& call) const override {
@@ -56,23 +77,23 @@ struct Fwd final : Operation {
         plan[in.head_size] * kChunkTokens * kStageTiles * size_of(DType::bf16) + kStageNoteBytes;
     // What `Shared` in stage.cuh holds beside the stages.
     const i64 other_bytes = (kMostPrepareWarps * plan[in.head_size] + 1) * size_of(DType::f32);
-    const i64 stages =
-        std::min((plan.max_shared_bytes() - other_bytes) / stage_bytes, 2 * kMostPrepareWarps);
+    const i64 stages = std::min((plan.max_shared_bytes() - other_bytes) / stage_bytes, 2 * kMostPrepareWarps);
     const i64 prepare_warps = stages >= 10 ? kMostPrepareWarps : 4;
     plan.keep(LaunchConfig{.block = round_up(plan[in.head_size] / 16 + prepare_warps + 2, 4) * 32,
                            .shared_bytes = stages * stage_bytes + other_bytes,
                            .pdl = true});
 
     plan.add(kSchedule, {"kda_schedule", "schedule.cu"});
-    plan.add(kChain, {"kda_chain", "chain.cu"}, plan[in.head_size], plan[in.state_dtype], plan[in.value_first]);
+    plan.add(kChain, {"kda_chain", "chain.cu"}, plan[in.head_size], plan[in.state_dtype],
+             plan[in.value_first]);
     for (const bool unbounded : {false, true}) {
       if (!unbounded && in.gate_of(plan) != Gate::lower_bound) continue;
       for (const bool summary : {false, true}) {
         // A summary touches none of the caller's states, so all their types share one kernel.
         plan.add(chunks_variant(unbounded, summary), {"kda_chunks", "chunks.cu"}, plan[in.head_size],
                  in.gate_argument(plan), unbounded, plan[in.g_dtype], plan[in.beta_dtype],
-                 summary ? DType::f32 : plan[in.state_dtype], summary || plan[in.value_first], summary, stages,
-                 prepare_warps, plan.kept<LaunchConfig>().shared_bytes);
+                 summary ? DType::f32 : plan[in.state_dtype], summary || plan[in.value_first], summary,
+                 stages, prepare_warps, plan.kept<LaunchConfig>().shared_bytes);
       }
     }
   }
@@ -81,7 +102,8 @@ struct Fwd final : Operation {
     if (call[in.num_sequences] == 0) return;
     Problem problem = in.problem_of(call, launches);
     if (call.has(initial_indices)) problem.initial.indices = Sequences::integers_of(call[initial_indices]);
-    const Checkpoints saved{Sequences::integers_of(call[positions]), in.slots_of(call, checkpoints, checkpoint_indices)};
+    const Checkpoints saved{Sequences::integers_of(call[positions]),
+                            in.slots_of(call, checkpoints, checkpoint_indices)};
     const Schedule schedule = lay_out_workspace(call, launches);
     const TensorMaps maps = tensor_maps(call, launches);
     const bool unbounded = in.gate_of(call) != Gate::lower_bound || call[in.lower_bound] < kLeastBoundedGate;
@@ -93,11 +115,12 @@ struct Fwd final : Operation {
 
     launches.add(kSchedule, {.grid = 1, .block = kScheduleThreads}, problem, schedule);
     add_pass(true, i64{2} * schedule.max_pieces);
-    launches.add(kChain,
-                 {.grid = schedule.max_split_sequences * call[in.value_heads] * call[in.head_size] / kChainRows,
-                  .block = call[in.head_size] / 16 * 32,
-                  .pdl = true},
-                 problem, schedule);
+    launches.add(
+        kChain,
+        {.grid = schedule.max_split_sequences * call[in.value_heads] * call[in.head_size] / kChainRows,
+         .block = call[in.head_size] / 16 * 32,
+         .pdl = true},
+        problem, schedule);
     add_pass(false, call[in.num_sequences] + schedule.max_pieces);
   }
 
@@ -111,15 +134,14 @@ struct Fwd final : Operation {
 
   void generate(const Call& call, host::Random& random) const override {
     Operation::generate(call, random);
- in.generate(call, random);
+    in.generate(call, random);
     if (call.has(initial_indices)) {
       // Sequences may not read what another writes, so each has its own slot or none.
       host::copy(call[in.state_indices], call[initial_indices]);
       if (call[in.num_sequences] > 0) call.elements(initial_indices).set(-1, 0);
     }
     if (!call.has(checkpoints)) return;
-    const i64 mean_length =
-        call[in.batch] * call[in.num_tokens] / std::max<i64>(call[in.num_sequences], 1);
+    const i64 mean_length = call[in.batch] * call[in.num_tokens] / std::max<i64>(call[in.num_sequences], 1);
     random.fill_integers(call[positions], -1, mean_length + 2);
     Sequences::fill_slots(call[checkpoint_indices], call[num_checkpoint_slots], random);
   }

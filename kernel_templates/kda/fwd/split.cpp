@@ -10,7 +10,6 @@ namespace cukiln::kda {
 using kit::ceil_div, kit::round_up;
 namespace {
 
-
 /// Where pieces begin changes the rounding, so it must not depend on the card or on the SM budget.
 constexpr std::int64_t kNominalBlocks = 128;
 constexpr std::int64_t kMostPieces = 64;

@@ -10,15 +10,17 @@ struct ApplyMixForward final : Operation {
   Tensor out = tokens.rows_out("out", "The sublayer's input");
   Size block_threads = thread_tunable(*this).defaults_to(128);
 
-  ApplyMixForward() : Operation("mhc.pre_apply_mix_fwd", "Collapses the streams by a weighted sum") { examples(usual_examples()); }
+  ApplyMixForward() : Operation("mhc.pre_apply_mix_fwd", "Collapses the streams by a weighted sum") {
+    examples(usual_examples());
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(0, "apply_mix_fwd", plan[tokens.streams], tokens.hidden(plan), plan[block_threads]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[x]), call.data(mix), call.data(out),
-                 call[tokens.count]);
+    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[x]),
+                 call.data(mix), call.data(out), call[tokens.count]);
   }
 
   void reference(const Call& call) const override {
@@ -44,16 +46,16 @@ struct ApplyMixBackward final : Operation {
   }
 
   void prepare(Plan& plan) const override {
-    const i64 threads = threads_for(
-        tokens.hidden(plan) / kStreamRun, plan.get_or(block_threads, plan[tokens.streams] <= 4 ? 512 : 256));
+    const i64 threads = threads_for(tokens.hidden(plan) / kStreamRun,
+                                    plan.get_or(block_threads, plan[tokens.streams] <= 4 ? 512 : 256));
     plan.keep(threads);
     plan.add(0, "apply_mix_bwd", plan[tokens.streams], tokens.hidden(plan), plan.has(addend), threads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = call[tokens.count], .block = launches.kept<i64>()},
-                 streams_of(call[grad_out]), streams_of(call[x]), call.data(mix),
-                 streams_of(call[addend]), call.data(grad_x), call.data(grad_mix));
+    launches.add(0, {.grid = call[tokens.count], .block = launches.kept<i64>()}, streams_of(call[grad_out]),
+                 streams_of(call[x]), call.data(mix), streams_of(call[addend]), call.data(grad_x),
+                 call.data(grad_mix));
   }
 
   void reference(const Call& call) const override {

@@ -9,14 +9,17 @@ struct ExpandForward final : Operation {
   Tensor out = tokens.streams_out("out", "The streams").shows(tokens.streams);
   Size block_threads = thread_tunable(*this).defaults_to(512);
 
-  ExpandForward() : Operation("mhc.expand_fwd", "Copies an embedding into every stream") { examples(usual_examples()); }
+  ExpandForward() : Operation("mhc.expand_fwd", "Copies an embedding into every stream") {
+    examples(usual_examples());
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(0, "expand_fwd", plan[tokens.streams], tokens.hidden(plan), plan[block_threads]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[x]), call.data(out), call[tokens.count]);
+    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[x]),
+                 call.data(out), call[tokens.count]);
   }
 
   void reference(const Call& call) const override {
@@ -35,15 +38,17 @@ struct ExpandBackward final : Operation {
   Tensor grad_x = tokens.rows_out("grad_x", "The gradient of the embedding");
   Size block_threads = thread_tunable(*this).defaults_to(256);
 
-  ExpandBackward() : Operation("mhc.expand_bwd", "Sums the streams' gradients") { examples(usual_examples()); }
+  ExpandBackward() : Operation("mhc.expand_bwd", "Sums the streams' gradients") {
+    examples(usual_examples());
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(0, "expand_bwd", plan[tokens.streams], tokens.hidden(plan), plan[block_threads]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[grad_out]), call.data(grad_x),
-                 call[tokens.count]);
+    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[grad_out]),
+                 call.data(grad_x), call[tokens.count]);
   }
 
   void reference(const Call& call) const override {

@@ -8,21 +8,26 @@ struct MultilayerRecompute final : Operation {
 
   Tokens tokens = stream_tokens(*this);
   Size num_layers = count("num_layers", "Sublayers").between(1, 256).usual(10);
-  Size num_finished = count("num_finished", "Sublayers with an output: all, or all but the last").derived(num_layers);
+  Size num_finished =
+      count("num_finished", "Sublayers with an output: all, or all but the last").derived(num_layers);
   Tensor initial = tokens.streams_in("initial_residual", "The streams before them");
   Tensor pre_mixes = tokens.weights_in("pre_mix_list", "Read weights").list_of(num_layers);
-  Tensor outputs = input("layer_output_list", "Outputs", DType::bf16, {tokens.count, tokens.hidden}).aligned(16).list_of(num_finished);
+  Tensor outputs = input("layer_output_list", "Outputs", DType::bf16, {tokens.count, tokens.hidden})
+                       .aligned(16)
+                       .list_of(num_finished);
   Tensor post_mixes = tokens.weights_in("post_mix_list", "Write weights").list_of(num_finished);
-  Tensor comb_mixes = tokens.matrices_in("comb_mix_list", "Mixing matrices").list_of(num_finished).normal(0, 0.4);
+  Tensor comb_mixes =
+      tokens.matrices_in("comb_mix_list", "Mixing matrices").list_of(num_finished).normal(0, 0.4);
   Tensor inputs = tokens.rows_out("layer_input_list", "Inputs").list_of(num_layers);
   Tensor residuals = tokens.streams_out("residual_list", "The streams after each").list_of(num_finished);
   Size block_threads = thread_tunable(*this).defaults_to(128);
 
-  MultilayerRecompute() : Operation("mhc.multilayer_recompute", "Rebuilds the inputs and residuals of consecutive sublayers") {
-     examples({"num_tokens=21 hidden=264 num_layers=3 num_finished=2", "num_tokens=5 hidden=264 num_layers=35",
-            "num_tokens=5 hidden=264 num_layers=1 num_finished=0",
-            "num_tokens=9 mhc_mult=2 hidden=8 num_layers=2",
-            "num_tokens=3 mhc_mult=8 hidden=520 num_layers=2"});
+  MultilayerRecompute()
+      : Operation("mhc.multilayer_recompute", "Rebuilds the inputs and residuals of consecutive sublayers") {
+    examples({"num_tokens=21 hidden=264 num_layers=3 num_finished=2", "num_tokens=5 hidden=264 num_layers=35",
+              "num_tokens=5 hidden=264 num_layers=1 num_finished=0",
+              "num_tokens=9 mhc_mult=2 hidden=8 num_layers=2",
+              "num_tokens=3 mhc_mult=8 hidden=520 num_layers=2"});
   }
 
   void infer(Call& call) const override { derive(call.values); }
@@ -33,7 +38,8 @@ struct MultilayerRecompute final : Operation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "multilayer_recompute", plan[tokens.streams], tokens.hidden(plan), plan[block_threads], kLaunchLayers);
+    plan.add(0, "multilayer_recompute", plan[tokens.streams], tokens.hidden(plan), plan[block_threads],
+             kLaunchLayers);
   }
 
   void bind(const Call& call, Launches& launches) const override {

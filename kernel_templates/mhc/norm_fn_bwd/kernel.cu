@@ -40,7 +40,8 @@ __global__ void __launch_bounds__(kThreads)
 /// Whole rows of a tile are copied in and out, in pieces of 16 bytes. For the products, a lane has kRun
 /// columns of two tokens of each step of eight: where the first product leaves its results, and where the
 /// second wants its operands. `addend` may be `grad_residual` itself.
-template <int kStreams, int kHidden, int kChannels, bool kHasAddend, int kRun, int kThreads, int kStages, int kSharedBytes>
+template <int kStreams, int kHidden, int kChannels, bool kHasAddend, int kRun, int kThreads, int kStages,
+          int kSharedBytes>
 __global__ void __launch_bounds__(kThreads)
     project_gradients(Streams residual, Streams addend, ProjectionWeights source, const float* factors,
                       bf16* grad_residual, float* partials, i64 tokens, int tokens_per_block) {

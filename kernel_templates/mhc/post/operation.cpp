@@ -10,7 +10,8 @@ struct PostInputs {
   Tensor x = tokens.rows_in("x", "The sublayer's output");
   Tensor residual = tokens.streams_in("residual", "The streams");
   Tensor post_mix = tokens.weights_in("post_mix", "The weight of x in each stream");
-  Tensor comb_mix = tokens.matrices_in("comb_mix", "The weight of each stream in each, by source and then destination");
+  Tensor comb_mix =
+      tokens.matrices_in("comb_mix", "The weight of each stream in each, by source and then destination");
 };
 
 struct PostForward final : Operation {
@@ -29,8 +30,9 @@ struct PostForward final : Operation {
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[in.x]), streams_of(call[in.residual]),
-                 call.data(in.post_mix), call.data(in.comb_mix), call.data(out), call[tokens.count]);
+    launches.add(0, tokens.over_runs(call, launches.plan()[block_threads]), streams_of(call[in.x]),
+                 streams_of(call[in.residual]), call.data(in.post_mix), call.data(in.comb_mix),
+                 call.data(out), call[tokens.count]);
   }
 
   void reference(const Call& call) const override {
@@ -47,14 +49,16 @@ struct PostBackward final : Operation {
   PostInputs in{tokens};
   Tensor grad_out = tokens.streams_in("grad_out", "The gradient of the new streams");
   Tensor grad_x = tokens.rows_out("grad_x", "The gradient of x").within(kRoundedToBf16);
-  Tensor grad_residual = tokens.streams_out("grad_residual", "The gradient of residual").may_be(grad_out).within(kRoundedToBf16);
+  Tensor grad_residual =
+      tokens.streams_out("grad_residual", "The gradient of residual").may_be(grad_out).within(kRoundedToBf16);
   Tensor grad_post_mix = tokens.weights_out("grad_post_mix", "The gradient of post_mix");
   Tensor grad_comb_mix = tokens.matrices_out("grad_comb_mix", "The gradient of comb_mix");
   Size block_threads = thread_tunable(*this).defaults_to(256);
 
   PostBackward() : Operation("mhc.post_bwd", "The gradients of post_fwd") {
     within({.rms = 2e-6});
-    cpp("(grad_out, x, residual, Mixes mixes{post: post_mix, comb: comb_mix}, grad_x, grad_residual, Mixes grad_mixes{post: grad_post_mix, comb: grad_comb_mix})");
+    cpp("(grad_out, x, residual, Mixes mixes{post: post_mix, comb: comb_mix}, grad_x, grad_residual, Mixes "
+        "grad_mixes{post: grad_post_mix, comb: grad_comb_mix})");
     examples(usual_examples());
   }
 
@@ -66,15 +70,16 @@ struct PostBackward final : Operation {
   }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = call[tokens.count], .block = launches.kept<i64>()},
-                 streams_of(call[grad_out]), streams_of(call[in.x]), streams_of(call[in.residual]),
-                 call.data(in.post_mix), call.data(in.comb_mix), call.data(grad_x), call.data(grad_residual),
+    launches.add(0, {.grid = call[tokens.count], .block = launches.kept<i64>()}, streams_of(call[grad_out]),
+                 streams_of(call[in.x]), streams_of(call[in.residual]), call.data(in.post_mix),
+                 call.data(in.comb_mix), call.data(grad_x), call.data(grad_residual),
                  call.data(grad_post_mix), call.data(grad_comb_mix));
   }
 
   void reference(const Call& call) const override {
     for (i64 t = 0; t < call[tokens.count]; ++t) {
-      const Numbers grad = read(call[grad_out], t), output = read(call[in.x], t), old = read(call[in.residual], t);
+      const Numbers grad = read(call[grad_out], t), output = read(call[in.x], t),
+                    old = read(call[in.residual], t);
       const Numbers post = read(call[in.post_mix], t), comb = read(call[in.comb_mix], t);
       const std::size_t count = post.size(), columns = output.size();
       Numbers dx(columns), dold(old.size()), dpost(count), dcomb(comb.size());

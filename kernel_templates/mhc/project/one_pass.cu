@@ -7,16 +7,17 @@
 // everything else of the block's share of the tokens, and one warp loads.
 //
 //   Barrier         For        Signalled by           Awaited by              Meaning
-//   weights_loaded  the block  TMA                    projectors              the last stages hold the weights
-//   weights_taken   the block  projectors             loader                  those stages can take tiles
-//   ready           the block  finishers              movers, finishers       the grid has cleared the ring
-//   loaded          a quarter  TMA                    its readers, loader     its rows have arrived
-//   mixed           a tile     movers                 projectors              the previous sublayer is applied
-//   summed          a tile     projectors             the first four of them  each warp's sums are written
-//   published       a tile     those four             all but the loader      the slice's sums are in the ring
-//   polled          a tile     movers                 finishers               every slice's sums are there
-//   gathered        a tile     finishers              those four              its place in the ring is read
-//   freed           a quarter  its mover              loader                  its rows can be overwritten
+//   weights_loaded  the block  TMA                    projectors              the last stages hold the
+//   weights weights_taken   the block  projectors             loader                  those stages can take
+//   tiles ready           the block  finishers              movers, finishers       the grid has cleared the
+//   ring loaded          a quarter  TMA                    its readers, loader     its rows have arrived
+//   mixed           a tile     movers                 projectors              the previous sublayer is
+//   applied summed          a tile     projectors             the first four of them  each warp's sums are
+//   written published       a tile     those four             all but the loader      the slice's sums are in
+//   the ring polled          a tile     movers                 finishers               every slice's sums are
+//   there gathered        a tile     finishers              those four              its place in the ring is
+//   read freed           a quarter  its mover              loader                  its rows can be
+//   overwritten
 #include <cukiln/device/barrier_ring.cuh>
 #include <cukiln/device/tma.cuh>
 #include <cukiln/device/wgmma.cuh>
@@ -39,8 +40,9 @@ struct OnePass {
   static_assert(kStreams <= 4 && kChannelTiles <= 3, "a token's sums must fit its lanes");
   /// The last stages first carry the weights.
   static constexpr int kFreeStages = kStages - kChannelTiles;
-  /// A mover needs more to hold the previous sublayer's mixes, or the sums of more than 16 slices. A projector
-  /// keeps the slice's weights in registers, and so takes the most. Finishers get what is left; all go in eights.
+  /// A mover needs more to hold the previous sublayer's mixes, or the sums of more than 16 slices. A
+  /// projector keeps the slice's weights in registers, and so takes the most. Finishers get what is left; all
+  /// go in eights.
   static constexpr int kMoverRegisters = kLead != 0 ? 104 : Finisher::kMakesMixes && kHidden > 4096 ? 80 : 72;
   static constexpr int kProjectorRegisters = kMoverRegisters == 72 ? 168 : 160;
   static constexpr int kFinisherRegisters = kRegistersOfAllRoles - 2 * kProjectorRegisters - kMoverRegisters;

@@ -7,10 +7,12 @@ struct SinkhornInputs {
   explicit SinkhornInputs(Operation& owner) : op(owner) {
     op.within({.relative = 1e-5, .absolute = 3e-6});
     op.examples({"num_tokens=77", "num_tokens=33 repeat=47 eps=0.01", "num_tokens=5 mhc_mult=2 repeat=1",
-            "num_tokens=40 mhc_mult=8 repeat=20"});
+                 "num_tokens=40 mhc_mult=8 repeat=20"});
   }
 
-  LaunchConfig over_tokens(const Call& call) const { return {.grid = ceil_div(call[tokens.count], kWarp), .block = kWarp}; }
+  LaunchConfig over_tokens(const Call& call) const {
+    return {.grid = ceil_div(call[tokens.count], kWarp), .block = kWarp};
+  }
   std::vector<Numbers> steps_of(const Call& call, i64 token) const {
     return reference::sinkhorn_steps(read(call[x], token), call[tokens.streams], call[repeat], call[eps]);
   }
@@ -26,13 +28,12 @@ struct SinkhornForward final : Operation {
   SinkhornInputs in{*this};
   Tensor out = in.tokens.matrices_out("out", "The matrices").may_be(in.x);
 
-  SinkhornForward() : Operation("mhc.sinkhorn_fwd", "Takes matrices of logits towards doubly stochastic ones") {
+  SinkhornForward()
+      : Operation("mhc.sinkhorn_fwd", "Takes matrices of logits towards doubly stochastic ones") {
     cpp("(x, Options options{sinkhorn_eps: eps, sinkhorn_repeat: repeat}, out)");
   }
 
-  void prepare(Plan& plan) const override {
-    plan.add(0, "sinkhorn_fwd", plan[in.tokens.streams], kWarp);
-  }
+  void prepare(Plan& plan) const override { plan.add(0, "sinkhorn_fwd", plan[in.tokens.streams], kWarp); }
 
   void bind(const Call& call, Launches& launches) const override {
     launches.add(0, in.over_tokens(call), call.data(in.x), call[in.x].strides[0], call.data(out),
@@ -53,14 +54,11 @@ struct SinkhornBackward final : Operation {
     cpp("(grad_out, x, Options options{sinkhorn_eps: eps, sinkhorn_repeat: repeat}, grad_x)");
   }
 
-  void prepare(Plan& plan) const override {
-    plan.add(0, "sinkhorn_bwd", plan[in.tokens.streams], kWarp);
-  }
+  void prepare(Plan& plan) const override { plan.add(0, "sinkhorn_bwd", plan[in.tokens.streams], kWarp); }
 
   void bind(const Call& call, Launches& launches) const override {
     launches.add(0, in.over_tokens(call), call.data(grad_out), call.data(in.x), call[in.x].strides[0],
-                 call.data(grad_x), call.narrow(in.repeat), call.narrow(in.eps),
-                 call[in.tokens.count]);
+                 call.data(grad_x), call.narrow(in.repeat), call.narrow(in.eps), call[in.tokens.count]);
   }
 
   void reference(const Call& call) const override {

@@ -7,13 +7,15 @@ namespace {
 struct MixInputs {
   MixInputs(Operation& owner, bool of_head) : op(owner), is_head(of_head) {
     op.within({.relative = 1e-5, .absolute = 1e-5});
-    op.examples({concat("num_tokens=77", is_head ? "" : " post_mult_value=2"), "num_tokens=9000 mhc_mult=2", "num_tokens=40 mhc_mult=8"});
+    op.examples({concat("num_tokens=77", is_head ? "" : " post_mult_value=2"), "num_tokens=9000 mhc_mult=2",
+                 "num_tokens=40 mhc_mult=8"});
   }
 
   void infer(Call& call) const {
     if (is_head) return;
     const i64 width = call[x].shape[1];
-    op.require(width == 8 || width == 24 || width == 80, "x has ", width, " columns; expected 8, 24 or 80, for 2, 4 or 8 streams");
+    op.require(width == 8 || width == 24 || width == 80, "x has ", width,
+               " columns; expected 8, 24 or 80, for 2, 4 or 8 streams");
     call.set(tokens.streams, std::lround(std::sqrt(width + 1)) - 1);
   }
 
@@ -21,17 +23,23 @@ struct MixInputs {
   std::vector<Tensor> declare_mixes(bool are_gradients) const {
     const auto weights = are_gradients ? &Tokens::weights_in : &Tokens::weights_out;
     const auto matrices = are_gradients ? &Tokens::matrices_in : &Tokens::matrices_out;
-    const auto named = [&](const char* gradient) { return are_gradients ? gradient : gradient + std::size("grad"); };
+    const auto named = [&](const char* gradient) {
+      return are_gradients ? gradient : gradient + std::size("grad");
+    };
     if (is_head) return {(tokens.*weights)(named("grad_out"), "By read weight").aligned(4)};
-    return {(tokens.*weights)(named("grad_pre_mix"), "By read weight").aligned(4), (tokens.*weights)(named("grad_post_mix"), "By write weight").aligned(4),
+    return {(tokens.*weights)(named("grad_pre_mix"), "By read weight").aligned(4),
+            (tokens.*weights)(named("grad_post_mix"), "By write weight").aligned(4),
             (tokens.*matrices)(named("grad_comb_logits"), "By logit of the mixing matrix").aligned(4)};
   }
   MixesData<> addresses(const Call& call, const std::vector<Tensor>& mixes) const {
-    return is_head ? MixesData<>{call.data(mixes[0])} : MixesData<>{call.data(mixes[0]), call.data(mixes[1]), call.data(mixes[2])};
+    return is_head ? MixesData<>{call.data(mixes[0])}
+                   : MixesData<>{call.data(mixes[0]), call.data(mixes[1]), call.data(mixes[2])};
   }
 
   double multiplier(const Call& call) const { return post_mult_value ? call[*post_mult_value] : 1; }
-  MixParametersData parameters(const Call& call, float pre_eps) const { return {call.data(scale), call.data(base), pre_eps, static_cast<float>(multiplier(call))}; }
+  MixParametersData parameters(const Call& call, float pre_eps) const {
+    return {call.data(scale), call.data(base), pre_eps, static_cast<float>(multiplier(call))};
+  }
 
   Operation& op;
   bool is_head;
@@ -53,21 +61,28 @@ struct MixForward final : Operation {
 
   MixForward()
       : Operation(kHead ? "mhc.head_compute_mix_fwd" : "mhc.pre_split_mixes_fwd",
-                  kHead ? "Turns logits into the weights of the final collapse" : "Turns logits into a sublayer's mixes") {
-    cpp(concat("(x, Parameters parameters, Options options, ", kHead ? "out)" : "Mixes out{pre: pre_mix, post: post_mix, comb: comb_logits})"));
+                  kHead ? "Turns logits into the weights of the final collapse"
+                        : "Turns logits into a sublayer's mixes") {
+    cpp(concat("(x, Parameters parameters, Options options, ",
+               kHead ? "out)" : "Mixes out{pre: pre_mix, post: post_mix, comb: comb_logits})"));
   }
 
   void infer(Call& call) const override { in.infer(call); }
-  void prepare(Plan& plan) const override { plan.add(0, "split_mixes_fwd", plan[in.tokens.streams], in.channels(plan), kThreads); }
+  void prepare(Plan& plan) const override {
+    plan.add(0, "split_mixes_fwd", plan[in.tokens.streams], in.channels(plan), kThreads);
+  }
 
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = ceil_div(call[in.x].numel(), kThreads), .block = kThreads}, call.data(in.x), call[in.x].strides[0],
-                 in.parameters(call, call.narrow(pre_eps)), in.addresses(call, mixes), call[in.tokens.count]);
+    launches.add(0, {.grid = ceil_div(call[in.x].numel(), kThreads), .block = kThreads}, call.data(in.x),
+                 call[in.x].strides[0], in.parameters(call, call.narrow(pre_eps)), in.addresses(call, mixes),
+                 call[in.tokens.count]);
   }
 
   void reference(const Call& call) const override {
     for (i64 t = 0; t < call[in.tokens.count]; ++t) {
-      const reference::Split split = reference::split(read(call[in.x], t), call[in.tokens.streams], {call[in.scale], call[in.base], call[pre_eps], in.multiplier(call)});
+      const reference::Split split =
+          reference::split(read(call[in.x], t), call[in.tokens.streams],
+                           {call[in.scale], call[in.base], call[pre_eps], in.multiplier(call)});
       const std::array parts{&split.pre, &split.post, &split.comb};
       for (std::size_t i = 0; i < mixes.size(); ++i) write(*parts[i], call[mixes[i]], t);
     }
@@ -85,9 +100,11 @@ struct MixBackward final : Operation {
   Tensor grad_base = output("grad_base", "The gradient of base", in.base);
 
   MixBackward()
-      : Operation(kHead ? "mhc.head_compute_mix_bwd" : "mhc.pre_split_mixes_bwd", kHead ? "The gradients of head_compute_mix_fwd" : "The gradients of pre_split_mixes_fwd") {
+      : Operation(kHead ? "mhc.head_compute_mix_bwd" : "mhc.pre_split_mixes_bwd",
+                  kHead ? "The gradients of head_compute_mix_fwd" : "The gradients of pre_split_mixes_fwd") {
     cpp(concat(kHead ? "(grad_out, x, Parameters parameters"
-                     : "(Mixes grad_out{pre: grad_pre_mix, post: grad_post_mix, comb: grad_comb_logits}, x, Parameters parameters, Options options",
+                     : "(Mixes grad_out{pre: grad_pre_mix, post: grad_post_mix, comb: grad_comb_logits}, x, "
+                       "Parameters parameters, Options options",
                ", grad_x, Parameters gradients{scale: grad_scale, base: grad_base}, workspace)"));
   }
 
@@ -96,8 +113,7 @@ struct MixBackward final : Operation {
   void prepare(Plan& plan) const override {
     const i64 channels = in.channels(plan);
     plan.add(kTokens, "split_mixes_bwd", plan[in.tokens.streams], channels, rows_of(channels));
-    plan.add(kSums, "sum_parameter_gradients", plan[in.tokens.streams], channels,
-             sum_threads(channels));
+    plan.add(kSums, "sum_parameter_gradients", plan[in.tokens.streams], channels, sum_threads(channels));
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -105,9 +121,8 @@ struct MixBackward final : Operation {
     const i64 blocks = std::min(ceil_div(call[in.tokens.count], 4 * rows), i64{128});
     void* partials = launches.workspace(2 * channels * blocks * 8);
     launches.add(kTokens, {.grid = blocks, .block = channels * rows}, in.addresses(call, grads),
-                 call.data(in.x), call[in.x].strides[0],
-                 in.parameters(call, 0),
-                 call.data(grad_x), partials, call[in.tokens.count]);
+                 call.data(in.x), call[in.x].strides[0], in.parameters(call, 0), call.data(grad_x), partials,
+                 call[in.tokens.count]);
     launches.add(kSums, {.block = sum_threads(channels), .pdl = true}, partials, static_cast<int>(blocks),
                  call.data(grad_scale), call.data(grad_base));
   }
@@ -134,9 +149,7 @@ struct MixBackward final : Operation {
   }
 
   static i64 rows_of(i64 channels) { return channels <= 8 ? 32 : 384 / channels; }
-  static i64 sum_threads(i64 channels) {
-    return std::min(32 * channels, i64{1024});
-  }
+  static i64 sum_threads(i64 channels) { return std::min(32 * channels, i64{1024}); }
 };
 
 const Registered<MixForward<false>> kSplitMixesForward;

@@ -12,23 +12,31 @@ struct CountIds final : Operation {
 
   Size num_tokens = count("num_tokens", "Rows of ids").usual(8001);
   Size num_topk = size("num_topk", "Ids in a row").at_most(1 << 16).usual(8);
-  Size num_ids = integer(kIsLoad ? "num_experts" : "num_groups", "How many ids there are").between(1, 8192).usual(32);
-  Formula divisor = kIsLoad ? integer("num_aux_topk", "Divides the loads").per_call().at_least(1).usual(8) : Formula(1);
+  Size num_ids =
+      integer(kIsLoad ? "num_experts" : "num_groups", "How many ids there are").between(1, 8192).usual(32);
+  Formula divisor =
+      kIsLoad ? integer("num_aux_topk", "Divides the loads").per_call().at_least(1).usual(8) : Formula(1);
   Status status{*this};
-  Tensor ids = input(kIsLoad ? "topk_idx" : "group_idx", "Ids or -1", DType::i64, {num_tokens, num_topk}).any_row_stride().integers(-1, num_ids);
+  Tensor ids = input(kIsLoad ? "topk_idx" : "group_idx", "Ids or -1", DType::i64, {num_tokens, num_topk})
+                   .any_row_stride()
+                   .integers(-1, num_ids);
   Tensor out = output("out", "One value for each id", kOutDType, {num_ids});
 
   CountIds()
       : Operation(kIsLoad ? "moe.aux_fi" : "moe.group_count",
-                  kIsLoad ? "Gives each expert's relative load, for the balancing loss" : "Counts how often each id occurs") {
+                  kIsLoad ? "Gives each expert's relative load, for the balancing loss"
+                          : "Counts how often each id occurs") {
     couple_rows();
-    cpp(concat(kIsLoad ? "(topk_idx, num_experts, num_aux_topk" : "(group_idx, num_groups", ", out, workspace, status = {})"));
-    const std::string limit = num_ids.info().name; examples({
-        "num_tokens=700 num_topk=6 has_status=true " + limit + "=9",
-        "num_tokens=17000 num_topk=9 " + limit + "=1024"});
+    cpp(concat(kIsLoad ? "(topk_idx, num_experts, num_aux_topk" : "(group_idx, num_groups",
+               ", out, workspace, status = {})"));
+    const std::string limit = num_ids.info().name;
+    examples({"num_tokens=700 num_topk=6 has_status=true " + limit + "=9",
+              "num_tokens=17000 num_topk=9 " + limit + "=1024"});
   }
 
-  void infer(Call& call) const override { require(call[ids].numel() <= kMaxRows, "there are ", call[ids].numel(), " ids; expected less than 2^31"); }
+  void infer(Call& call) const override {
+    require(call[ids].numel() <= kMaxRows, "there are ", call[ids].numel(), " ids; expected less than 2^31");
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(kAlone, "count_by_block", kOutDType, plan[num_ids], plan[num_topk], kThreads);
@@ -59,8 +67,7 @@ struct CountIds final : Operation {
         if (status.checked_index(call, id, call[num_ids]) >= 0) ++counts[id];
       }
     }
-    for (std::size_t id = 0; id < counts.size(); ++id)
-      call.elements(out).set(counts[id] * factor(call), id);
+    for (std::size_t id = 0; id < counts.size(); ++id) call.elements(out).set(counts[id] * factor(call), id);
   }
 
   double factor(const Call& call) const {

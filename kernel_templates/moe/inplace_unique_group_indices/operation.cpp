@@ -10,12 +10,16 @@ struct UniqueGroupIndices final : Operation {
   Size num_topk = size("num_topk", "Ids in a row").at_most(kMaxExperts).usual(8);
   Size num_groups = integer("num_groups", "How many ids there are").per_call().between(1, kMaxRows).usual(8);
   Status status{*this};
-  Tensor group_indices = inout("group_indices", "Ids or -1", DType::i64, {num_tokens, num_topk}).any_row_stride().integers(-1, num_groups);
+  Tensor group_indices = inout("group_indices", "Ids or -1", DType::i64, {num_tokens, num_topk})
+                             .any_row_stride()
+                             .integers(-1, num_groups);
 
-  UniqueGroupIndices() : Operation("moe.inplace_unique_group_indices", "Replaces with -1 each id that occurs further left in its row") {
+  UniqueGroupIndices()
+      : Operation("moe.inplace_unique_group_indices",
+                  "Replaces with -1 each id that occurs further left in its row") {
     cpp("(group_indices, num_groups, status = {})");
-     examples({"num_tokens=200 num_topk=9 has_status=true", "num_tokens=50 num_topk=32 num_groups=1024",
-            "num_tokens=300 num_topk=33 num_groups=128"});
+    examples({"num_tokens=200 num_topk=9 has_status=true", "num_tokens=50 num_topk=32 num_groups=1024",
+              "num_tokens=300 num_topk=33 num_groups=128"});
   }
 
   void prepare(Plan& plan) const override {
@@ -29,8 +33,8 @@ struct UniqueGroupIndices final : Operation {
   void bind(const Call& call, Launches& launches) const override {
     const i64 warp_rows = call[num_topk] <= kWarp ? kWarp / call[num_topk] * kUnroll : kWarp;
     launches.add(0, launch_of_warps(ceil_div(call[num_tokens], warp_rows), kThreads),
-                 slots_of<i64>(call[group_indices]), call[num_tokens],
-                 call.narrow(num_groups), status.sink(call, launches));
+                 slots_of<i64>(call[group_indices]), call[num_tokens], call.narrow(num_groups),
+                 status.sink(call, launches));
   }
 
   void reference(const Call& call) const override {
@@ -48,7 +52,8 @@ struct UniqueGroupIndices final : Operation {
     for (i64 token = 0; token < call[num_tokens]; ++token) {
       i64* const row = &call.elements(group_indices).raw<i64>(token, 0);
       for (i64* id = row; id != row + call[num_topk]; ++id) {
-        const bool is_kept = status.checked_index(call, *id, call[num_groups]) >= 0 && std::find(row, id, *id) == id;
+        const bool is_kept =
+            status.checked_index(call, *id, call[num_groups]) >= 0 && std::find(row, id, *id) == id;
         if (*id >= 0 && !is_kept) visit(*id);
       }
     }

@@ -9,19 +9,20 @@ struct NormalizeWeight final : Operation {
 
   Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
   Size num_topk = size("num_topk", "Weights in a row").at_most(kMaxExperts).usual(8);
-  Tensor topk_weights = input("topk_weights", "Weights", DType::f32, {num_tokens, num_topk}).any_row_stride().uniform(0, 1);
+  Tensor topk_weights =
+      input("topk_weights", "Weights", DType::f32, {num_tokens, num_topk}).any_row_stride().uniform(0, 1);
   Tensor denominator = output("denominator", "Each row's sum", DType::f32, {num_tokens});
-  Tensor normalized_weights = output("normalized_weights", "Each row divided by its sum", topk_weights).may_be(topk_weights);
+  Tensor normalized_weights =
+      output("normalized_weights", "Each row divided by its sum", topk_weights).may_be(topk_weights);
 
   NormalizeWeight() : Operation("moe.normalize_weight", "Scales each token's weights to unit sum") {
     python("(topk_weights, *, out_denominator: denominator, out: normalized_weights)");
-     examples({"num_tokens=200 num_topk=6", "num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32",
-            "num_tokens=300 num_topk=33"});
+    examples({"num_tokens=200 num_topk=6", "num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32",
+              "num_tokens=300 num_topk=33"});
   }
 
   void prepare(Plan& plan) const override {
-    if (is_short(plan[num_topk]))
-      plan.add(kShortRows, "normalize_short_rows", plan[num_topk], kShortThreads);
+    if (is_short(plan[num_topk])) plan.add(kShortRows, "normalize_short_rows", plan[num_topk], kShortThreads);
     if (plan[num_topk] <= kWarp) {
       plan.add(kAnyRows, "normalize_weight", plan[num_topk], kUnroll, kThreads);
     } else {

@@ -12,13 +12,19 @@ struct ReduceFused final : Operation {
   };
 
   Positions at{*this, true};
-  Type fp8_format = option<DType>("fp8_format", "The dtype of out, if not that of x").optional().one_of({DType::e4m3});
+  Type fp8_format =
+      option<DType>("fp8_format", "The dtype of out, if not that of x").optional().one_of({DType::e4m3});
   Formula out_dtype = or_else(fp8_format, at.dtype);
   Tensor out = output("out", "The sums", out_dtype, {at.num_tokens, at.hidden}).any_row_stride();
-  Tensor topk_weights = input("topk_weights", "A factor for each slot", DType::f32, {at.num_tokens, at.num_topk}).any_row_stride().optional().usually_given();
+  Tensor topk_weights =
+      input("topk_weights", "A factor for each slot", DType::f32, {at.num_tokens, at.num_topk})
+          .any_row_stride()
+          .optional()
+          .usually_given();
   Tensor x_sf = input("x_sf", "A factor for each row", DType::f32, {at.capacity}).optional();
   Tensor sf = input("sf", "A factor for an e4m3 result", DType::f32, {1}).optional();
-  Size lane_words = tunable("lane_words", "16-byte words of a row that a lane should sum", {2, 4}).defaults_to(4);
+  Size lane_words =
+      tunable("lane_words", "16-byte words of a row that a lane should sum", {2, 4}).defaults_to(4);
   Size rows_in_flight = tunable("rows_in_flight", "Rows that a warp reads at once", {1, 2}).defaults_to(1);
 
   ReduceFused() : Operation("moe.reduce_fused", "Forms the weighted sum of each token's expert rows") {
@@ -27,11 +33,10 @@ struct ReduceFused final : Operation {
     cpp("(x, token_topk_to_pos, ReduceOptions options{topk_weights, x_sf, sf}, out, status = {});"
         "fp8_format = out.dtype == DType::e4m3 ? std::optional(out.dtype) : std::nullopt");
     python("(x+x_sf, topk_weights, token_topk_to_pos, fp8_format, sf, out); fp8_format = fp8_format or None");
-     examples({
-        "num_tokens=400 num_topk=6 hidden=2568 num_expanded_tokens=600",
-        "num_tokens=1100 num_topk=9 hidden=512 dtype=f32 fp8_format=e4m3 has_sf=true has_x_sf=true "
-        "num_expanded_tokens=130 has_status=true",
-        "num_tokens=3 num_topk=40 hidden=77 dtype=f16 has_topk_weights=false"});
+    examples({"num_tokens=400 num_topk=6 hidden=2568 num_expanded_tokens=600",
+              "num_tokens=1100 num_topk=9 hidden=512 dtype=f32 fp8_format=e4m3 has_sf=true has_x_sf=true "
+              "num_expanded_tokens=130 has_status=true",
+              "num_tokens=3 num_topk=40 hidden=77 dtype=f16 has_topk_weights=false"});
   }
 
   void prepare(Plan& plan) const override {
@@ -39,11 +44,10 @@ struct ReduceFused final : Operation {
     Geometry geometry{.run = widest_run(plan[at.hidden], std::min(16 / size_of(plan[at.dtype]), 8))};
     const auto add = [&](Variant variant, i64 run, i64 unroll, i64 batch) {
       geometry.pieces[variant] = ceil_div(plan[at.hidden] / run, unroll * kWarp);
-      plan.add(variant, "reduce_fused", plan[at.dtype], from_bits<DType>(out_dtype(plan)),
-               plan[at.hidden], plan[at.num_topk], run, unroll, std::min(plan[at.num_topk], batch), kThreads);
+      plan.add(variant, "reduce_fused", plan[at.dtype], from_bits<DType>(out_dtype(plan)), plan[at.hidden],
+               plan[at.num_topk], run, unroll, std::min(plan[at.num_topk], batch), kThreads);
     };
-    add(kAligned, geometry.run,
-        words_per_lane(plan[at.hidden] / geometry.run, plan[lane_words]),
+    add(kAligned, geometry.run, words_per_lane(plan[at.hidden] / geometry.run, plan[lane_words]),
         plan[rows_in_flight]);
     // Few tokens cannot fill the GPU, so each warp takes less of a row and reads all its slots at once.
     add(kFewTokens, geometry.run, 1, 9);
@@ -56,11 +60,10 @@ struct ReduceFused final : Operation {
     const auto holds_runs = [&](const TensorView& view) {
       return alignment_of(view) >= geometry.run * size_of(view.dtype);
     };
-    const bool is_few =
-        call[at.num_tokens] * geometry.pieces[kFewTokens] <= i64{32} * launches.sm_count();
+    const bool is_few = call[at.num_tokens] * geometry.pieces[kFewTokens] <= i64{32} * launches.sm_count();
     const int variant = !holds_runs(call[at.x]) || !holds_runs(call[out]) ? kUnaligned
-                        : is_few                                       ? kFewTokens
-                                                                       : kAligned;
+                        : is_few                                          ? kFewTokens
+                                                                          : kAligned;
     launches.add(variant, launch_of_warps(call[at.num_tokens] * geometry.pieces[variant], kThreads),
                  ReduceArguments{
                      .x = call.data(at.x),

@@ -4,8 +4,8 @@
 // out, and then writes it to each of them. With few tokens every block routes them all for itself; with more,
 // the router runs ahead and every block counts its ids; with many, the maps are made ahead as well. Launches
 // and trips to memory bound the first two, and the writes the third.
-#include "common/quantiser.cuh"
 #include <cukiln/device/streaming.cuh>
+#include "common/quantiser.cuh"
 #include "moe/router.cuh"
 #include "moe/segments.cuh"
 
@@ -65,7 +65,8 @@ class TokenRun {
     }
     // The lanes of a group share out the slots for its scale.
     constexpr int kLanes = kGroup / kRun;
-    const Scales<kPacked ? ScaleStorage::packed : ScaleStorage::f32> scales{{arguments_.out_sf, arguments_.sf_row_stride, arguments_.sf_column_stride}};
+    const Scales<kPacked ? ScaleStorage::packed : ScaleStorage::f32> scales{
+        {arguments_.out_sf, arguments_.sf_row_stride, arguments_.sf_column_stride}};
     const u32 group = column_ / kGroup;
 #pragma unroll
     for (int first = 0; first < kSlots; first += kLanes) {

@@ -11,18 +11,17 @@ struct TopkGate final : Operation {
   Size num_experts = size("num_experts", "Columns of scores").at_most(2048).usual(256);
   Type dtype = dtypes("dtype", "The dtype of scores", {DType::f32, DType::bf16});
   Size num_topk = integer("num_topk", "Experts to pick").at_least(1).usual(8);
-  Tensor scores = input("scores", "Equal ones rank by ascending index", dtype, {num_tokens, num_experts}).any_row_stride();
+  Tensor scores = input("scores", "Equal ones rank by ascending index", dtype, {num_tokens, num_experts})
+                      .any_row_stride();
   Tensor topk_idx = output("topk_idx", "The best experts, best first", DType::i64, {num_tokens, num_topk});
 
   TopkGate() : Operation("moe.topk_gate", "Picks the best experts of each token") {
     cpp("(scores, num_topk, topk_idx)");
     python("(scores, num_topk, *, out: topk_idx)");
-     examples({
-        "num_tokens=33",
-        "num_tokens=70 num_experts=16 num_topk=6",
-        "num_tokens=70 num_experts=108 num_topk=6 dtype=bf16",
-        "num_tokens=9 num_experts=1024 num_topk=32 dtype=bf16",
-        "num_tokens=9 num_experts=70 num_topk=70 dtype=bf16"});
+    examples({"num_tokens=33", "num_tokens=70 num_experts=16 num_topk=6",
+              "num_tokens=70 num_experts=108 num_topk=6 dtype=bf16",
+              "num_tokens=9 num_experts=1024 num_topk=32 dtype=bf16",
+              "num_tokens=9 num_experts=70 num_topk=70 dtype=bf16"});
   }
 
   void prepare(Plan& plan) const override {

@@ -16,19 +16,20 @@ struct TopkGroups final : Operation {
   Size num_groups = size("num_groups", "Groups of a token").at_most(kWarp).usual(8);
   Size group_size = size("group_size", "Experts in a group").at_most(1 << 16).usual(32);
   Type dtype = dtypes("dtype", "The dtype of scores", {DType::f32, DType::bf16});
-  Size num_topk_sum = integer("num_topk_sum", "How many of a group's largest scores are summed").one_of({1, 2}).usual(2);
+  Size num_topk_sum =
+      integer("num_topk_sum", "How many of a group's largest scores are summed").one_of({1, 2}).usual(2);
   Size num_topk_groups = integer("num_topk_groups", "Groups to pick").at_least(1).usual(4);
   Size lane_scores = tunable("lane_scores", "Scores that a lane should read", {4, 8, 16}).defaults_to(8);
-  Tensor scores = input("scores", "Each expert's score", dtype, {num_tokens, num_groups, group_size}).any_row_stride();
-  Tensor topk_group_idx = output("topk_group_idx", "The best groups, best first", DType::i64, {num_tokens, num_topk_groups});
+  Tensor scores =
+      input("scores", "Each expert's score", dtype, {num_tokens, num_groups, group_size}).any_row_stride();
+  Tensor topk_group_idx =
+      output("topk_group_idx", "The best groups, best first", DType::i64, {num_tokens, num_topk_groups});
 
   TopkGroups() : Operation("moe.topk_sum_and_topk_group_idx", "Picks the best expert groups of each token") {
     cpp("(scores, num_topk_sum, num_topk_groups, topk_group_idx)");
     python("(scores, num_topk_sum, num_topk_groups, *, out: topk_group_idx)");
-     examples({
-        "num_tokens=33",
-        "num_tokens=70 num_groups=12 group_size=6 num_topk_sum=1 num_topk_groups=2",
-        "num_tokens=70 num_groups=3 group_size=171 num_topk_groups=3 dtype=bf16"});
+    examples({"num_tokens=33", "num_tokens=70 num_groups=12 group_size=6 num_topk_sum=1 num_topk_groups=2",
+              "num_tokens=70 num_groups=3 group_size=171 num_topk_groups=3 dtype=bf16"});
   }
 
   void prepare(Plan& plan) const override {
@@ -43,9 +44,9 @@ struct TopkGroups final : Operation {
         static_cast<i64>(std::bit_floor<std::uint64_t>(std::min(wanted_lanes, kWarp / groups)));
     plan.keep(Geometry{run * size_of(plan[dtype]), groups * group_lanes});
     for (const int variant : {kAligned, kUnaligned}) {
-      plan.add(variant, "topk_groups", plan[dtype], plan[num_groups],
-               plan[group_size], plan[num_topk_sum], plan[num_topk_groups], variant == kAligned ? run : 1,
-               group_lanes, groups * group_lanes, kThreads);
+      plan.add(variant, "topk_groups", plan[dtype], plan[num_groups], plan[group_size], plan[num_topk_sum],
+               plan[num_topk_groups], variant == kAligned ? run : 1, group_lanes, groups * group_lanes,
+               kThreads);
     }
   }
 

@@ -100,11 +100,12 @@ __global__ void __launch_bounds__(Patch::kThreads)
     }
   }
   if (least_room >= 0 && (scale_bits & 0x807FFFFF) == 0) return;
-  // Read again, since holding the runs for this rare case would cost a quarter of the occupancy.
+    // Read again, since holding the runs for this rare case would cost a quarter of the occupancy.
 #pragma unroll 1
   for (int i = 0; i < Patch::kRows && patch.is_inside(i); ++i) {
     const auto run = source.fetch(Spot<Patch::kRun, 1>{patch.row + i, patch.column});
-    if (isfinite(run.scales[0]) && is_rounded(run.elements.stored(), run.scales[0], largest_at(patch.row + i, patch.column) - kHeadroom))
+    if (isfinite(run.scales[0]) &&
+        is_rounded(run.elements.stored(), run.scales[0], largest_at(patch.row + i, patch.column) - kHeadroom))
       report(faults, FaultCause::rounded);
   }
 }

@@ -5,27 +5,34 @@ namespace {
 
 struct PerTokenCast final : Operation {
   CastInput in{*this, {DType::bf16, DType::f16, DType::f32, DType::e4m3, DType::i8, DType::e2m1}};
-  Size num_per_channels = integer("num_per_channels", "Columns that share a scale: 16, 32, 64, 128 or the whole row");
+  Size num_per_channels =
+      integer("num_per_channels", "Columns that share a scale: 16, 32, 64, 128 or the whole row");
   ThreeWayResults to{in, {1, num_per_channels}};
   Field<BlockSize> x_block_size = option<BlockSize>("x_block_size", "The block of x_sf").optional();
   InputScales x_sf{in, in.num_tokens, x_block_size, is_set(x_block_size)};
   Size block_threads = tunable("block_threads", "Threads in a block", {128, 256, 512}).defaults_to(256);
 
-  PerTokenCast() : Operation("quant.per_token_cast", "Quantises or requantises with one scale per run of columns of a row") {
+  PerTokenCast()
+      : Operation("quant.per_token_cast",
+                  "Quantises or requantises with one scale per run of columns of a row") {
     num_per_channels.derived(choose(equal(to.fmt, e5m6), in.hidden, 128));
-    to.sign("PerTokenCastOptions options{fmt, num_per_channels = 128, " + kScaleFlags + ", x_sf, x_block_size}",
-            "x+x_sf, fmt, num_per_channels, ", "x_block_size, " + kScaleFlags);
-    python("*_to_e5m6(x, num_per_channels, " + kScaleFlags + ") -> out, out_sf; fmt = 'e5m6'; sf = None; sf_only = None");
-    const std::string packed = " use_tma_aligned_col_major_sf=true round_sf=true use_packed_ue8m0=true"; examples({
-        "num_tokens=133 hidden=576",
-        "num_tokens=127 hidden=201 dtype=f32 num_per_channels=16 use_tma_aligned_col_major_sf=true",
-        "num_tokens=131 hidden=576 dtype=e4m3 x_block_size=32x32 x_sf_layout=packed fmt=e2m1 "
-        "num_per_channels=32" +
-            packed,
-        "num_tokens=130 hidden=320 dtype=i8 x_block_size=128x128 x_sf_layout=col",
-        "num_tokens=3 hidden=2568 dtype=f16 fmt=e5m6" + packed,
-        "num_tokens=2 hidden=40002 dtype=f32 fmt=e2m1 num_per_channels=40002",
-        "num_tokens=5 hidden=70 fmt=e2m1 num_per_channels=64 precomputed_sf=true", "num_tokens=131 hidden=288 dtype=e2m1 x_block_size=1x32 x_sf_layout=ue8m0 fmt=e2m1 out_dtype=e2m1 num_per_channels=16 round_sf=true sf_dtype=ue8m0"});
+    to.sign(
+        "PerTokenCastOptions options{fmt, num_per_channels = 128, " + kScaleFlags + ", x_sf, x_block_size}",
+        "x+x_sf, fmt, num_per_channels, ", "x_block_size, " + kScaleFlags);
+    python("*_to_e5m6(x, num_per_channels, " + kScaleFlags +
+           ") -> out, out_sf; fmt = 'e5m6'; sf = None; sf_only = None");
+    const std::string packed = " use_tma_aligned_col_major_sf=true round_sf=true use_packed_ue8m0=true";
+    examples({"num_tokens=133 hidden=576",
+              "num_tokens=127 hidden=201 dtype=f32 num_per_channels=16 use_tma_aligned_col_major_sf=true",
+              "num_tokens=131 hidden=576 dtype=e4m3 x_block_size=32x32 x_sf_layout=packed fmt=e2m1 "
+              "num_per_channels=32" +
+                  packed,
+              "num_tokens=130 hidden=320 dtype=i8 x_block_size=128x128 x_sf_layout=col",
+              "num_tokens=3 hidden=2568 dtype=f16 fmt=e5m6" + packed,
+              "num_tokens=2 hidden=40002 dtype=f32 fmt=e2m1 num_per_channels=40002",
+              "num_tokens=5 hidden=70 fmt=e2m1 num_per_channels=64 precomputed_sf=true",
+              "num_tokens=131 hidden=288 dtype=e2m1 x_block_size=1x32 x_sf_layout=ue8m0 fmt=e2m1 "
+              "out_dtype=e2m1 num_per_channels=16 round_sf=true sf_dtype=ue8m0"});
   }
 
   void infer(Call& call) const override {
@@ -36,12 +43,14 @@ struct PerTokenCast final : Operation {
   void prepare(Plan& plan) const override {
     const i64 columns = plan[in.hidden], group = plan[num_per_channels];
     in.check_group(plan, group);
-    require(plan[to.fmt] != e5m6 || group == columns, "num_per_channels is ", group, "; e5m6 needs hidden (", columns, ")");
+    require(plan[to.fmt] != e5m6 || group == columns, "num_per_channels is ", group, "; e5m6 needs hidden (",
+            columns, ")");
     require(is_quantised(plan[in.dtype]) == plan.has(x_block_size), "dtype is ", plan[in.dtype],
             "; expected x_sf and x_block_size with e4m3 or i8 (e2m1), and neither with bf16, f16 or f32");
     if (!to.prepare(plan)) return;
-    const std::string quantiser = device_type("RowQuantiser", output_type(storage_of(plan[to.fmt]), columns), group,
-                                              plan[to.scales.flags.round], to.scales.storage(plan), !plan[to.sf_only]);
+    const std::string quantiser =
+        device_type("RowQuantiser", output_type(storage_of(plan[to.fmt]), columns), group,
+                    plan[to.scales.flags.round], to.scales.storage(plan), !plan[to.sf_only]);
     patches(plan).list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, takes_rows(plan) ? "per_row_cast" : "per_token_cast",
                x_sf.source_type(plan, in.type(plan, variant)), quantiser, variant.patch.type(columns));
@@ -52,29 +61,41 @@ struct PerTokenCast final : Operation {
     if (call.has(to.sf)) return in.bind_with_scales(call, launches, to.sf, to.out);
     const int rows = call.narrow(in.num_tokens);
     const auto variant = in.choose(call, launches);
-    launches.add(variant.id,
-                 takes_rows(call) ? LaunchConfig{.grid = rows, .block = variant.patch.threads} : variant.patch.launch(rows, call[in.hidden]),
-                 x_sf.source(call), QuantiserData<>{matrix_of(call[to.out]), scales_of(call[to.out_sf]), amax_floor_of(call[to.fmt])}, rows);
+    launches.add(
+        variant.id,
+        takes_rows(call) ? LaunchConfig{.grid = rows, .block = variant.patch.threads}
+                         : variant.patch.launch(rows, call[in.hidden]),
+        x_sf.source(call),
+        QuantiserData<>{matrix_of(call[to.out]), scales_of(call[to.out_sf]), amax_floor_of(call[to.fmt])},
+        rows);
   }
 
   void reference(const Call& call) const override {
-    to.reference(call, [&](i64 row, i64 column) { return reference::scale(call[x_sf.tensor], call[x_block_size], row, column); });
+    to.reference(call, [&](i64 row, i64 column) {
+      return reference::scale(call[x_sf.tensor], call[x_block_size], row, column);
+    });
   }
 
-  bool takes_rows(const Values& values) const { return values[to.fmt] == e5m6 || !is_lane_group(values[num_per_channels]); }
+  bool takes_rows(const Values& values) const {
+    return values[to.fmt] == e5m6 || !is_lane_group(values[num_per_channels]);
+  }
 
   Patches patches(const Plan& plan) const {
     const DType dtype = plan[in.dtype];
     if (takes_rows(plan))
-      return {Patch::of_row(plan[in.hidden], 8, plan[to.fmt] == e5m6 ? 4 : 2), Patch::of_row(plan[in.hidden], 8, 1)};
+      return {Patch::of_row(plan[in.hidden], 8, plan[to.fmt] == e5m6 ? 4 : 2),
+              Patch::of_row(plan[in.hidden], 8, 1)};
     const i64 group = plan[num_per_channels], threads = plan[block_threads];
     const Patch few{.run = 16, .rows = 1, .across = std::max<i64>(group / 16, 4), .threads = threads};
     if (!plan[to.scales.flags.column_major] && !is_quantised(dtype)) return {few};
     // Arithmetic bounds requantising to e2m1, and longer runs share more of it.
-    const bool is_long = is_quantised(dtype) && plan[to.fmt] == e2m1 && group >= 32 && plan[x_block_size][1] % 32 == 0;
+    const bool is_long =
+        is_quantised(dtype) && plan[to.fmt] == e2m1 && group >= 32 && plan[x_block_size][1] % 32 == 0;
     // A tile of several rows fills whole sectors of column-major scales.
     const i64 run = is_long ? 32 : 16;
-    return {{.run = run, .rows = dtype == DType::f32 ? 1 : 2, .across = 128 / run, .down = 8, .threads = threads}, few};
+    return {
+        {.run = run, .rows = dtype == DType::f32 ? 1 : 2, .across = 128 / run, .down = 8, .threads = threads},
+        few};
   }
 };
 

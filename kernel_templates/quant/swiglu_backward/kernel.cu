@@ -80,5 +80,6 @@ __global__ void __launch_bounds__(Patch::kThreads)
   __shared__ float partials[kThreads / kWarpSize];
   dot = reduce_block<kThreads>(dot, Sum{}, partials);
   if (owns_slot) weight_grad[slot] = dot;
-  if (threadIdx.x == 0 && slot < 0 && routing.has_bad_slot(row)) report(routing.faults, FaultCause::bad_index);
+  if (threadIdx.x == 0 && slot < 0 && routing.has_bad_slot(row))
+    report(routing.faults, FaultCause::bad_index);
 }

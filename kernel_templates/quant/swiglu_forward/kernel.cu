@@ -32,7 +32,8 @@ struct Routed : RoutedData<Activation, RoutingWeights> {
   template <int kRun, int kRows>
   CUKILN_DEVICE auto fetch(Spot<kRun, kRows> spot) const {
     return WeightedRun<decltype(activation.fetch(spot)), kWeighted>{
-        activation.fetch(spot), kWeighted ? routing.weight_of(routing.slot_of(spot.row)) : 1, kWeighted ? routing.pos_to_slot[spot.row] : -1};
+        activation.fetch(spot), kWeighted ? routing.weight_of(routing.slot_of(spot.row)) : 1,
+        kWeighted ? routing.pos_to_slot[spot.row] : -1};
   }
 };
 
@@ -86,7 +87,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
   if constexpr (Source::kCounts) counter.add_to(source.clamped_count);
 #pragma unroll
   for (int i = 0; i < Patch::kRows && Source::kHasSlots; ++i) {
-    if (is_live[i] && runs[i].slot >= source.routing.slots) report(source.routing.faults, FaultCause::bad_index);
+    if (is_live[i] && runs[i].slot >= source.routing.slots)
+      report(source.routing.faults, FaultCause::bad_index);
   }
 }
 

@@ -1,7 +1,7 @@
 #include "cache/remote/remote_store.hpp"
 
-#include "tests/cache/remote/fleet_fixture.hpp"
 #include <cukiln/testing/errors.hpp>
+#include "tests/cache/remote/fleet_fixture.hpp"
 
 namespace cukiln::cache {
 using namespace test;

@@ -9,9 +9,9 @@
 
 #include "cache/maintenance.hpp"
 #include "testing/rigs/cache_client.hpp"
-#include "tests/cache/support/faulty_files.hpp"
 #include "testing/rigs/processes.hpp"
 #include "testing/rigs/scratch.hpp"
+#include "tests/cache/support/faulty_files.hpp"
 
 namespace {
 

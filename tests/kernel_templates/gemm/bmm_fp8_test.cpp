@@ -22,7 +22,8 @@ TEST(Bmm, RefusesRowMajorMatrices) {
   b.pack();
   kit::Call call = inputs.call();
   call.set_list(op.tensor("b").index, {&b, 1});
-  EXPECT_TRUE(fails_with([&] { kit::complete_without_gpu(call)->check_tensors(call); }, ErrorCode::invalid_argument, {"b", "stride"}));
+  EXPECT_TRUE(fails_with([&] { kit::complete_without_gpu(call)->check_tensors(call); },
+                         ErrorCode::invalid_argument, {"b", "stride"}));
 }
 
 using BmmGpu = HopperTest;

@@ -44,8 +44,8 @@ TEST(Gemm, ListsFewKernelsForAnyShape) {
   const kit::Operation& op = kit::find_operation(kGemm);
   for (const int n : {8, 576, 2112, 7168, 129280}) {
     for (const int k : {16, 384, 1536, 16384}) {
-      const kit::Plan plan(op, op.usual(kit::split_settings(concat("n=", n, " k=", k))),
-                              Target::for_gpu(90), false);
+      const kit::Plan plan(op, op.usual(kit::split_settings(concat("n=", n, " k=", k))), Target::for_gpu(90),
+                           false);
       EXPECT_LE(plan.specializations().size(), 10U) << n << " " << k;
     }
   }

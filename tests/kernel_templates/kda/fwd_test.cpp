@@ -63,9 +63,7 @@ TEST(KdaFwd, RefusesABoundThatIsPositiveOrNotFinite) {
 }
 
 TEST(KdaFwd, SplitsOnlyWhereHeadsAreFew) {
-  const auto blocks = [](const kit::Launches& launches) {
-    return last_launch(launches).config.grid.count();
-  };
+  const auto blocks = [](const kit::Launches& launches) { return last_launch(launches).config.grid.count(); };
   EXPECT_EQ(plan_fwd("heads=96", blocks), 96);
   EXPECT_EQ(plan_fwd("heads=12 piece_tokens=0", blocks), 12);
   EXPECT_EQ(plan_fwd("heads=12 num_tokens=100", blocks), 12);

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cukiln/ops/quant.hpp>
 
-#include "common/quantiser_reference.hpp"
 #include <cukiln/testing/operations.hpp>
+#include "common/quantiser_reference.hpp"
 
 namespace cukiln::test {
 

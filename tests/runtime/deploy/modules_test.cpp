@@ -1,6 +1,6 @@
 // Kernels that share a module, linked sources, nvcc and given cubins, on the fake driver.
-#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/support/stored_value.hpp"
 
 namespace cukiln::test {

@@ -1,6 +1,6 @@
 // Preloading and freezing, on the fake driver: GPUs 0 and 2 are sm_90, and GPU 1 is sm_80.
-#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <thread>
 
-#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include "tests/runtime/deploy/deploy_test.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -54,12 +54,11 @@ Implementation make_naive_gemm(Runtime& runtime, const kit::Call& call) {
     const gemm::Product& product = of.product;
     const std::int64_t n = product.b.shape[1];
     for (const gemm::RowRun& run : of.runs) {
-      kernel.launch({.grid = kit::ceil_div(run.rows, 16) * kit::ceil_div(n, 16),
-                     .block = {16, 16},
-                     .stream = stream},
-                    rows(product.a, run.matrix, run.row), rows(product.b, run.group, 0),
-                    rows(product.a_scale, run.matrix, run.row), rows(product.b_scale, run.group, 0),
-                    rows(product.out, run.matrix, run.row), run.rows, n, product.b.shape[2]);
+      kernel.launch(
+          {.grid = kit::ceil_div(run.rows, 16) * kit::ceil_div(n, 16), .block = {16, 16}, .stream = stream},
+          rows(product.a, run.matrix, run.row), rows(product.b, run.group, 0),
+          rows(product.a_scale, run.matrix, run.row), rows(product.b_scale, run.group, 0),
+          rows(product.out, run.matrix, run.row), run.rows, n, product.b.shape[2]);
     }
   }};
 }

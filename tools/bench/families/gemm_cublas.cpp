@@ -5,8 +5,8 @@
 #include <cukiln/gpu_resources.hpp>
 
 #include "runtime/compiler/cuda_folders.hpp"
-#include "tools/bench/families/gemm.hpp"
 #include "support/shared_library.hpp"
+#include "tools/bench/families/gemm.hpp"
 
 namespace cukiln::bench {
 namespace {

@@ -58,7 +58,8 @@ int run_bench_compare(Arguments& arguments) {
   const std::string& old_path = arguments.required("OLD", "", "The earlier results");
   const std::string& new_path = arguments.required("NEW", "", "The later results");
   const double& threshold = arguments.number("--threshold", "PERCENT", "A smaller change is noise", 3);
-  const bool& gate = arguments.flag("--fail-on-regression", "Exit with 1 if a row is slower, newly fails, or has lost its time");
+  const bool& gate = arguments.flag("--fail-on-regression",
+                                    "Exit with 1 if a row is slower, newly fails, or has lost its time");
   arguments.parse();
   if (!(threshold >= 0)) throw UsageError("--threshold must be 0 or more");
 
@@ -68,8 +69,7 @@ int run_bench_compare(Arguments& arguments) {
   if (llvm::none_of(changes, [](const Change& change) {
         return change.before != nullptr && change.after != nullptr;
       })) {
-    throw Error(ErrorCode::invalid_argument,
-                concat(old_path, " and ", new_path, " have no case in common"));
+    throw Error(ErrorCode::invalid_argument, concat(old_path, " and ", new_path, " have no case in common"));
   }
   const std::vector<std::string> caveats = bench::caveats(before, after, changes);
   const std::int64_t regressions = std::ranges::count_if(changes, &Change::is_regression);

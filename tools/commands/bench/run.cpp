@@ -151,7 +151,9 @@ int run_bench(Arguments& arguments) {
   BenchRequest request;
   try {
     const bench::Flags flags(arguments.words());
-    if (flags.has("help")) throw Described{kBenchHelp + bench::flags_help(bench::Use::bench), bench::flag_names(bench::Use::bench)};
+    if (flags.has("help"))
+      throw Described{kBenchHelp + bench::flags_help(bench::Use::bench),
+                      bench::flag_names(bench::Use::bench)};
     request = read_bench_request(flags);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument) throw;

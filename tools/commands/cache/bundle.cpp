@@ -77,15 +77,15 @@ void print_verdict(const detail::BundleVerdict& verdict) {
     for (const std::string& problem : *problems) print_line(printable(problem));
   }
   for (const auto& [specialization, target] : verdict.missing)
-    print_line(
-        detail::concat("missing ", target.name(), " ", printable(specialization.instantiation())));
+    print_line(detail::concat("missing ", target.name(), " ", printable(specialization.instantiation())));
   print_line(detail::concat(verdict.good, " good, ", verdict.damaged.size(), " damaged, ",
                             verdict.stale.size(), " stale, ", verdict.missing.size(), " missing"));
 }
 
 int run_bundle_verify(Arguments& arguments) {
   const std::string& path = arguments.required("BUNDLE", "", "The bundle");
-  const std::string& manifest_path = arguments.text("--manifest", "FILE", "Also check that it has this manifest's variants");
+  const std::string& manifest_path =
+      arguments.text("--manifest", "FILE", "Also check that it has this manifest's variants");
   const Words& archs = arguments.list("--arch", "SM,...", "Architectures in place of the manifest's", ',');
   arguments.parse();
   const bool has_manifest = arguments.given("--manifest").has_value();
@@ -110,7 +110,8 @@ int run_bundle_verify(Arguments& arguments) {
 
 int run_bundle_merge(Arguments& arguments) {
   const Words& inputs = arguments.operands("BUNDLE", "The bundles to merge", true);
-  const std::string& output = arguments.required("-o,--output", "FILE", "The bundle to write; an input only if all of that input stays in it");
+  const std::string& output = arguments.required(
+      "-o,--output", "FILE", "The bundle to write; an input only if all of that input stays in it");
   arguments.parse();
 
   cache::BundleWriter writer;
@@ -123,12 +124,11 @@ int run_bundle_merge(Arguments& arguments) {
   }
   const std::uint64_t bytes = writer.write(output);
   if (arguments.json()) {
-    print_json(json::Object{{"bundle", json_text(output)},
-                            {"entries", json_count(writer.size())},
-                            {"bytes", json_count(bytes)}});
+    print_json(json::Object{
+        {"bundle", json_text(output)}, {"entries", json_count(writer.size())}, {"bytes", json_count(bytes)}});
   } else {
-    print_line(detail::concat("wrote ", printable(output), ": ", entry_count(writer.size()),
-                              ", ", format_size(bytes)));
+    print_line(detail::concat("wrote ", printable(output), ": ", entry_count(writer.size()), ", ",
+                              format_size(bytes)));
   }
   return exit_success;
 }

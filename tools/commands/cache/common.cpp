@@ -6,9 +6,10 @@ namespace cukiln::cli {
 namespace {
 
 template <class Value>
-std::optional<Value> quantity_in(const Arguments& arguments, const char* name, Value (*parse)(std::string_view, std::string_view)) {
+std::optional<Value> quantity_in(const Arguments& arguments, const char* name,
+                                 Value (*parse)(std::string_view, std::string_view)) {
   const std::optional<std::string> text = arguments.given(name);
- if (!text) return std::nullopt;
+  if (!text) return std::nullopt;
   try {
     return parse(*text, name);
   } catch (const Error& error) {
@@ -37,14 +38,17 @@ std::optional<cache::Folder> CacheFolderOption::open() const {
 }
 
 EntryFilter::EntryFilter(Arguments& arguments)
-    : kernel_(arguments.text("--kernel", "TEXT", "Only kernels whose instantiation holds this")), arch_(arguments.text("--arch", "SM", "Only this architecture")) {}
+    : kernel_(arguments.text("--kernel", "TEXT", "Only kernels whose instantiation holds this")),
+      arch_(arguments.text("--arch", "SM", "Only this architecture")) {}
 
 bool EntryFilter::accepts(const cache::Entry& entry) const {
   return (arch_.empty() || entry.inputs.target == arch_) &&
          without_spaces(entry.inputs.instantiation).find(without_spaces(kernel_)) != std::string::npos;
 }
 
-std::optional<std::uint64_t> size_in(const Arguments& arguments, const char* name) { return quantity_in(arguments, name, parse_size); }
+std::optional<std::uint64_t> size_in(const Arguments& arguments, const char* name) {
+  return quantity_in(arguments, name, parse_size);
+}
 std::optional<std::chrono::seconds> age_in(const Arguments& arguments, const char* name) {
   return quantity_in(arguments, name, parse_age);
 }

@@ -14,7 +14,7 @@ namespace cukiln::cli {
 /// --dir, or else the folder that a Runtime would use. Declare it before `parse`.
 class CacheFolderOption {
  public:
-explicit CacheFolderOption(Arguments& arguments);
+  explicit CacheFolderOption(Arguments& arguments);
 
   std::string dir() const;
   /// Nothing when it does not exist yet, which commands take as an empty cache.
@@ -27,7 +27,7 @@ explicit CacheFolderOption(Arguments& arguments);
 /// --kernel and --arch, for listings. Declare it before `parse`.
 class EntryFilter {
  public:
-explicit EntryFilter(Arguments& arguments);
+  explicit EntryFilter(Arguments& arguments);
   bool accepts(const cache::Entry& entry) const;
 
  private:

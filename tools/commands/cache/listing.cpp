@@ -8,7 +8,6 @@
 namespace cukiln::cli {
 namespace {
 
-
 struct ListedEntry {
   cache::StoredFile file;
   cache::EntryState state;
@@ -23,11 +22,9 @@ std::chrono::seconds idle_time(const cache::StoredFile& file) {
 
 void sort_listing(std::vector<ListedEntry>& entries, std::string_view order) {
   std::sort(entries.begin(), entries.end(), [&](const ListedEntry& a, const ListedEntry& b) {
-    if (order == "arch" && a.arch != b.arch)
-      return llvm::StringRef(a.arch).compare_numeric(b.arch) < 0;
+    if (order == "arch" && a.arch != b.arch) return llvm::StringRef(a.arch).compare_numeric(b.arch) < 0;
     if (order == "size" && a.file.bytes != b.file.bytes) return a.file.bytes > b.file.bytes;
-    if (order == "age" && a.file.modified != b.file.modified)
-      return a.file.modified > b.file.modified;
+    if (order == "age" && a.file.modified != b.file.modified) return a.file.modified > b.file.modified;
     if (a.kernel != b.kernel) return llvm::StringRef(a.kernel).compare_numeric(b.kernel) < 0;
     return std::tie(a.arch, a.file.key) < std::tie(b.arch, b.file.key);
   });
@@ -52,7 +49,8 @@ int run_cache_ls(Arguments& arguments) {
   arguments.text("--max-size", "SIZE", "Only entries at most this large");
   arguments.text("--min-age", "AGE", "Only entries unused for this long, such as 30d");
   arguments.text("--max-age", "AGE", "Only entries used within this time");
-  const std::string& order = arguments.choice("--sort", "The largest and the most recently used come first", {"kernel", "arch", "size", "age"});
+  const std::string& order = arguments.choice("--sort", "The largest and the most recently used come first",
+                                              {"kernel", "arch", "size", "age"});
   const bool& reverse = arguments.flag("--reverse", "Reverse the order");
   arguments.parse();
   const std::uint64_t smallest = size_in(arguments, "--min-size").value_or(0);

@@ -70,12 +70,15 @@ int print_removal(const cache::PruneReport& report, bool dry_run, bool as_json) 
 
 int run_cache_prune(Arguments& arguments) {
   const CacheFolderOption where(arguments);
-  arguments.text("--max-size", "SIZE", "Remove the least recently used down to this, such as 2G (default: the cache's limit)");
+  arguments.text("--max-size", "SIZE",
+                 "Remove the least recently used down to this, such as 2G (default: the cache's limit)");
   arguments.text("--max-age", "AGE", "Remove entries unused for this long, such as 30d");
   const bool& dry_run = arguments.flag("--dry-run", "List what would go, and remove nothing");
   arguments.parse();
 
-  cache::PruneRules rules{.max_bytes = size_in(arguments, "--max-size"), .max_age = age_in(arguments, "--max-age"), .dry_run = dry_run};
+  cache::PruneRules rules{.max_bytes = size_in(arguments, "--max-size"),
+                          .max_age = age_in(arguments, "--max-age"),
+                          .dry_run = dry_run};
   if (const std::uint64_t limit = *Runtime().options().cache_max_bytes;
       limit != 0 && !rules.max_bytes && !rules.max_age) {
     rules.max_bytes = limit;

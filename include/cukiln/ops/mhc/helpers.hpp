@@ -19,9 +19,12 @@ struct Sublayers {
   const TensorView* residuals = nullptr;  ///< overwritten
 };
 
-inline void multilayer_recompute(Runtime& runtime, Stream stream, const TensorView& initial_residual, const Sublayers& of) {
-  multilayer_recompute(runtime, stream, initial_residual, {of.pre_mixes, of.count}, {of.layer_outputs, of.finished}, {of.post_mixes, of.finished},
-                       {of.comb_mixes, of.finished}, {of.layer_inputs, of.count}, {of.residuals, of.finished});
+inline void multilayer_recompute(Runtime& runtime, Stream stream, const TensorView& initial_residual,
+                                 const Sublayers& of) {
+  multilayer_recompute(runtime, stream, initial_residual, {of.pre_mixes, of.count},
+                       {of.layer_outputs, of.finished}, {of.post_mixes, of.finished},
+                       {of.comb_mixes, of.finished}, {of.layer_inputs, of.count},
+                       {of.residuals, of.finished});
 }
 
 }  // namespace cukiln::mhc

@@ -1,5 +1,5 @@
-// A quantised input is its data `x` and its scales `x_sf`. The data's dtype names the format: e4m3, e2m1 or i8
-// for e2m1, and u8 for e5m6.
+// A quantised input is its data `x` and its scales `x_sf`. The data's dtype names the format: e4m3, e2m1 or
+// i8 for e2m1, and u8 for e5m6.
 #pragma once
 
 #include <array>

@@ -10,7 +10,8 @@ namespace cukiln::transpose {
 inline void transpose(Runtime& runtime, Stream stream, const TensorView& x, const TensorView& out) {
   const auto stacked = [](const char* name, const TensorView& matrix) {
     detail::require(matrix.rank == 2, "transpose: ", name, " has rank ", matrix.rank, "; expected 2");
-    TensorView stack(matrix.data, matrix.dtype, {1, matrix.shape[0], matrix.shape[1]}, {0, matrix.strides[0], matrix.strides[1]});
+    TensorView stack(matrix.data, matrix.dtype, {1, matrix.shape[0], matrix.shape[1]},
+                     {0, matrix.strides[0], matrix.strides[1]});
     stack.device = matrix.device;
     return stack;
   };

@@ -27,7 +27,8 @@ struct SoftCap final : Operation {
     require(call[cap] > 0, "cap must be more than 0");
     const std::int64_t block = launches.plan()[threads];
     const std::int64_t blocks = (call[num_tokens] * call[hidden] / 8 + block - 1) / block;
-    launches.add(0, {.grid = blocks, .block = block}, call.data(x), call[x].strides[0], call.data(out), call[num_tokens], call.narrow(cap));
+    launches.add(0, {.grid = blocks, .block = block}, call.data(x), call[x].strides[0], call.data(out),
+                 call[num_tokens], call.narrow(cap));
   }
 
   void reference(const Call& call) const override {

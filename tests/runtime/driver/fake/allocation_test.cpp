@@ -44,12 +44,14 @@ TEST_F(WarmCalls, AllocateNothing) {
 }
 
 TEST_F(WarmCalls, AreCheckedLikeTheFirst) {
-  const TensorView x(fake_cuda::region(0), DType::bf16, {3, 128}), codes(fake_cuda::region(1), DType::e4m3, {3, 128}),
-      scales(fake_cuda::region(2), DType::f32, {3, 1});
+  const TensorView x(fake_cuda::region(0), DType::bf16, {3, 128}),
+      codes(fake_cuda::region(1), DType::e4m3, {3, 128}), scales(fake_cuda::region(2), DType::f32, {3, 1});
   Stream stream = stream_on(0);
-  const auto is_refused_when_warm = [&](const TensorView& result, const quant::PerTokenCastOptions& options, const char* cause) {
+  const auto is_refused_when_warm = [&](const TensorView& result, const quant::PerTokenCastOptions& options,
+                                        const char* cause) {
     for (int call = 0; call < 2; ++call) quant::per_token_cast(runtime, stream, x, {}, codes, scales);
-    return fails_with([&] { quant::per_token_cast(runtime, stream, x, options, result, scales); }, ErrorCode::invalid_argument, {cause});
+    return fails_with([&] { quant::per_token_cast(runtime, stream, x, options, result, scales); },
+                      ErrorCode::invalid_argument, {cause});
   };
   EXPECT_TRUE(is_refused_when_warm(codes.at(x.data), {}, "shares memory"));
   EXPECT_TRUE(is_refused_when_warm(codes.at(nullptr), {}, "null address"));
@@ -60,7 +62,8 @@ TEST_F(WarmCalls, AreCheckedLikeTheFirst) {
 
 TEST_F(WarmCalls, FollowTheirRuntimeAndTheirStreamsGpu) {
   const auto cast = [](Runtime& on, Stream stream) {
-    quant::per_token_cast(on, stream, {fake_cuda::region(0), DType::bf16, {3, 128}}, {}, {fake_cuda::region(1), DType::e4m3, {3, 128}},
+    quant::per_token_cast(on, stream, {fake_cuda::region(0), DType::bf16, {3, 128}}, {},
+                          {fake_cuda::region(1), DType::e4m3, {3, 128}},
                           {fake_cuda::region(2), DType::f32, {3, 1}});
   };
   std::optional<Runtime> reused;

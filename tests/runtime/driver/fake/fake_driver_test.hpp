@@ -2,9 +2,9 @@
 
 #include <cukiln/runtime.hpp>
 
-#include "tests/runtime/driver/fake/fake_cuda.hpp"
 #include <cukiln/testing/errors.hpp>
 #include "testing/rigs/scratch.hpp"
+#include "tests/runtime/driver/fake/fake_cuda.hpp"
 
 namespace cukiln::test {
 

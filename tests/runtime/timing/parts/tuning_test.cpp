@@ -3,8 +3,8 @@
 #include <cukiln/runtime.hpp>
 #include <thread>
 
-#include "runtime/timing/tuner.hpp"
 #include <cukiln/testing/errors.hpp>
+#include "runtime/timing/tuner.hpp"
 #include "testing/rigs/scratch.hpp"
 
 namespace cukiln::timing {
