@@ -124,7 +124,13 @@ int Plan::check_tensors(const Call& call) const {
     }
     for (std::int64_t item = 0; item < given.count; ++item) {
       const TensorCheck checker{operation, info, item};
-      if (!is_exactly(given[item], info.form(call), call)) checker.check(given[item], layout_of(info, call));
+      if (info.size_item) {
+        Values own = call.values;
+        info.size_item(own, call, item);
+        checker.check(given[item], layout_of(info, own));
+      } else if (!is_exactly(given[item], info.form(call), call)) {
+        checker.check(given[item], layout_of(info, call));
+      }
       if (device < 0) device = given[item].device;
       if (given[item].device >= 0 && given[item].device != device)
         checker.refuse("is on GPU ", given[item].device, "; expected GPU ", device,

@@ -84,6 +84,7 @@ class PlanTable {
   /// Unlike its address, never used again.
   const std::uint64_t number = ++tables_made;
   std::atomic<int> sm_budget{0};
+  std::atomic<bool> allows_pdl{true};
   /// Guards the making of plans and the first store of a variant's kernel; never held while compiling.
   std::mutex mutex;
 
@@ -242,6 +243,7 @@ void PreparedCall::launch(WorkspaceSource source, void (*poll)(), bool lies_apar
   for (const Launches::Launch& launch : launches) {
     LaunchConfig config = launch.config;
     config.stream = stream_;
+    config.pdl = config.pdl && PlanTable::of(*runtime_).allows_pdl.load(std::memory_order_relaxed);
     launch.variant->kernel.launch_raw(config, launch.arguments, launch.sizes, launch.count);
   }
 }
@@ -282,6 +284,12 @@ void set_sm_budget(Runtime& runtime, int sm_count) {
   detail::require(sm_count >= 0, "the SM budget is ", sm_count, "; expected a positive count, or 0 for all");
   kit::PlanTable::of(runtime).sm_budget = sm_count;
 }
+
+void allow_dependent_launch(Runtime& runtime, bool is_allowed) {
+  kit::PlanTable::of(runtime).allows_pdl = is_allowed;
+}
+
+bool allows_dependent_launch(Runtime& runtime) { return kit::PlanTable::of(runtime).allows_pdl; }
 
 int sm_budget(Runtime& runtime, Stream stream) {
   return kit::PlanTable::of(runtime).sm_count(stream, device_of(stream));

@@ -2,9 +2,10 @@
 
     PYTHONPATH=TileKernels python benchmarks/peers/tilekernels.py TileKernels/tests/quant --sample 12
 
-Each file is read as pytest would read it: a function marked `benchmark` builds its inputs, hands a call to
-`benchmark_timer` and its bandwidth to `benchmark_record`. That call is timed with `tile_kernels` standing for
-each library in turn. TileLang needs seconds for a kernel, so several processes compile, then take turns.
+Either release will do. Each file is read as pytest would read it: a function marked `benchmark` builds its
+inputs, hands a call to `benchmark_timer` and its bandwidth to `benchmark_record`. That call is timed with
+`tile_kernels` standing for each library in turn. TileLang needs seconds for a kernel, so several processes
+compile, then take turns. With empty caches, `--first-results` times each side's first call too.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import json
 import math
 import multiprocessing
 import os
+import re
 import runpy
 import statistics
 import sys
@@ -33,8 +35,9 @@ from typing import Any, cast
 import torch
 
 import cukiln.testing
+from cukiln.compat import _releases
 
-SWITCHED = ("quant", "transpose", "moe", "engram", "modeling")
+SWITCHED = ("quant", "transpose", "moe", "engram", "mhc", "transform", "modeling")
 # Cases that differ only in these share their kernels, so they are sampled together.
 RUN_TIME_SIZES = ("num_tokens", "num_send_tokens")
 
@@ -44,29 +47,35 @@ class Switch:
 
     def __init__(self) -> None:
         self.ours = True
-        importlib.import_module("tile_kernels")
-        for name, module in list(sys.modules.items()):
+        release = _releases.of_sources(importlib.import_module("tile_kernels").__path__[0])
+        package = release.packages[0]
+        modules = {name: module for name, module in sys.modules.items() if name.startswith("tile_kernels")}
+        for name, module in modules.items():
             path = name.removeprefix("tile_kernels.")
-            if path == name or not path.startswith(SWITCHED):
+            if not path.startswith(SWITCHED):
                 continue
             try:
-                counterpart = importlib.import_module(f"cukiln.{path}")
+                counterpart = importlib.import_module(
+                    f"{package}.{path.partition('.')[0] if name in release.kernel_modules else path}"
+                )
             except ModuleNotFoundError:
                 continue
             for attribute, theirs in list(vars(module).items()):
                 if (
                     inspect.isfunction(theirs)
                     and not attribute.startswith("_")
-                    and hasattr(counterpart, attribute)
+                    and attribute in vars(counterpart)
                 ):
                     setattr(module, attribute, self._either(getattr(counterpart, attribute), theirs))
-        config = sys.modules["tile_kernels.config"]
-        self._setters = (config.set_num_sms, importlib.import_module("cukiln.config").set_num_sms)
-        vars(config)["set_num_sms"] = self.set_num_sms
+        for setter, ours in vars(importlib.import_module(f"{package}.config")).items():
+            theirs = getattr(modules["tile_kernels.config"], setter, None)
+            if setter.startswith("set_") and theirs is not None:
+                for name in ("tile_kernels", "tile_kernels.config"):
+                    setattr(modules[name], setter, self._both(ours, theirs))
 
-    def set_num_sms(self, count: int) -> None:
-        for setter in self._setters:
-            setter(count)
+    @staticmethod
+    def _both(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: (ours(*args), theirs(*args))
 
     def _either(self, ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args, **kwargs: (ours if self.ours else theirs)(*args, **kwargs)
@@ -102,9 +111,11 @@ def cases_of(function: Callable[..., None]) -> Iterator[Case]:
             names = (
                 mark.args[0].replace(" ", "").split(",") if isinstance(mark.args[0], str) else mark.args[0]
             )
-            axes.append(
-                [dict(zip(names, row if len(names) > 1 else [row], strict=True)) for row in mark.args[1]]
-            )
+            rows = [
+                row.values if hasattr(row, "marks") else row if len(names) > 1 else [row]
+                for row in mark.args[1]
+            ]
+            axes.append([dict(zip(names, row, strict=True)) for row in rows])
     for parts in itertools.product(*axes):
         yield Case(function, {name: value for part in parts for name, value in part.items()})
 
@@ -119,9 +130,21 @@ def collect(options: argparse.Namespace) -> list[list[Case]]:
                 if any(mark.name == "benchmark" for mark in marks) and any(
                     part in name for part in options.only
                 ):
-                    groups = itertools.groupby(sorted(cases_of(function), key=Case.group), Case.group)
+                    kept = [
+                        case
+                        for case in cases_of(function)
+                        if not re.search(options.skip, f"{name} {case.settings()}")
+                    ]
+                    groups = itertools.groupby(sorted(kept, key=Case.group), Case.group)
                     ranked += enumerate([list(cases) for _, cases in groups][: options.sample])
     return [cases for _, cases in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def seconds_of(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def run_case(
@@ -137,8 +160,7 @@ def run_case(
         if returns_call:
             sides = [side() for side in sides]
         if timer is None:
-            for side in sides:
-                side()
+            rows.append({"operation": case.function.__name__, "first_seconds": list(map(seconds_of, sides))})
             return 1.0
         ours, theirs = map(statistics.median, timer.time_interleaved(sides, warmup_runs=1, samples=samples))
         their_times[ours] = theirs
@@ -159,7 +181,7 @@ def run_case(
         )
 
     torch.manual_seed(0)
-    switch.set_num_sms(torch.cuda.get_device_properties(0).multi_processor_count)
+    sys.modules["tile_kernels.config"].set_num_sms(torch.cuda.get_device_properties(0).multi_processor_count)
     arguments = {
         name: dict(value) if isinstance(value, dict) else value for name, value in case.arguments.items()
     }
@@ -213,7 +235,7 @@ def wait_for_all(workers: Sequence[BaseProcess]) -> None:
 def summarise(rows: list[dict[str, Any]], min_bytes: float) -> None:
     """Geometric means. Only cases over `min_bytes` are held against the copy."""
     print(f"{'operation':52} cases  speed-up: mean worst   share of a copy: mean worst")
-    timed = [row for row in rows if "error" not in row]
+    timed = [row for row in rows if "cukiln_us" in row]
     for name in [*sorted({row["operation"] for row in timed}), "all"] if timed else []:
         cases = [row for row in timed if name in (row["operation"], "all")]
         ratios = [row["tilekernels_us"] / row["cukiln_us"] for row in cases]
@@ -228,12 +250,30 @@ def summarise(rows: list[dict[str, Any]], min_bytes: float) -> None:
         print(f"FAILED {row['operation']} {row['settings']}\n{row['error']}")
 
 
+def summarise_first_results(rows: list[dict[str, Any]]) -> None:
+    """A case that compiled while it made its inputs says nothing here."""
+    pairs = [row["first_seconds"] for row in rows if min(row.get("first_seconds", [0])) > 0.03]
+    for label, values in (
+        ("cuKiln, s", [ours for ours, _ in pairs]),
+        ("TileKernels, s", [theirs for _, theirs in pairs]),
+        ("ratio", [theirs / ours for ours, theirs in pairs]),
+    ):
+        if values:
+            print(
+                f"first result of {len(values)}, {label}: median {statistics.median(values):.2f}, {min(values):.2f} to {max(values):.2f}"
+            )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("paths", nargs="+", type=Path, help="benchmark files, or folders of test_*.py")
     parser.add_argument("--only", nargs="+", default=[""], help="functions whose name holds one of these")
+    parser.add_argument(
+        "--skip", default="^$", help="leave out the cases whose name and settings match this pattern"
+    )
+    parser.add_argument("--first-results", action="store_true", help="print the times of the first calls")
     parser.add_argument("--sample", type=int, help="kernel configurations for each function (default: all)")
     parser.add_argument("--samples", type=int, default=9, help="timed calls for each case and side")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
@@ -260,6 +300,8 @@ def main() -> int:
     wait_for_all(workers)
     rows = [json.loads(line) for line in options.output.read_text().splitlines()]
     summarise(rows, min_bytes=16e6)
+    if options.first_results:
+        summarise_first_results(rows)
     return int(not rows or any("error" in row for row in rows) or any(worker.exitcode for worker in workers))
 
 

@@ -29,4 +29,9 @@ CUKILN_API void set_sm_budget(Runtime& runtime, int sm_count);
 /// The SMs that operations on this stream use.
 CUKILN_API int sm_budget(Runtime& runtime, Stream stream = nullptr);
 
+/// Whether this runtime's operations may start while the kernel before them still runs, as they do by default
+/// where it pays. Results do not change.
+CUKILN_API void allow_dependent_launch(Runtime& runtime, bool is_allowed);
+CUKILN_API bool allows_dependent_launch(Runtime& runtime);
+
 }  // namespace cukiln::ops

@@ -5,8 +5,8 @@
 
 namespace cukiln {
 
-/// f32; exponent bytes, four columns to a word; or exponent bytes, each an element.
-enum class ScaleStorage { f32, packed, bytes };
+/// f32; exponent bytes, as four columns to a word, each an element, or four rows to a word; or e4m3.
+enum class ScaleStorage { f32, packed, bytes, packed_rows, e4m3 };
 
 /// Strides count the storage's elements.
 struct ScalesData {
@@ -14,6 +14,8 @@ struct ScalesData {
   i64 row_stride;
   i64 column_stride;
 };
+
+constexpr int kColumnSumThreads = 1024;
 
 /// Columns of bf16 that are read and written together.
 constexpr int kStreamRun = 8;

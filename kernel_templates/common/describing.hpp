@@ -18,4 +18,9 @@ std::string device_type(const char* name, const First& first, const Rest&... res
   return concat(name, "<", TemplateArg(first).text(), ("," + TemplateArg(rest).text())..., ">");
 }
 
+/// For a kernel around `sum_columns`.
+inline LaunchConfig column_sum_launch(i64 columns) {
+  return {.grid = ceil_div(columns, kWarp), .block = kColumnSumThreads, .pdl = true};
+}
+
 }  // namespace cukiln

@@ -74,6 +74,45 @@ struct FormatE2m1 {
     return bit_cast<Vector<u8, kCount / 2>>(words);
   }
 
+  /// The codes of bf16 values times a power of two. That product is exact, so the same sums work on pairs,
+  /// where adding 128 rounds.
+  template <int kCount>
+  static CUKILN_DEVICE Vector<u8, kCount / 2> encode(const Vector<bf16, kCount>& values, float power_of_two) {
+    constexpr u32 kRounders = 0x43004300, kOnes = 0x00010001;
+    const auto term = [](u32 magnitudes, float factor, u32 offset) {
+      u32 sums;
+      asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+          : "=r"(sums)
+          : "r"(magnitudes), "r"(pack_pair<bf16>(factor, factor)), "r"(kRounders + offset * kOnes));
+      return sums;
+    };
+    const auto least = [](u32 a, u32 b) {
+      asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+      return a;
+    };
+    const u32 sign_mask = isnan(power_of_two) ? 0 : 0x88888888;
+    const auto pairs = bit_cast<Vector<u32, kCount / 2>>(values);
+    Vector<u32, kCount / 8> words;
+#pragma unroll
+    for (int word = 0; word < kCount / 8; ++word) {
+      const u32* given = &pairs[4 * word];
+      u32 codes[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const u32 a = given[i] & 0x7FFF7FFF;
+        codes[i] = least(least(term(a, 2 * power_of_two, 0), term(a, power_of_two, 2)),
+                         least(term(a, 0.5f * power_of_two, 4), kRounders + 7 * kOnes));
+      }
+      const u32 low = __byte_perm(codes[0], codes[1], 0x6420), high = __byte_perm(codes[2], codes[3], 0x6420);
+      const u32 low_signs = __byte_perm(given[0], given[1], 0x7531),
+                high_signs = __byte_perm(given[2], given[3], 0x7531);
+      const u32 signs = __byte_perm(low_signs, high_signs, 0x6420) >> 4 & 0x0F0F0F0F |
+                        __byte_perm(low_signs, high_signs, 0x7531) & 0xF0F0F0F0;
+      words[word] = __byte_perm(low, high, 0x6420) + 16 * __byte_perm(low, high, 0x7531) | signs & sign_mask;
+    }
+    return bit_cast<Vector<u8, kCount / 2>>(words);
+  }
+
   /// A byte for each code: its magnitude's entry of `table`, with its sign in the top bit.
   template <int kBytes>
   static CUKILN_DEVICE Vector<u8, 2 * kBytes> look_up(const Vector<u8, kBytes>& bytes, uint2 table) {

@@ -28,7 +28,7 @@ struct LargerMagnitude {
 };
 
 /// An infinite `amax` counts as the largest f32. `amax_floor` over the format's largest must be normal.
-template <class Format, bool kPowerOfTwo>
+template <class Format, bool kPowerOfTwo, ScaleStorage kStorage = ScaleStorage::f32>
 CUKILN_DEVICE BlockScale block_scale(float amax, float amax_floor = Format::kAmaxFloor) {
   const bool is_nan = kScaleCarriesNan<Format> && isnan(amax);
   const auto unless_nan = [is_nan](float value) { return is_nan ? __uint_as_float(0x7FFFFFFF) : value; };
@@ -39,6 +39,9 @@ CUKILN_DEVICE BlockScale block_scale(float amax, float amax_floor = Format::kAma
     const u32 scale =
         (__float_as_uint(amax) - __float_as_uint(Format::kLargest) + kOne + 0x7FFFFF) & 0x7F800000;
     return {unless_nan(__uint_as_float(scale)), unless_nan(__uint_as_float(2 * kOne - scale))};
+  } else if constexpr (kStorage == ScaleStorage::e4m3) {
+    const float scale = e4m3(__fdiv_rn(amax, Format::kLargest));
+    return {unless_nan(scale), unless_nan(__frcp_rn(scale))};
   } else {
     amax = fminf(amax, 0x1.fffffep127f);
     return {unless_nan(__fdiv_rn(amax, Format::kLargest)), unless_nan(__fdiv_rn(Format::kLargest, amax))};
@@ -111,36 +114,44 @@ CUKILN_DEVICE auto quantise(const Vector<float, kCount>& values, float multiplie
   return Format::encode(multiply(values, multiplier));
 }
 
+/// The scale in one byte of a word. The byte 255 is a NaN and not an infinity.
+CUKILN_DEVICE float unpack_scale(u32 word, u32 byte) {
+  const float scale = __uint_as_float((word >> byte * 8 & 0xFF) << 23);
+  return __fmaf_rn(scale, 0, scale);
+}
+
 template <ScaleStorage kStorage>
 struct Scales : ScalesData {
-  CUKILN_DEVICE ue8m0& byte_at(i64 row, u32 column) const {
-    return reinterpret_cast<ue8m0*>(words)[row * row_stride + column * column_stride];
+  template <class Element>
+  CUKILN_DEVICE Element& at(i64 row, u32 column) const {
+    return reinterpret_cast<Element*>(words)[row * row_stride + column * column_stride];
   }
 
   CUKILN_DEVICE float load(i64 row, u32 column) const {
-    if constexpr (kStorage == ScaleStorage::bytes) {
-      return byte_at(row, column);
-    } else if constexpr (kStorage == ScaleStorage::packed) {
-      const float scale = __uint_as_float(
-          (words[row * row_stride + column / 4 * column_stride] >> column % 4 * 8 & 0xFF) << 23);
-      // The byte 255 is a NaN and not an infinity.
-      return __fmaf_rn(scale, 0, scale);
-    } else {
-      return __uint_as_float(words[row * row_stride + column * column_stride]);
-    }
+    if constexpr (kStorage == ScaleStorage::bytes) return at<ue8m0>(row, column);
+    if constexpr (kStorage == ScaleStorage::e4m3) return at<e4m3>(row, column);
+    if constexpr (kStorage == ScaleStorage::packed) return unpack_scale(at<u32>(row, column / 4), column % 4);
+    if constexpr (kStorage == ScaleStorage::packed_rows)
+      return unpack_scale(at<u32>(row >> 2, column), row & 3);
+    return at<float>(row, column);
   }
 
-  /// The last of a row's `columns` also zeroes the unused bytes of its word.
-  CUKILN_DEVICE void store(i64 row, u32 column, u32 columns, float scale) const {
+  /// `count` is of the scales along the packed axis. The last of them also zeroes the unused bytes of its
+  /// word.
+  CUKILN_DEVICE void store(i64 row, u32 column, u32 count, float scale) const {
     if constexpr (kStorage == ScaleStorage::bytes) {
-      byte_at(row, column).bits = __float_as_uint(scale) >> 23;
-    } else if constexpr (kStorage == ScaleStorage::packed) {
-      u8* bytes = reinterpret_cast<u8*>(words + row * row_stride + column / 4 * column_stride);
-      bytes[column % 4] = __float_as_uint(scale) >> 23;
-      if (columns % 4 == 0 || column != columns - 1) return;
-      for (u32 unused = columns % 4; unused < 4; ++unused) bytes[unused] = 0;
+      at<u8>(row, column) = __float_as_uint(scale) >> 23;
+    } else if constexpr (kStorage == ScaleStorage::e4m3) {
+      at<e4m3>(row, column) = e4m3(scale);
+    } else if constexpr (kStorage == ScaleStorage::f32) {
+      at<float>(row, column) = scale;
     } else {
-      words[row * row_stride + column * column_stride] = __float_as_uint(scale);
+      constexpr bool kAlongRow = kStorage == ScaleStorage::packed;
+      const u32 place = kAlongRow ? column : row;
+      u8* bytes = reinterpret_cast<u8*>(kAlongRow ? &at<u32>(row, column / 4) : &at<u32>(row >> 2, column));
+      bytes[place % 4] = __float_as_uint(scale) >> 23;
+      if (count % 4 == 0 || place != count - 1) return;
+      for (u32 unused = count % 4; unused < 4; ++unused) bytes[unused] = 0;
     }
   }
 };

@@ -99,6 +99,35 @@ Matrix dequantised(const TensorView& data, const TensorView& scales, BlockSize b
       [=](auto row, auto column) { return element(data, row, column) * scale(scales, block, row, column); };
 }
 
+TensorView swapped(TensorView scales) {
+  std::swap(scales.shape[0], scales.shape[1]);
+  std::swap(scales.strides[0], scales.strides[1]);
+  return scales;
+}
+
+std::array<float, 4> rounded_at_random(std::array<float, 4> values, DType format, std::uint64_t group,
+                                       std::uint32_t seed) {
+  const auto mix = [](std::uint32_t word, int shift) { return word ^ word >> shift; };
+  const auto bits = std::bit_cast<std::array<std::uint32_t, 4>>(values);
+  std::uint32_t hash = bits[0] * 0x5671D42B + bits[1] * 0x9995E499 + bits[2] * 0xACE1B8A5 +
+                       bits[3] * 0xE153538D + static_cast<std::uint32_t>(group) + seed * 0x9E3779B9;
+  hash = mix(mix(hash, 23) * 0x7FEB352D, 16);
+  const std::uint32_t words[] = {mix(hash * 0x846CA68B, 11), mix(hash * 0xD35A2D97, 11)};
+  const int mantissa = format == DType::bf16 ? 7 : format == DType::e4m3 ? 3 : 1;
+  const int least_exponent = format == DType::bf16 ? -126 : format == DType::e4m3 ? -6 : 0;
+  for (int i = 0; i < 4; ++i) {
+    if (!std::isfinite(values[i])) continue;
+    float magnitude = std::fabs(values[i]);
+    const float least_normal = std::ldexp(1.0F, least_exponent);
+    if (magnitude < least_normal) magnitude = magnitude + least_normal - least_normal;
+    const double step = std::ldexp(1.0, std::ilogb(std::max(magnitude, least_normal)) - mantissa);
+    const double rounded =
+        std::floor(magnitude / step + (words[i / 2] >> i % 2 * 16 & 0xFFFF) * 0x1p-16) * step;
+    values[i] = std::copysign(static_cast<float>(std::min(rounded, 0x1.FEp127)), values[i]);
+  }
+  return values;
+}
+
 void Area::for_each(const std::function<void(std::int64_t, std::int64_t)>& visit) const {
   for (std::int64_t row = top; row < bottom; ++row) {
     for (std::int64_t column = left; column < right; ++column) visit(row, column);
@@ -133,11 +162,25 @@ void Quantiser::operator()(const Area& area, const Matrix& value, const TensorVi
       stored = std::ldexp(1.0F, exponent);
       multiplier = std::ldexp(1.0F, -exponent);
     }
+    if (scales.dtype == DType::e4m3) {
+      stored = host::round_to(DType::e4m3, stored);
+      multiplier = 1 / stored;
+    }
     if (has_nan && format == e2m1) stored = multiplier = NAN;
-    set_scale(scales, block, part.top, part.left, stored);
+    packs_rows ? set_scale(swapped(scales), {block[1], block[0]}, part.left, part.top, stored)
+               : set_scale(scales, block, part.top, part.left, stored);
     if (!out) return;
+    const auto scaled = [&](std::int64_t row, std::int64_t column) {
+      return value(row, column) * (factor(row, column) * multiplier);
+    };
     part.for_each([&](auto row, auto column) {
-      set_element(out, row, column, value(row, column) * (factor(row, column) * multiplier));
+      if (!seed) return set_element(out, row, column, scaled(row, column));
+      const std::int64_t first = column / 4 * 4;
+      const std::array four{scaled(row, first), scaled(row, first + 1), scaled(row, first + 2),
+                            scaled(row, first + 3)};
+      set_element(out, row, column,
+                  rounded_at_random(four, format == e4m3 ? DType::e4m3 : DType::e2m1,
+                                    (row * area.right + first) / 4, *seed)[column % 4]);
     });
   });
 }

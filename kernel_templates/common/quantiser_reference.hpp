@@ -21,6 +21,13 @@ void set_scale(const TensorView& scales, BlockSize block, std::int64_t row, std:
 
 Matrix dequantised(const TensorView& data, const TensorView& scales = {}, BlockSize block = {});
 
+/// The same scales with their axes swapped, which makes four rows to a word into four columns.
+TensorView swapped(TensorView scales);
+
+/// The `group`-th four values of a tensor, each moved to a neighbouring bf16, e4m3 or e2m1 value.
+std::array<float, 4> rounded_at_random(std::array<float, 4> values, DType format, std::uint64_t group,
+                                       std::uint32_t seed);
+
 /// The rows and columns of one block, or of a whole matrix.
 struct Area {
   std::int64_t top, bottom, left, right;
@@ -38,6 +45,10 @@ struct Quantiser {
   std::optional<float> amax_floor = {};
   /// When requantising, the scale of each element, which meets the multiplier first.
   Matrix input_scale = {};
+  /// For stochastic rounding. `area` is then the whole matrix.
+  std::optional<std::uint32_t> seed = {};
+  /// Whether packed scales have four rows to a word.
+  bool packs_rows = false;
 
   /// `out` may be absent.
   void operator()(const Area& area, const Matrix& value, const TensorView& out,

@@ -44,6 +44,15 @@ struct RouterArguments {
   int tp_rank;
 };
 
+/// What `topk_gate_forward` has beyond them.
+struct GateArguments : RouterArguments {
+  const float* image_bias;
+  const unsigned char* image_token_mask;
+  const unsigned char* force_random;
+  float* scores;
+  unsigned seed;
+};
+
 /// The maps of an expert-major buffer.
 struct MapArguments {
   int* pos_to_expert;

@@ -2,7 +2,13 @@
 
 namespace cukiln::moe {
 
-Routing::Routing(Operation& owner) : op(owner) {
+Routing::Routing(Operation& owner, bool as_gate) : op(owner), is_gate(as_gate) {
+  if (is_gate) {
+    bias.optional().usually_given();
+    scoring_func.defaults_to(ScoringFunc::sqrtsoftplus).one_of({ScoringFunc::sqrtsoftplus});
+    for (const Size& count : {ranks.num_ep_ranks, ranks.num_tp_ranks}) count.one_of({1});
+  }
+
   op.couple_rows();
   ranks.num_ep_ranks.defaults_to(1), ranks.tp_rank.defaults_to(0), ranks.num_tp_ranks.defaults_to(1);
   mask.drawn([](const TensorView& view, const Call&, host::Random& random) {
@@ -34,7 +40,7 @@ std::string Routing::type(const Values& values) const {
   op.require(slots(values) <= kWarp, "num_topk and the shared experts make ", slots(values),
              " slots; expected at most 32");
   op.require(!values[use_shared_as_routed] || shared >= 1, "use_shared_as_routed needs a shared expert");
-  op.require(values[num_replicas] == 0 || shared < values[num_replicas], "to_physical_map has ",
+  op.require(is_gate || values[num_replicas] == 0 || shared < values[num_replicas], "to_physical_map has ",
              values[num_replicas], " columns; expected more than the ", shared, " shared experts");
   op.require(rank_experts(values) >= 1, "num_ep_ranks is ", values[ranks.num_ep_ranks],
              "; expected at most the ", physical_experts(values), " experts");
@@ -46,7 +52,8 @@ std::string Routing::type(const Values& values) const {
                      is_limited ? values[num_groups] : 1, is_limited ? values[num_topk_groups] : 1, shared,
                      "cukiln::moe::Scoring::" + scoring_func.info().text(to_bits(values[scoring_func])),
                      values[num_replicas], values[ranks.num_tp_ranks] == 1 ? 1 : rank_experts(values),
-                     values[ranks.num_tp_ranks], values[mask.given()] || values[unmapped_topk_idx.given()]);
+                     values[ranks.num_tp_ranks], values[mask.given()] || values[unmapped_topk_idx.given()],
+                     is_gate);
 }
 
 i64 Routing::local_experts(const Values& values) const {

@@ -4,16 +4,18 @@
 #include <cukiln/device/prefetch.cuh>
 #include <cukiln/device/reduce.cuh>
 #include "common/silu.cuh"
+#include "moe/random_route.cuh"
 #include "moe/select.cuh"
+#include "moe/weights.cuh"
 
 namespace cukiln::moe {
 
 enum class Scoring { sigmoid, sqrtsoftplus, softmax };
 
 /// Without a group limit `kGroups` is 1, and without a replica map `kReplicas` is 0. `kHasTokenOptions` says
-/// that a mask or `unmapped_topk_idx` is given.
+/// that a mask or `unmapped_topk_idx` is given. With `kIsGate` the arguments are `GateArguments`.
 template <class Logit, int kExperts, int kTopk, int kGroups, int kKeptGroups, int kShared, Scoring kScoring,
-          int kReplicas, int kRankExperts, int kTpRanks, bool kHasTokenOptions>
+          int kReplicas, int kRankExperts, int kTpRanks, bool kHasTokenOptions, bool kIsGate = false>
 struct Router {
   static constexpr int kSlots = kTopk + kShared;
 
@@ -29,12 +31,21 @@ struct Router {
   }
 
   /// Returns the local id of slot `lane`, or -1. With `writes`, stores the token's results.
-  static CUKILN_DEVICE int route(const RouterArguments& arguments, i64 token, bool writes) {
+  template <class Arguments>
+  static CUKILN_DEVICE int route(const Arguments& arguments, i64 token, bool writes) {
     const int lane = lane_index();
     // All the loads come first, to share one trip to memory.
     const auto given =
         Row::read(static_cast<const Logit*>(arguments.logits) + token * arguments.logits_stride);
-    const auto bias = Row::read(arguments.bias);
+    Values bias = kIsGate && arguments.bias == nullptr ? Values{} : Row::read(arguments.bias);
+    bool is_random = false;
+    if constexpr (kIsGate) {
+      is_random = arguments.force_random != nullptr && arguments.force_random[token] != 0;
+      if (arguments.image_bias != nullptr) {
+        const Values image_bias = Row::read(arguments.image_bias);
+        if (arguments.image_token_mask[token] != 0) bias = image_bias;
+      }
+    }
     i64* const unmapped = arguments.unmapped_topk_idx + token * arguments.unmapped_stride + lane;
     const bool may_be_fixed = kHasTokenOptions && arguments.fix_routing_mask != nullptr;
     const u8 routed = kHasTokenOptions && arguments.mask != nullptr ? arguments.mask[token] : 1;
@@ -42,7 +53,18 @@ struct Router {
     const i64 fixed_expert = may_be_fixed && lane < kTopk ? *unmapped : 0;
 
     const Values logits = widen(given);
+    if constexpr (kIsGate) {
+      if (is_random && routed) {
+        if (arguments.scores != nullptr) Row::write(arguments.scores + token * kExperts, Values{});
+        if (kHasTokenOptions && arguments.unmapped_topk_idx != nullptr && lane < kTopk) *unmapped = -1;
+        return route_at_random<kExperts + kShared, kReplicas, kSlots>(arguments, token);
+      }
+    }
     const Scores scores = score(logits);
+    if constexpr (kIsGate) {
+      if (arguments.scores != nullptr)
+        Row::write(arguments.scores + token * kExperts, routed ? scores.values : Values{});
+    }
     int expert = choose(kScoring == Scoring::softmax ? logits : scores.values, bias);
     Trouble trouble = Trouble::none;
     if (may_be_fixed && fixed) {
@@ -130,9 +152,7 @@ struct Router {
     float chosen = Row::fetch(scores.values, lane_index() < kTopk ? max(expert, 0) : 0);
     if constexpr (kScoring == Scoring::softmax) chosen = __fdiv_rn(chosen, scores.divisor);
     if (lane_index() < kTopk && expert < 0) chosen = 0;
-    float sum = 1e-20f;
-#pragma unroll
-    for (int slot = 0; slot < kTopk; ++slot) sum = __fadd_rn(sum, __shfl_sync(kFullWarp, chosen, slot));
+    const float sum = sum_of_weights<kIsGate>(from_lanes<kTopk>(chosen));
     return __fmul_rn(__fdiv_rn(chosen, sum), scaling_factor);
   }
 
@@ -143,7 +163,9 @@ struct Router {
     if (live >= 1 && live <= kReplicas) {
       const u64 turn = arguments.ep_rank + 23333 * u64(token);
       const int physical = arguments.to_physical_map[expert * kReplicas + turn % u32(live)];
-      if (physical >= -1 && physical < kExperts + kReplicas - 1) return physical;
+      if (physical >= -1 &&
+          physical < (kIsGate ? (kExperts + kShared) * kReplicas : kExperts + kReplicas - 1))
+        return physical;
       trouble = physical < 0 ? Trouble::odd_padding : Trouble::bad_index;
     } else {
       trouble = Trouble::bad_index;

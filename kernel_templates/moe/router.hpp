@@ -15,16 +15,21 @@ inline const std::string kRouterOptions =
 struct Routing {
   static constexpr i64 kThreads = 128;
 
-  explicit Routing(Operation& owner);
+  /// A gate has no ranks and an optional bias, sums its weights as a tree, and may give every replica an id.
+  explicit Routing(Operation& owner, bool as_gate = false);
 
   /// Checks the options, and names the device's `Router` for them.
   std::string type(const Values& values) const;
   RouterArguments arguments(const Call& call, const Launches& launches) const;
-  void reference(const Call& call) const;
+  /// `route` stands in for `reference_token`.
+  void reference(const Call& call, const std::function<void(i64 token)>& route = {}) const;
+  /// Returns the scores.
+  std::vector<float> reference_token(const Call& call, i64 token, const TensorView& added) const;
   /// One more than the largest id that any rank's router can give.
   i64 local_experts(const Values& values) const;
 
   Operation& op;
+  bool is_gate;
   Size num_tokens = op.count("num_tokens", "Rows of logits").usual(32);
   Size num_routed_experts =
       op.size("num_routed_experts", "Columns of logits").at_most(kMaxExperts).usual(256);
@@ -48,7 +53,9 @@ struct Routing {
       op.size("num_replicas", "Columns of to_physical_map; 0 without it").between(0, 1 << 16).defaults_to(0);
   Formula shared_slots = choose(use_shared_as_routed, num_shared_experts, 0);
   Formula slots = num_topk + shared_slots;
-  Formula physical_experts = num_routed_experts + choose(num_replicas, num_replicas - 1, shared_slots);
+  Formula physical_experts = is_gate
+                                 ? (num_routed_experts + shared_slots) * choose(num_replicas, num_replicas, 1)
+                                 : num_routed_experts + choose(num_replicas, num_replicas - 1, shared_slots);
   Formula rank_experts = physical_experts / ranks.num_ep_ranks;
 
   Status status{op};
@@ -81,9 +88,9 @@ struct Routing {
 
  private:
   void check_groups(const Values& values) const;
-  std::vector<i64> reference_choice(const Call& call, i64 token, std::vector<float> ranked) const;
+  std::vector<i64> reference_choice(const Call& call, i64 token, std::vector<float> ranked,
+                                    const TensorView& added) const;
   i64 reference_replica(const Call& call, i64 token, i64 expert) const;
-  void reference_token(const Call& call, i64 token) const;
 };
 
 }  // namespace cukiln::moe

@@ -20,7 +20,8 @@ std::vector<float> scores_of(std::vector<float> row, ScoringFunc scoring) {
 
 }  // namespace
 
-std::vector<i64> Routing::reference_choice(const Call& call, i64 token, std::vector<float> ranked) const {
+std::vector<i64> Routing::reference_choice(const Call& call, i64 token, std::vector<float> ranked,
+                                           const TensorView& added) const {
   const i64 experts = call[num_routed_experts];
   if (call.has(fix_routing_mask) && call.elements(fix_routing_mask).get(token) != 0) {
     std::vector<i64> fixed(call[num_topk]);
@@ -30,7 +31,8 @@ std::vector<i64> Routing::reference_choice(const Call& call, i64 token, std::vec
     }
     return fixed;
   }
-  for (i64 expert = 0; expert < experts; ++expert) ranked[expert] += call.elements(bias).get(expert);
+  for (i64 expert = 0; added && expert < experts; ++expert)
+    ranked[expert] += host::Elements(added).get(expert);
   std::vector<i64> order = topk_order(ranked);
   if (call[num_topk_groups] != call[num_groups]) {
     std::vector<i64> kept = group_order(ranked, call[num_groups], 2);
@@ -57,18 +59,19 @@ i64 Routing::reference_replica(const Call& call, i64 token, i64 expert) const {
                               physical_experts(call));
 }
 
-void Routing::reference_token(const Call& call, i64 token) const {
+std::vector<float> Routing::reference_token(const Call& call, i64 token, const TensorView& added) const {
   std::vector<float> row(call[num_routed_experts]);
   for (std::size_t expert = 0; expert < row.size(); ++expert) {
     row[expert] = call.elements(logits).get(token, expert);
     if (!std::isfinite(row[expert])) status.report(call, non_finite_logit);
   }
-  const std::vector<float> scores = scores_of(row, call[scoring_func]);
+  std::vector<float> scores = scores_of(row, call[scoring_func]);
   const std::vector<i64> chosen =
-      reference_choice(call, token, call[scoring_func] == ScoringFunc::softmax ? row : scores);
+      reference_choice(call, token, call[scoring_func] == ScoringFunc::softmax ? row : scores, added);
   const auto score_of = [&](i64 expert) { return expert < 0 ? 0 : scores[expert]; };
-  float sum = 1e-20F;
-  for (const i64 expert : chosen) sum += score_of(expert);
+  std::vector<float> weights(chosen.size());
+  std::ranges::transform(chosen, weights.begin(), score_of);
+  const float sum = sum_of_weights(weights, is_gate);
 
   for (i64 slot = 0; slot < slots(call); ++slot) {
     const bool is_shared = slot >= call[num_topk];
@@ -79,12 +82,13 @@ void Routing::reference_token(const Call& call, i64 token) const {
     call.elements(topk_weights).raw<float>(token, slot) =
         is_shared ? 1 : score_of(expert) / sum * call.narrow(routed_scaling_factor);
   }
+  return scores;
 }
 
-void Routing::reference(const Call& call) const {
+void Routing::reference(const Call& call, const std::function<void(i64 token)>& route) const {
   for (i64 token = 0; token < call[num_tokens]; ++token) {
     if (!call.has(mask) || call.elements(mask).get(token) != 0) {
-      reference_token(call, token);
+      route ? route(token) : static_cast<void>(reference_token(call, token, call[bias]));
       continue;
     }
     for (i64 slot = 0; slot < slots(call); ++slot) {

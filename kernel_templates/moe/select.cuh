@@ -59,6 +59,12 @@ struct WarpRow {
     return load_run<kRun>(row + first_of(lane_index()), held());
   }
 
+  /// The row starts on 16 bytes if its length allows.
+  static CUKILN_DEVICE void write(float* row, const Vector<float, kRun>& values) {
+    store_first<kExperts % 4 == 0 && kGroupSize % 4 == 0 ? 16 : 4>(row + first_of(lane_index()), values,
+                                                                   held());
+  }
+
   /// The value that some lane holds for `expert`. The whole warp must call it.
   static CUKILN_DEVICE float fetch(const Vector<float, kRun>& values, u32 expert) {
     const u32 member = expert % kGroupSize;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cukiln/ops/moe/types.hpp>
+#include <numeric>
 
 #include "common/describing.hpp"
 #include "moe/arguments.cuh"
@@ -40,6 +41,16 @@ inline i64 words_per_lane(i64 words, i64 wanted) {
 
 /// The largest power of two, up to `most`, that divides `size`.
 inline i64 widest_run(i64 size, i64 most) { return std::min(size & -size, most); }
+
+/// On the CPU, what a token's weights are divided by.
+inline float sum_of_weights(std::vector<float> weights, bool as_tree) {
+  if (!as_tree) return std::accumulate(weights.begin(), weights.end(), 1e-20F);
+  weights.resize(kWarp);
+  for (std::size_t half = kWarp / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) weights[i] += weights[i + half];
+  }
+  return weights[0] + 1e-20F;
+}
 
 /// For an operation that reads indices from device memory. A caller who passes a status handles faults alone.
 struct Status {

@@ -5,9 +5,9 @@
 
 using namespace cukiln;
 
-template <class Source, class Out, class Patch, int kBlockRows, int kBlockColumns>
+template <class Source, class Out, class Patch, int kBlockRows, int kBlockColumns, ScaleStorage kStorage>
 __global__ void __launch_bounds__(Patch::kThreads)
-    cast_with_scales(Source source, Out out, Scales<ScaleStorage::f32> scales, int rows) {
+    cast_with_scales(Source source, Out out, Scales<kStorage> scales, int rows) {
   const Patch patch(rows);
   const auto runs = patch.fetch(source);
   float given[Patch::kRows];

@@ -21,26 +21,23 @@ void draw_scales(const TensorView& view, const Call& /*call*/, host::Random& ran
   });
 }
 
-const char* storage_name(bool is_packed, bool is_bytes) {
-  return is_packed ? "ScaleStorage::packed" : is_bytes ? "ScaleStorage::bytes" : "ScaleStorage::f32";
-}
-
 }  // namespace
 
-CastInput::CastInput(Operation& owner, std::initializer_list<DType> dtypes, i64 row_parts)
+CastInput::CastInput(Operation& owner, std::initializer_list<DType> dtypes, i64 row_parts,
+                     bool is_overwritten)
     : op(owner),
       parts(row_parts),
       dtype(op.dtypes("dtype", "The dtype of x; i8 holds e2m1 and u8 holds e5m6", dtypes)),
-      x(op.input("x", parts == 1 ? "Values" : "Each row's gates, then as many linear terms", dtype,
-                 {num_tokens, stored(dtype, columns)})) {
+      x(is_overwritten ? op.inout("x", "Values", dtype, {num_tokens, hidden})
+                       : op.input("x", parts == 1 ? "Values" : "Each row's gates, then as many linear terms",
+                                  dtype, {num_tokens, stored(dtype, columns)})) {
   x.any_row_stride().drawn(draw_values);
   if (std::ranges::count(dtypes, DType::u8) != 0) x.aligned(kit::choose(equal(dtype, DType::u8), 4, 1));
 }
 
 Formula CastInput::stored(const Formula& dtype, const Formula& values) {
-  const bool is_field = dtype.kind() == Formula::Kind::field;
-  if (dtype.kind() == Formula::Kind::constant) return values;
-  const auto may_be = [&](DType type) { return !is_field || dtype.field().accepts(to_bits(type)); };
+  if (dtype.kind() != Formula::Kind::field) return values;
+  const auto may_be = [&](DType type) { return dtype.field().accepts(to_bits(type)); };
   Formula unless_fp4 =
       may_be(DType::u8) ? kit::choose(equal(dtype, DType::u8), values * 3 / 2, values) : values;
   if (!may_be(DType::i8)) return unless_fp4;
@@ -65,31 +62,41 @@ void CastInput::check_group(const Plan& plan, i64 group) const {
              "; expected 16, 32, 64, 128, or hidden (", plan[hidden], ")");
 }
 
-void CastInput::prepare_with_scales(Plan& plan, Format format, BlockSize block) const {
+void CastInput::prepare_with_scales(Plan& plan, Format format, BlockSize block, const char* storage) const {
   Patches{{.run = 16, .rows = 1, .across = 4, .threads = 256}}.list(plan, [&](Patches::Variant variant) {
     plan.add(variant.id, {"cast_with_scales", "cast_with_scales.cu"}, type(plan, variant),
              output_type(storage_of(format), plan[hidden]), variant.patch.type(plan[hidden]), block[0],
-             block[1]);
+             block[1], storage);
   });
 }
 
 InputScales::InputScales(const CastInput& of, const Formula& rows, Block shared_by, const Formula& when)
     : x(of.x),
+      columns(of.columns),
       block(std::move(shared_by)),
       layout(of.op.inferred<ScaleLayout>("x_sf_layout", "The layout of x_sf").defaults_to(ScaleLayout::row)),
       tensor(of.op.input("x_sf", "The scales of a quantised x",
-                         choose(equal(layout, ScaleLayout::ue8m0), DType::ue8m0, DType::f32),
+                         choose(equal(layout, ScaleLayout::ue8m0), DType::ue8m0,
+                                choose(equal(layout, ScaleLayout::e4m3), DType::e4m3, DType::f32)),
                          {ceil_div(rows, block.rows), ceil_div(of.columns, block.columns)})) {
   tensor.when(when).any_strides().drawn(draw_scales);
-  with_scale_layouts(tensor, equal(layout, ScaleLayout::col), equal(layout, ScaleLayout::packed));
+  const Shape shape = tensor.info().forms.front().shape;
+  const Formula is_packed = equal(layout, ScaleLayout::packed);
+  with_scale_layouts(tensor, equal(layout, ScaleLayout::col) || is_packed, is_packed);
+  tensor.or_when(equal(layout, ScaleLayout::token_packed), DType::i32, {ceil_div(shape[0], 4), shape[1]})
+      .any_strides();
 }
 
 void InputScales::infer(Call& call) const {
   if (!call.has(tensor)) return;
   const TensorView& given = call.ranked(tensor, 2);
   const bool is_column_major = given.strides[0] == 1 && given.strides[1] != 1;
-  call.set(layout, given.dtype == DType::i32     ? ScaleLayout::packed
+  const bool has_word_for_each_column =
+      block.columns(call) == 1 && given.shape[1] == columns(call) && given.shape[1] > 1;
+  call.set(layout, given.dtype == DType::i32
+                       ? has_word_for_each_column ? ScaleLayout::token_packed : ScaleLayout::packed
                    : given.dtype == DType::ue8m0 ? ScaleLayout::ue8m0
+                   : given.dtype == DType::e4m3  ? ScaleLayout::e4m3
                    : is_column_major             ? ScaleLayout::col
                                                  : ScaleLayout::row);
 }
@@ -97,32 +104,33 @@ void InputScales::infer(Call& call) const {
 std::string InputScales::source_type(const Plan& plan, const std::string& elements, bool is_dense) const {
   if (!plan.has(tensor)) return device_type("Unscaled", elements);
   return device_type("Scaled", elements, block.rows(plan), block.columns(plan),
-                     storage_name(plan[layout] == ScaleLayout::packed, plan[layout] == ScaleLayout::ue8m0),
+                     plan[layout] == ScaleLayout::token_packed
+                         ? "ScaleStorage::packed_rows"
+                         : storage_name(from_bits<DType>(tensor.info().form(plan).dtype(plan))),
                      is_dense);
 }
 
-Tensor ResultScales::declare(const Shape& shape) const {
-  return with_scale_layouts(op.output("out_sf", "Scales", or_else(dtype, DType::f32), shape).shows(dtype),
-                            flags.column_major, flags.packed);
+reference::Matrix InputScales::scales(const Call& call) const {
+  const BlockSize size = block(call);
+  const TensorView view = call[tensor];
+  if (call[layout] != ScaleLayout::token_packed)
+    return [=](i64 row, i64 column) { return reference::scale(view, size, row, column); };
+  return [=](i64 row, i64 column) {
+    return reference::scale(reference::swapped(view), {size[1], size[0]}, column, row);
+  };
 }
 
-void ResultScales::check(const Plan& plan, bool is_always_rounded) const {
-  if (!is_always_rounded) flags.check(plan);
-  op.require(!plan[flags.packed] || plan[flags.column_major],
-             "use_packed_ue8m0 needs use_tma_aligned_col_major_sf");
-  op.require(plan[dtype] != DType::ue8m0 || ((is_always_rounded || plan[flags.round]) && !plan[flags.packed]),
-             "sf_dtype ue8m0 needs round_sf, and no use_packed_ue8m0");
-}
-
-const char* ResultScales::storage(const Plan& plan) const {
-  return storage_name(plan[flags.packed], plan[dtype] == DType::ue8m0);
+reference::Matrix InputScales::dequantised(const Call& call) const {
+  return [data = call[x], scale = scales(call)](i64 row, i64 column) {
+    return reference::element(data, row, column) * scale(row, column);
+  };
 }
 
 Tensor ThreeWayResults::declare_sf() const {
   const Tensor given =
-      in.op.input("sf", "Scales to use in place of computed ones", DType::f32, in.scale_shape(block));
+      in.op.input("sf", "Scales to use in place of computed ones", scales.plain_dtype, in.scale_shape(block));
   return with_scale_layouts(given.optional("precomputed_sf").drawn(draw_scales), scales.flags.column_major,
-                            false);
+                            false, scales.rows_in_16_bytes);
 }
 
 Tensor ThreeWayResults::declare_out() const {
@@ -151,20 +159,24 @@ bool ThreeWayResults::prepare(Plan& plan) const {
   in.check_row(plan, plan[in.dtype]);
   in.check_row(plan, storage_of(plan[fmt]));
   scales.check(plan);
+  op.require(plan[fmt] != e5m6 || plan[scales.dtype] != DType::e4m3,
+             "sf_dtype is e4m3, under which e5m6 could overflow");
   if (!plan.has(sf)) return true;
   op.require(!plan[sf_only], "sf was given with sf_only; expected one of them");
-  op.require(!plan[scales.flags.packed], "sf was given with use_packed_ue8m0; expected f32 scales");
+  op.require(!plan[scales.flags.packed],
+             "sf was given with use_packed_ue8m0; expected scales that are not packed");
   op.require(plan[fmt] != e5m6, "sf was given for e5m6, which does not saturate; expected e4m3 or e2m1");
   op.require(!is_quantised(plan[in.dtype]), "sf was given for a quantised x; expected bf16, f16 or f32");
-  in.prepare_with_scales(plan, plan[fmt], block(plan));
+  in.prepare_with_scales(plan, plan[fmt], block(plan), scales.storage(plan));
   return false;
 }
 
-void ThreeWayResults::reference(const Call& call, const reference::Matrix& input_scale) const {
+void ThreeWayResults::reference(const Call& call, const reference::Matrix& input_scale,
+                                std::optional<u32> seed) const {
   const reference::Matrix values = reference::dequantised(call[in.x]);
   if (call.has(sf))
     return reference::quantise_with_scales(in.area(call), values, call[sf], block(call), call[out]);
-  reference::Quantiser{call[fmt], block(call), call[scales.flags.round], {}, input_scale}(
+  reference::Quantiser{call[fmt], block(call), call[scales.flags.round], amax_floor(call), input_scale, seed}(
       in.area(call), values, call[out], call[out_sf]);
 }
 

@@ -35,9 +35,25 @@ inline Field<Format> only_e4m3(Operation& op) {
   return op.option<Format>("fmt", "The format of out").one_of({e4m3}).defaults_to(e4m3);
 }
 
+struct Rounding {
+  explicit Rounding(Operation& owner) : op(owner) {}
+
+  Operation& op;
+  Flag is_stochastic = op.flag("stochastic_rounding", "Round up or down at random, without bias");
+  Size seed = op.integer("seed", "Equal inputs round alike under one seed, so change it at each step")
+                  .per_call()
+                  .at_most(0xFFFFFFFF)
+                  .defaults_to(0);
+
+  std::optional<u32> seed_of(const Call& call) const {
+    return call[is_stochastic] ? std::optional<u32>(call[seed]) : std::nullopt;
+  }
+};
+
 /// The matrix `x`, whose rows hold `parts` runs of `hidden` values.
 struct CastInput {
-  CastInput(Operation& owner, std::initializer_list<DType> dtypes, i64 row_parts = 1);
+  CastInput(Operation& owner, std::initializer_list<DType> dtypes, i64 row_parts = 1,
+            bool is_overwritten = false);
 
   void infer(Call& call) const;
   /// Refuses a row that is not whole bytes of e2m1 or whole words of e5m6.
@@ -68,7 +84,8 @@ struct CastInput {
   reference::Area area(const Call& call) const { return reference::whole(call[num_tokens], call[hidden]); }
 
   /// The quantiser with the caller's scales.
-  void prepare_with_scales(Plan& plan, Format format, BlockSize block) const;
+  void prepare_with_scales(Plan& plan, Format format, BlockSize block,
+                           const char* storage = "ScaleStorage::f32") const;
   void bind_with_scales(const Call& call, Launches& launches, const Tensor& sf, const Tensor& out) const {
     launch(call, launches, choose(call, launches), matrix_of(call[x]), matrix_of(call[out]),
            scales_of(call[sf]));
@@ -83,7 +100,7 @@ struct CastInput {
   Tensor x;
 };
 
-enum class ScaleLayout { row, col, packed, ue8m0 };
+enum class ScaleLayout { row, col, packed, ue8m0, token_packed, e4m3 };
 
 /// The scales that come with a quantised `x`.
 struct InputScales {
@@ -93,29 +110,15 @@ struct InputScales {
   /// The device type of `elements` under these scales.
   std::string source_type(const Plan& plan, const std::string& elements, bool is_dense = false) const;
   ScaledData<> source(const Call& call) const { return {matrix_of(call[x]), scales_of(call[tensor])}; }
-  reference::Matrix dequantised(const Call& call) const {
-    return reference::dequantised(call[x], call[tensor], block(call));
-  }
+  /// On the CPU: each element's scale, and its value.
+  reference::Matrix scales(const Call& call) const;
+  reference::Matrix dequantised(const Call& call) const;
 
   Tensor x;
+  Formula columns;
   Block block;
   Field<ScaleLayout> layout;
   Tensor tensor;
-};
-
-/// The scales of a result.
-struct ResultScales {
-  explicit ResultScales(Operation& owner) : op(owner) {}
-
-  Operation& op;
-  ScaleFlags flags{op};
-  Type dtype = op.option<DType>("sf_dtype", "The dtype of scales that are not packed; f32 if absent")
-                   .one_of({DType::f32, DType::ue8m0})
-                   .optional();
-
-  Tensor declare(const Shape& shape) const;
-  void check(const Plan& plan, bool is_always_rounded = false) const;
-  const char* storage(const Plan& plan) const;
 };
 
 /// The results of a cast that can also give only its scales, or take the caller's.
@@ -126,6 +129,7 @@ struct ThreeWayResults {
   Block block;
   Field<Format> fmt = in.op.option<Format>("fmt", "The format of out").usual(e4m3);
   ResultScales scales{in.op};
+  AmaxFloor floor{in.op};
   Flag sf_only = in.op.flag("sf_only", "Give only the scales");
   Type out_dtype = in.op.option<DType>("out_dtype", "The dtype that holds e2m1; i8 if absent")
                        .one_of({DType::i8, DType::e2m1})
@@ -141,7 +145,9 @@ struct ThreeWayResults {
   void sign(const std::string& options, const std::string& first, const std::string& last) const;
   /// False if it has listed the kernels for the caller's scales.
   bool prepare(Plan& plan) const;
-  void reference(const Call& call, const reference::Matrix& input_scale = {}) const;
+  float amax_floor(const Call& call) const { return floor(call, call[fmt], call[scales.dtype]); }
+  void reference(const Call& call, const reference::Matrix& input_scale = {},
+                 std::optional<u32> seed = {}) const;
 };
 
 }  // namespace cukiln::quant

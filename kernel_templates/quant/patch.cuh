@@ -67,11 +67,11 @@ struct Patch {
     return runs;
   }
 
-  template <class Out, class Runs>
+  template <bool kByPowerOfTwo = false, class Out, class Runs>
   CUKILN_DEVICE void write(const Out& out, const Runs& runs, float multiplier) const {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (is_inside(i)) out.write(row + i, column, runs[i].times(multiplier));
+      if (is_inside(i)) out.template write_scaled<kByPowerOfTwo>(row + i, column, runs[i], multiplier);
     }
   }
 };

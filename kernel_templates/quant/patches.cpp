@@ -5,14 +5,10 @@
 
 namespace cukiln::quant {
 
-namespace {
-
 std::string format_type(DType dtype) {
   if (!is_quantised(dtype)) return device_type("FormatOf", dtype);
   return dtype == DType::e4m3 ? "FormatE4m3" : is_fp4(dtype) ? "FormatE2m1" : "FormatE5m6";
 }
-
-}  // namespace
 
 Patch Patch::of_row(i64 columns, i64 run, i64 passes) {
   constexpr i64 kMostThreads = 512;

@@ -69,6 +69,7 @@ constexpr i64 bits_per_value(DType dtype) {
   return is_fp4(dtype) ? 4 : dtype == DType::u8 ? 12 : 8 * size_of(dtype);
 }
 
+std::string format_type(DType dtype);
 std::string input_type(DType dtype, i64 columns, bool is_aligned);
 /// Packed, and starting on 16 bytes.
 std::string output_type(DType dtype, i64 columns);
@@ -77,10 +78,5 @@ inline MatrixData matrix_of(const TensorView& view, i64 first_column = 0) {
   return {static_cast<u8*>(view.data) + (view.data != nullptr ? first_column * size_of(view.dtype) : 0),
           view.strides[0] * size_of(view.dtype)};
 }
-inline ScalesData scales_of(const TensorView& view) {
-  return {Address{view.data}, view.strides[0], view.strides[1]};
-}
-
-constexpr float amax_floor_of(Format format) { return format == e2m1 ? 6 * 0x1p-126F : 1e-4F; }
 
 }  // namespace cukiln::quant

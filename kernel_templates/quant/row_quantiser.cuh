@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cukiln/device/reduce.cuh>
+#include "common/stochastic.cuh"
 #include "quant/sources.cuh"
 
 namespace cukiln {
 
 /// Writes the scales and, if `kWritesData`, the elements.
-template <class Out, int kGroup, bool kRoundScale, ScaleStorage kStorage, bool kWritesData>
+template <class Out, int kGroup, bool kRoundScale, ScaleStorage kStorage, bool kWritesData,
+          bool kStochastic = false>
 struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
   using Format = typename Out::Format;
   static constexpr int kColumns = Out::kColumns;
@@ -21,11 +23,23 @@ struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
   template <int kRun, class Run>
   CUKILN_DEVICE void quantise_group(const Run& run, int row, int column, bool is_inside) const {
     const float amax = reduce_lanes<kGroup / kRun>(run.template amax<kKeepsNan>(), Larger{});
-    const BlockScale block = block_scale<Format, kRoundScale>(amax, amax_floor);
+    const BlockScale block = block_scale<Format, kRoundScale, kStorage>(amax, amax_floor);
     if (!is_inside) return;
-    if constexpr (kWritesData) out.write(row, column, run.times(block.multiplier));
+    if constexpr (kWritesData && kStochastic) {
+      out.write(row, column, scaled(run, row, column, block));
+    } else if constexpr (kWritesData) {
+      out.template write_scaled<kRoundScale>(row, column, run, block.multiplier);
+    }
     if (u32(column) % kGroup == 0)
       scales.store(u32(row), u32(column) / kGroup, ceil_div(kColumns, kGroup), block.scale);
+  }
+
+  /// Zero bits, scales too.
+  template <int kRun>
+  CUKILN_DEVICE void clear_group(int row, int column) const {
+    out.write(row, column, Vector<float, kRun>{});
+    if (u32(column) % kGroup == 0)
+      scales.store(u32(row), u32(column) / kGroup, ceil_div(kColumns, kGroup), 0);
   }
 
   /// The block quantises a row that is one group. `inspect` sees each fetched run once.
@@ -57,19 +71,30 @@ struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
 
     // Padded, since the compiler reads 16 bytes at a time and would overlap what others are writing.
     alignas(16) __shared__ float partials[round_up(kThreads / kWarpSize, 4)];
-    const BlockScale block =
-        block_scale<Format, kRoundScale>(reduce_block<kThreads>(amax, Larger{}, partials), amax_floor);
+    const BlockScale block = block_scale<Format, kRoundScale, kStorage>(
+        reduce_block<kThreads>(amax, Larger{}, partials), amax_floor);
     if (threadIdx.x == 0) scales.store(row, 0, 1, block.scale);
     if constexpr (kWritesData) {
 #pragma unroll(kHeld ? kPasses : 1)
       for (int pass = 0; pass < kPasses; ++pass) {
         if constexpr (!kHeld) held[0] = evaluate(fetch(pass));
-        write_by_warp<kThreads>(row, column_of(pass), held[kHeld ? pass : 0].times(block.multiplier));
+        write_by_warp<kThreads>(row, column_of(pass),
+                                scaled(held[kHeld ? pass : 0], row, column_of(pass), block));
       }
     }
   }
 
  private:
+  template <class Run>
+  CUKILN_DEVICE auto scaled(const Run& run, int row, int column, BlockScale block) const {
+    if constexpr (kStochastic) {
+      return round_stochastically<Format>(run.times(block.multiplier), u64(row) * kColumns + column,
+                                          this->seed);
+    } else {
+      return run.times(block.multiplier);
+    }
+  }
+
   /// Runs of e5m6 are 12 bytes, so they change lanes in shared memory for each store to fill whole sectors.
   template <int kThreads, int kRun>
   CUKILN_DEVICE void write_by_warp(int row, int column, const Vector<float, kRun>& values) const {

@@ -27,6 +27,16 @@ struct PlainRun {
     return max_magnitude<kKeepsNan>(decoded());
   }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const { return multiply(values(), multiplier); }
+
+  template <class To, bool kByPowerOfTwo>
+  CUKILN_DEVICE auto encoded(float multiplier) const {
+    if constexpr (kByPowerOfTwo && kSameType<To, FormatE2m1> && kSameType<Format, FormatOf<bf16>> &&
+                  kCount % 8 == 0) {
+      return To::encode(stored(), multiplier);
+    } else {
+      return To::encode(times(multiplier));
+    }
+  }
 };
 
 template <int kCount>
@@ -47,6 +57,10 @@ struct ScaledRun {
   }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const {
     return multiply(elements.values(), multiply(scales, multiplier));
+  }
+  template <class To, bool>
+  CUKILN_DEVICE auto encoded(float multiplier) const {
+    return To::encode(times(multiplier));
   }
 };
 
@@ -90,6 +104,10 @@ struct Matrix : MatrixData {
   CUKILN_DEVICE void write(int row, int column, const Vector<float, kRun>& values) const {
     write_stored(row, column, Format::encode(values));
   }
+  template <bool kByPowerOfTwo, class Run>
+  CUKILN_DEVICE void write_scaled(int row, int column, const Run& run, float multiplier) const {
+    write_stored(row, column, run.template encoded<Format, kByPowerOfTwo>(multiplier));
+  }
   template <int kUnits>
   CUKILN_DEVICE void write_stored(int row, int column, const Vector<Unit, kUnits>& units) const {
     constexpr int kRun = kUnits * 8 * sizeof(Unit) / Format::kBits;
@@ -97,7 +115,7 @@ struct Matrix : MatrixData {
   }
 };
 
-/// A matrix with a scale for each block. `kDenseScales` promises rows of f32 scales on 16 bytes.
+/// A matrix with a scale for each block. `kDenseScales` promises rows of 32-bit scales on 16 bytes.
 template <class Elements, int kBlockRows, int kBlockColumns, ScaleStorage kStorage, bool kDenseScales>
 struct Scaled : ScaledData<Elements, Scales<kStorage>> {
   static constexpr int kColumns = Elements::kColumns;
@@ -112,8 +130,12 @@ struct Scaled : ScaledData<Elements, Scales<kStorage>> {
     // Naming the first row lets the compiler load the scales once for all of a thread's rows.
     const u32 block_row = u32(kBlockRows % kRows == 0 ? spot.first_row : spot.row) / kBlockRows;
     if constexpr (kDenseScales && kBlockColumns == 1 && kColumns % kRun == 0) {
-      run.scales = bit_cast<Vector<float, kScales>>(
-          load<kScales>(scales.words + block_row * scales.row_stride + spot.column));
+      constexpr bool kPacked = kStorage == ScaleStorage::packed_rows;
+      const auto words =
+          load<kScales>(scales.words + block_row / (kPacked ? 4 : 1) * scales.row_stride + spot.column);
+#pragma unroll
+      for (int i = 0; i < kScales; ++i)
+        run.scales[i] = kPacked ? unpack_scale(words[i], block_row % 4) : __uint_as_float(words[i]);
     } else {
 #pragma unroll
       for (int i = 0; i < kScales; ++i) {

@@ -17,6 +17,37 @@ float SwigluInput::activation(const Call& call, i64 row, i64 column) const {
       .activation;
 }
 
+ExpertRows::ExpertRows(const CastInput& input) : in(input) {
+  num_experts.derived(5, ends.given());
+  ends.drawn([this](const TensorView& view, const Call& call, host::Random& random) {
+    const i64 rows = call[in.num_tokens], experts = view.shape[0];
+    for (i64 expert = 0, end = 0; expert < experts; ++expert) {
+      const i64 start = std::min(round_up(end, call[alignment]), rows),
+                share = (rows - start) / (experts - expert);
+      end = start + (expert == 1 ? 0 : share - random.integer(0, share / 16 + 1));
+      host::Elements(view).raw<int>(expert) = static_cast<int>(end);
+    }
+  });
+}
+
+ExpertRowsData ExpertRows::data(const Call& call, const Launches& launches) const {
+  return {call.data(ends),
+          call.data(weights),
+          call.has(ends) ? launches.faults() : FaultSink{},
+          call.narrow(num_experts),
+          static_cast<u32>(call[alignment]),
+          call.narrow(factor)};
+}
+
+bool ExpertRows::is_padding(const Call& call, i64 row) const {
+  for (i64 expert = 0, start = 0; expert < call[ends].numel(); ++expert) {
+    const i64 end = call.elements(ends).raw<int>(expert);
+    if (start <= row && row < end) return false;
+    start = round_up(end, call[alignment]);
+  }
+  return call.has(ends);
+}
+
 float routing_weight(const TensorView& pos_to_slot, const TensorView& weights, i64 row) {
   const std::int32_t slot = host::Elements(pos_to_slot).raw<std::int32_t>(row);
   return slot >= 0 && slot < weights.numel() ? static_cast<const float*>(weights.data)[slot] : 0;
@@ -40,7 +71,8 @@ void generate_routing(const TensorView& pos_to_slot, const TensorView& slot_to_p
 
 host::Tolerance swiglu_tolerance(DType dtype) {
   if (dtype == DType::e4m3) return {.relative = 0.125, .absolute = 0x1p-9, .inexact_share = 1e-3};
-  if (dtype == DType::bf16) return {.relative = 0x1p-7, .absolute = 1e-6, .inexact_share = 1e-3};
+  if (dtype == DType::bf16 || dtype == DType::f16)
+    return {.relative = 0x1p-7, .absolute = 1e-6, .inexact_share = 1e-3};
   return {.relative = dtype == DType::f32 ? 1e-5 : 0};
 }
 

@@ -69,4 +69,33 @@ struct RoutingWeights : RoutingData {
   CUKILN_DEVICE bool has_bad_slot(int row) const { return pos_to_slot[row] >= slots; }
 };
 
+struct ExpertRows : ExpertRowsData {
+  /// The whole warp must call it, with rows that lie close together.
+  CUKILN_DEVICE bool is_padding(int row) const {
+    bool is_live = false;
+    const int last = __reduce_max_sync(kFullWarp, row);
+#pragma unroll 1
+    for (int asked = __reduce_min_sync(kFullWarp, row); asked <= last; ++asked) {
+      // No expert starts between this and the row.
+      const int start = __popc(alignment) == 1 ? asked & -alignment : asked / alignment * alignment;
+      bool is_owned = false;
+#pragma unroll 1
+      for (int expert = lane_index(); expert < experts; expert += kWarpSize)
+        is_owned |= (asked < __ldg(ends + expert)) & ((expert == 0 ? 0 : __ldg(ends + expert - 1)) <= start);
+      is_live |= __any_sync(kFullWarp, is_owned) && asked == row;
+    }
+    return !is_live;
+  }
+
+  CUKILN_DEVICE float weight_of(int row) const { return __fmul_rn(__ldg(weights + row), factor); }
+
+  /// By one block.
+  CUKILN_DEVICE void check(int rows) const {
+    for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) {
+      if (ends[expert] > rows || ends[expert] < (expert == 0 ? 0 : ends[expert - 1]))
+        report(faults, FaultCause::bad_offsets);
+    }
+  }
+};
+
 }  // namespace cukiln

@@ -38,6 +38,41 @@ struct SwigluInput {
   float activation(const Call& call, i64 row, i64 column) const;
 };
 
+/// The rows of a buffer in which each expert starts on a multiple of an alignment, and their weights.
+struct ExpertRows {
+  explicit ExpertRows(const CastInput& input);
+
+  ExpertRowsData data(const Call& call, const Launches& launches) const;
+  void check(const Call& call) const {
+    in.op.require(call.has(weights) || call[factor] == 1, "routed_scaling_factor needs row_weights");
+  }
+  /// On the CPU.
+  bool is_padding(const Call& call, i64 row) const;
+  float weight(const Call& call, i64 row) const {
+    return call.has(weights) ? call.elements(weights).get(row) * call.narrow(factor) : 1;
+  }
+
+  const CastInput& in;
+  Size num_experts =
+      in.op.count("num_experts", "The length of psum_num_tokens_per_expert").at_most(1 << 20).optional();
+  Size alignment = in.op.integer("token_alignment", "Each expert's rows start on a multiple of this")
+                       .per_call()
+                       .between(1, kMaxRows)
+                       .defaults_to(128);
+  Real factor = in.op.real("routed_scaling_factor", "Multiplies row_weights").defaults_to(1);
+  Tensor ends = in.op
+                    .input("psum_num_tokens_per_expert", "Where each expert's rows end; the rest are padding",
+                           DType::i32, {num_experts})
+                    .optional("has_psum");
+  Tensor weights = in.op.input("row_weights", "A routing weight for each row", DType::f32, {in.num_tokens})
+                       .optional()
+                       .uniform(0, 1);
+};
+
+/// For signatures.
+inline const std::string kExpertRows =
+    "psum_num_tokens_per_expert, row_weights, routed_scaling_factor, token_alignment";
+
 inline RoutingData routing_of(const TensorView& positions, const TensorView& weights,
                               const Launches& launches) {
   return {Address{positions.data}, Address{weights.data}, weights.numel(),

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from cukiln import mhc as mhc
     from cukiln import modeling as modeling
     from cukiln import moe as moe
+    from cukiln import norm as norm
     from cukiln import quant as quant
+    from cukiln import rope as rope
     from cukiln import testing as testing
     from cukiln import torch as torch
     from cukiln import transpose as transpose

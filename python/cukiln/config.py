@@ -1,4 +1,4 @@
-"""The number of SMs that operations may use."""
+"""How operations use the GPU."""
 
 import operator
 
@@ -30,3 +30,12 @@ def get_num_sms() -> int:
 def get_max_smem_per_sm() -> int:
     """The bytes of shared memory in one SM of the current GPU."""
     return _native.max_shared_bytes() + _RESERVED_SHARED_BYTES
+
+
+def set_pdl(use_pdl: bool) -> None:
+    """Whether operations may start while the kernel before them still runs. They may by default."""
+    _native.allow_dependent_launch(bool(use_pdl))
+
+
+def get_pdl() -> bool:
+    return _native.allows_dependent_launch()

@@ -364,6 +364,9 @@ void bind_operation(nb::module_& module) {
   });
   module.def("dtype_index", [](std::string_view name) { return static_cast<int>(parse_dtype(name)); });
   module.def("set_sm_budget", [](int sm_count) { ops::set_sm_budget(default_runtime(), sm_count); });
+  module.def("allow_dependent_launch",
+             [](bool is_allowed) { ops::allow_dependent_launch(default_runtime(), is_allowed); });
+  module.def("allows_dependent_launch", [] { return ops::allows_dependent_launch(default_runtime()); });
   module.def("sm_budget", [] { return ops::sm_budget(default_runtime()); });
 }
 

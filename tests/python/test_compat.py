@@ -126,6 +126,101 @@ def test_functions_are_at_the_originals_module_paths(original):
         from tile_kernels.transpose.batched_transpose_kernel import transpose
         assert engram_gate_bwd is cukiln.engram.engram_gate_bwd and transpose is cukiln.transpose.transpose
         assert per_token_cast_with_sf_only is cukiln.quant.per_token_cast_with_sf_only
-        print(len([importlib.import_module(name) for name in cukiln.compat.KERNEL_MODULES]))
+        print(len([importlib.import_module(name) for name in cukiln.compat._kernel_modules.RELEASE_1_0]))
     """
     assert run_python(code, cwd=original) == "34"
+
+
+WHICH_RELEASE = """
+import tile_kernels
+print("2.1" if hasattr(tile_kernels.quant, "norm_forward") else "1.0")
+"""
+
+
+def pretend_installed(folder, version):
+    (folder / f"tile_kernels-{version}.dist-info").mkdir()
+    (folder / f"tile_kernels-{version}.dist-info" / "METADATA").write_text(
+        f"Name: tile_kernels\nVersion: {version}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("installed", "variable", "argument", "expected"),
+    [
+        (None, "", None, "1.0"),
+        ("1.0.0", "", None, "1.0"),
+        ("2.1.0", "", None, "2.1"),
+        ("2.1.0", "1.0", None, "1.0"),
+        ("2.1.0", "", "1.0", "1.0"),
+        (None, "1.0", "2.1", "2.1"),
+    ],
+)
+def test_the_release_is_the_one_asked_for_or_installed(tmp_path, installed, variable, argument, expected):
+    if installed:
+        pretend_installed(tmp_path, installed)
+    code = f"import cukiln\ncukiln.compat.install(tile_kernels={argument!r})\ncukiln.compat.install()"
+    assert run_python(code + WHICH_RELEASE, cwd=tmp_path, CUKILN_TILE_KERNELS=variable) == expected
+
+
+def test_the_launcher_chooses_the_release(tmp_path):
+    assert run_python(WHICH_RELEASE, launcher=(*LAUNCHER, "--tile-kernels", "2.1"), cwd=tmp_path) == "2.1"
+    pretend_installed(tmp_path, "2.1.0")
+    assert run_python(WHICH_RELEASE, launcher=(*LAUNCHER, "--tile-kernels=1.0"), cwd=tmp_path) == "1.0"
+    done = subprocess.run(
+        [sys.executable, *LAUNCHER, "--tile-kernels", "3", "x"], capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "is '3'; expected '1.0' or '2.1'" in done.stderr
+
+
+def test_the_pytest_plugin_follows_the_suite_unless_it_is_told(original):
+    code = """
+        import pytest, sys
+        pytest.main(["-s", "-p", "cukiln.compat.pytest_plugin", "tests/test_release.py", *{}])
+    """
+    (original / "tests/conftest.py").unlink()
+    (original / "tests/test_release.py").write_text(WHICH_RELEASE.replace("print(", "print('release', "))
+    assert "release 2.1" in run_python(code.format(["--tile-kernels", "2.1"]), cwd=original)
+    (original / "tile_kernels" / "rand").mkdir()
+    assert "release 2.1" in run_python(code.format([]), cwd=original)
+    assert "release 1.0" in run_python(code.format(["--tile-kernels", "1.0"]), cwd=original)
+
+
+def test_the_release_cannot_change_after_the_import(tmp_path):
+    code = """
+        import cukiln, pytest
+        cukiln.compat.install(tile_kernels="2.1")
+        import tile_kernels
+        cukiln.compat.install(tile_kernels="2.1")
+        with pytest.raises(cukiln.Error, match="already imported as release 2.1"):
+            cukiln.compat.install(tile_kernels="1.0")
+        print(tile_kernels.__version__)
+    """
+    assert run_python(code, cwd=tmp_path) == "2.1.0"
+
+
+def test_2_1_has_its_module_paths_and_keeps_what_it_dropped(original):
+    code = """
+        import importlib, cukiln, pytest
+        cukiln.compat.install(tile_kernels="2.1")
+        import tile_kernels
+        for name in cukiln.compat._kernel_modules.RELEASE_2_1:
+            importlib.import_module(name)
+        from tile_kernels.mhc.post_kernel import mhc_post_bwd
+        from tile_kernels.modeling.engram.engram_gate import engram_gate
+        from tile_kernels.modeling.mhc.ops import mhc_post
+        from tile_kernels.moe.scoring import ScoringFunc
+        from tile_kernels.quant.per_token_cast_kernel import per_token_cast
+        from tile_kernels.quant.types import QuantTensor
+        assert per_token_cast is tile_kernels.quant.per_token_cast is not cukiln.quant.per_token_cast
+        assert mhc_post_bwd is tile_kernels.mhc.mhc_post_bwd is not cukiln.mhc.post_kernel.mhc_post_bwd
+        assert engram_gate is tile_kernels.modeling.engram.engram_gate and "v2_1" in engram_gate.__module__
+        assert tile_kernels.moe.top2_sum_gate is cukiln.moe.top2_sum_gate
+        assert tile_kernels.transpose is cukiln.transpose and mhc_post is cukiln.modeling.mhc.ops.mhc_post
+        # 1.0's references take other arguments.
+        with pytest.raises(ModuleNotFoundError, match="is another release"):
+            tile_kernels.torch
+        import os
+        os.mkdir("tile_kernels/rand")
+        print(tile_kernels.torch.whose)
+    """
+    assert run_python(code, cwd=original) == "theirs"

@@ -46,6 +46,8 @@ struct CUKILN_API TensorInfo {
   std::uint64_t in_place_with = 0;
   std::vector<const FieldInfo*> shown_options;
   Draw draw;
+  /// Of a list whose items differ: sets the per-call sizes of one.
+  std::function<void(Values&, const Call&, std::int64_t item)> size_item;
   std::optional<host::Tolerance> tolerance;
 
   bool is_optional() const { return !count.is(1); }
@@ -70,6 +72,11 @@ class CUKILN_API Tensor {
   /// It takes part exactly when this holds.
   Tensor when(const Formula& condition) const { return info_->count = condition, *this; }
   Tensor list_of(const Formula& length) const { return info_->is_list = true, when(length); }
+
+  /// Lets the items of a list differ in their per-call sizes. A caller then passes such outputs itself.
+  Tensor sized_by(decltype(TensorInfo::size_item) size_item) const {
+    return info_->size_item = std::move(size_item), *this;
+  }
 
   /// Another form, which the four modifiers below then refer to.
   Tensor or_when(const Formula& condition, const Formula& dtype, Shape shape) const {

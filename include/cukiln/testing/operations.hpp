@@ -33,6 +33,15 @@ inline ::testing::AssertionResult matches_reference(const HostCase& inputs, Runt
   return passes(device.check(inputs.expected()));
 }
 
+/// Checks a call of a C++ function: `invoke` gets a way to name the device tensors of the case.
+template <class Invoke>
+::testing::AssertionResult function_matches_reference(const HostCase& inputs, Invoke invoke) {
+  DeviceCase device(runtime(), inputs);
+  invoke(
+      [&](const char* name) { return device.call().list(device.call().operation().tensor(name).index)[0]; });
+  return passes(device.check(inputs.expected()));
+}
+
 /// Runs a case on the GPU and returns its tensors.
 inline HostCase results_of(const HostCase& inputs, Runtime& on = runtime()) {
   DeviceCase device(on, inputs);

@@ -47,7 +47,14 @@ CUKILN_DEVICE void run_gradients(const RowFactors& factors, float grad_dot, cons
   store(grad_k, narrow<bf16>(dk));
 }
 
-template <int kStreams, int kHidden, bool kAddResidual, int kThreads, int kRuns, int kStages,
+/// The same for a masked token, whose other inputs are not used.
+template <bool kAddResidual>
+CUKILN_DEVICE void pass_through(const StoredRun& grad_out, bf16* grad_x, bf16* grad_k) {
+  store(grad_x, kAddResidual ? grad_out : StoredRun{});
+  store(grad_k, StoredRun{});
+}
+
+template <int kStreams, int kHidden, bool kAddResidual, bool kHasMask, int kThreads, int kRuns, int kStages,
           int kSharedBytes>
 __global__ void __launch_bounds__(kThreads, 1)
     engram_gate_bwd(const __grid_constant__ GateInputs in, GateGradientsData out, float clamp, i64 tokens,
@@ -82,6 +89,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if (turn >= count) return;
     auto& slots = shared.stages[stage];
     copy(slots[kGradOut][run][thread], in.grad_out.at(first + turn, stream, column));
+    if (kHasMask && __ldg(in.mask + first + turn) != 0) return;
     if (stream == 0)
       copy(shared.values[u32(turn) % kValueStages][run][thread], in.v.at(first + turn, 0, column));
     copy(slots[kX][run][thread], in.x.at(first + turn, stream, column));
@@ -112,6 +120,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         shared.factors[row] = row_factors<kHidden>(in, i64{first + turn} * kStreams + row, clamp);
       }
     }
+    const bool is_masked = kHasMask && __ldg(in.mask + first + turn) != 0;
     WideRun grad_v[kRuns] = {};
 #pragma unroll
     for (int stream = 0; stream < kStreams; ++stream) {
@@ -138,14 +147,16 @@ __global__ void __launch_bounds__(kThreads, 1)
         const Vector<HalfRun, 2> w{shared.weights[stream][0][run][thread],
                                    shared.weights[stream][1][run][thread]};
         const i64 offset = i64{first + turn} * (kStreams * kHidden) + stream * kHidden + column;
+        bf16* const grad_k = out.k + (first + turn) * out.k_stride + stream * kHidden + column;
+        if (is_masked) return pass_through<kAddResidual>(grad_out, out.x + offset, grad_k);
         run_gradients<kAddResidual>(row, grad_dot, widen(grad_out), widen(x), widen(k), bit_cast<WideRun>(w),
-                                    grad_v[run], grad_w[stream][run], out.x + offset, out.k + offset);
+                                    grad_v[run], grad_w[stream][run], out.x + offset, grad_k);
       });
       commit_async_copies();
       stage = stage == kStages - 1 ? 0 : stage + 1;
     }
     for_each_run([&](int run, int column) {
-      store(out.v + i64{first + turn} * kHidden + column, narrow<bf16>(grad_v[run]));
+      store(out.v + (first + turn) * out.v_stride + column, narrow<bf16>(grad_v[run]));
     });
   }
   wait_async_copies<0>();
@@ -158,7 +169,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 /// For rows that outgrow the registers or shared memory: it reads grad_out twice, and sums in its output row.
-template <int kStreams, int kHidden, bool kAddResidual, int kThreads>
+template <int kStreams, int kHidden, bool kAddResidual, bool kHasMask, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     engram_gate_bwd_wide(const __grid_constant__ GateInputs in, GateGradientsData out, float clamp,
                          i64 tokens, int tokens_per_block) {
@@ -197,14 +208,19 @@ __global__ void __launch_bounds__(kThreads)
       for (int stream = 0; stream < kStreams; ++stream) {
         const int weight = stream * kHidden + column;
         const i64 offset = token * kStreams * kHidden + weight;
+        bf16* const grad_k = out.k + token * out.k_stride + weight;
+        if (kHasMask && in.mask[token] != 0) {
+          pass_through<kAddResidual>(in.grad_out.run(token, stream, column), out.x + offset, grad_k);
+          continue;
+        }
         WideRun sums = load<kStreamRun>(grad_w + weight);
         run_gradients<kAddResidual>(
             factors[stream], grad_dots[stream], widen(in.grad_out.run(token, stream, column)),
             widen(in.x.run(token, stream, column)), widen(in.k.run(token, stream, column)),
-            load<kStreamRun>(in.weights + weight), grad_v, sums, out.x + offset, out.k + offset);
+            load<kStreamRun>(in.weights + weight), grad_v, sums, out.x + offset, grad_k);
         store(grad_w + weight, sums);
       }
-      store(out.v + token * kHidden + column, narrow<bf16>(grad_v));
+      store(out.v + token * out.v_stride + column, narrow<bf16>(grad_v));
     }
   }
 }

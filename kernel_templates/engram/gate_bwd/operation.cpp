@@ -22,8 +22,8 @@ struct GateBackward final : Operation {
   Tensor rstd_x = input("rstd_x", "From engram_gate_fwd", dot).uniform(0.8, 1.2);
   Tensor rstd_k = input("rstd_k", "From engram_gate_fwd", dot).uniform(0.8, 1.2);
   Tensor grad_x = output("grad_hidden_states", "The gradient of hidden_states", in.x);
-  Tensor grad_k = output("grad_k", "The gradient of k", in.k);
-  Tensor grad_v = output("grad_v", "The gradient of v", in.v);
+  Tensor grad_k = output("grad_k", "The gradient of k", in.k).any_stride(0);
+  Tensor grad_v = output("grad_v", "The gradient of v", in.v).any_stride(0);
   Tensor grad_w = output("grad_w_partial", "Rows that add up to the gradient of weight_fused", DType::f32,
                          {num_partials, tokens.streams, tokens.hidden})
                       .aligned(16)
@@ -41,8 +41,9 @@ struct GateBackward final : Operation {
         "num_partials = _calls.sm_budget() if grad_w_partial is None else None");
     examples({"num_tokens=75 hidden=1000 num_partials=2",
               "num_tokens=9 hc_mult=8 hidden=264 num_partials=7 add_residual=false clamp_value=0.5",
+              "num_tokens=75 hidden=200 hc_mult=3 num_partials=2 has_image_token_mask=true",
               "num_tokens=11 hc_mult=1 hidden=4104 num_partials=2",
-              "num_tokens=5 hc_mult=2 hidden=8200 num_partials=3"});
+              "num_tokens=5 hc_mult=2 hidden=8200 num_partials=3 has_image_token_mask=true"});
   }
 
   void prepare(Plan& plan) const override {
@@ -58,24 +59,24 @@ struct GateBackward final : Operation {
     if (runs <= 2 && runs * plan[tokens.streams] <= 8 && stages >= 2) {
       plan.keep(LaunchConfig{.block = threads, .shared_bytes = shared_bytes(stages)});
       plan.add(0, "engram_gate_bwd", plan[tokens.streams], tokens.hidden(plan), plan[in.add_residual],
-               threads, runs, stages, shared_bytes(stages));
+               plan.has(in.mask), threads, runs, stages, shared_bytes(stages));
     } else {
       plan.keep(LaunchConfig{.block = threads});
       plan.add(0, "engram_gate_bwd_wide", plan[tokens.streams], tokens.hidden(plan), plan[in.add_residual],
-               threads);
+               plan.has(in.mask), threads);
     }
   }
 
   void bind(const Call& call, Launches& launches) const override {
     LaunchConfig config = launches.kept<LaunchConfig>();
     config.grid = call[num_partials];
-    launches.add(
-        0, config,
-        GateData<>{streams_of(call[grad_out]), streams_of(call[in.x]), streams_of(call[in.k]),
-                   streams_of(call[in.v]), call.data(in.weights), call.data(dot), call.data(gate_score),
-                   call.data(rstd_x), call.data(rstd_k)},
-        GateGradientsData{call.data(grad_x), call.data(grad_k), call.data(grad_v), call.data(grad_w)},
-        call.narrow(in.clamp_value), call[tokens.count], static_cast<int>(tokens_per_row(call)));
+    launches.add(0, config,
+                 GateData<>{streams_of(call[grad_out]), streams_of(call[in.x]), streams_of(call[in.k]),
+                            streams_of(call[in.v]), call.data(in.weights), call.data(dot),
+                            call.data(gate_score), call.data(rstd_x), call.data(rstd_k), call.data(in.mask)},
+                 GateGradientsData{call.data(grad_x), call.data(grad_k), call.data(grad_v), call.data(grad_w),
+                                   call[grad_k].strides[0], call[grad_v].strides[0]},
+                 call.narrow(in.clamp_value), call[tokens.count], static_cast<int>(tokens_per_row(call)));
   }
 
   void reference(const Call& call) const override {
@@ -86,9 +87,13 @@ struct GateBackward final : Operation {
       for (int h = 0; h < tokens.hidden(call); ++h) {
         double sum = 0;
         for (int m = 0; m < call[tokens.streams]; ++m) sum += double{gate.get(t, m)} * grad.get(t, m, h);
-        dv.set(sum, t, h);
+        dv.set(is_masked(call, in.mask, t) ? 0 : sum, t, h);
       }
     }
+  }
+
+  Cost cost(const Call& call) const override {
+    return {Operation::cost(call).bytes - in.unread_bytes(call, 2 * call[tokens.streams] + 1)};
   }
 
   i64 tokens_per_row(const Call& call) const { return ceil_div(call[tokens.count], call[num_partials]); }
@@ -103,7 +108,7 @@ struct GateBackward final : Operation {
     const double scale = rho * kappa / std::sqrt(columns);
     double q = 0;
     for (int h = 0; h < tokens.hidden(call); ++h) q += double{grad.get(t, m, h)} * value.get(t, h);
-    const bool clamped = d == 0 || std::abs(d) * scale < call[in.clamp_value];
+    const bool clamped = is_masked(call, in.mask, t) || d == 0 || std::abs(d) * scale < call[in.clamp_value];
     const double delta = clamped ? 0 : q * g * (1 - g) * std::sqrt(scale / std::abs(d)) / 2;
     const i64 row = t / tokens_per_row(call);
     for (int h = 0; h < tokens.hidden(call); ++h) {

@@ -9,10 +9,11 @@
 using namespace cukiln;
 
 /// Each (tokens, streams), or all null.
-template <int kStreams, int kHidden, bool kAddResidual, int kThreads>
+template <int kStreams, int kHidden, bool kAddResidual, bool kHasMask, int kThreads>
 __global__ void __launch_bounds__(kThreads)
-    engram_gate_fwd(Streams x, Streams k, Streams v, const float* __restrict__ weights, bf16* out,
-                    Saved saved, float eps, float clamp, i64 tokens, int tokens_per_block) {
+    engram_gate_fwd(Streams x, Streams k, Streams v, const float* __restrict__ weights,
+                    const u8* __restrict__ mask, bf16* out, Saved saved, float eps, float clamp, i64 tokens,
+                    int tokens_per_block) {
   constexpr int kPasses = ceil_div(kHidden, kThreads * kStreamRun);
   // A row too long for the registers is read again, from L2.
   constexpr bool kHeld = kPasses <= 4;
@@ -38,9 +39,26 @@ __global__ void __launch_bounds__(kThreads)
   };
   if constexpr (kHeld) for_each_run(read_weights);
 
+  int side = 0;
 #pragma unroll 1
   for (int turn = 0; turn < count; ++turn) {
     const i64 token = first + turn;
+    if (kHasMask && mask[token] != 0) {
+      bf16* const row = out + (token * kStreams + stream) * kHidden;
+      if (!kAddResidual || row != x.at(token, stream, 0)) {
+        if constexpr (kHeld && kAddResidual)
+          for_each_run([&](int slot, int column) { xs[slot] = x.run(token, stream, column); });
+        for_each_run([&](int slot, int column) {
+          store(row + column, !kAddResidual ? StoredRun{} : kHeld ? xs[slot] : x.run(token, stream, column));
+        });
+      }
+      if (saved.dot != nullptr && threadIdx.x == 0) {
+        const i64 at = token * kStreams + stream;
+        saved.dot[at] = saved.gate_score[at] = saved.rstd_x[at] = saved.rstd_k[at] = 0;
+      }
+      continue;
+    }
+    side ^= 1;
     const auto read_row = [&](int slot, int column) {
       xs[slot] = x.run(token, stream, column);
       ks[slot] = k.run(token, stream, column);
@@ -60,12 +78,12 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
       sums[i] = reduce_lanes(sums[i], Sum{});
-      if (lane_index() == 0) partials[turn % 2][i][warp_index()] = sums[i];
+      if (lane_index() == 0) partials[side][i][warp_index()] = sums[i];
     }
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < 3; ++i) {
-      sums[i] = reduce_lanes(lane_index() < kWarps ? partials[turn % 2][i][lane_index()] : 0.0f, Sum{});
+      sums[i] = reduce_lanes(lane_index() < kWarps ? partials[side][i][lane_index()] : 0.0f, Sum{});
     }
 
     const float rstd_x = inverse_rms(sums[0], kHidden, eps), rstd_k = inverse_rms(sums[1], kHidden, eps);

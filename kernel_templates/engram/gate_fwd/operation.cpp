@@ -20,19 +20,23 @@ struct GateForward final : Operation {
   GateForward()
       : Operation("engram.engram_gate_fwd", "Adds a value to each stream, gated by its match with a key") {
     within({.rms = 2e-6});
-    cpp("(GateInputs inputs{hidden_states, k, v, weight_fused}, GateOptions options{eps, clamp_value, "
+    cpp("(GateInputs inputs{hidden_states, k, v, weight_fused, image_token_mask}, GateOptions options{eps, "
+        "clamp_value, "
         "add_residual}, output, GateSaved saved{dot, gate_score, rstd_x, rstd_k} = {})");
     python("(hidden_states, k, v, weight_fused, eps, clamp_value, save_for_backward, *, out: output)");
-    examples({"num_tokens=37 hidden=1000",
-              "num_tokens=515 hc_mult=3 hidden=8 add_residual=false clamp_value=0.5",
-              "num_tokens=3 hc_mult=2 hidden=16392 save_for_backward=false"});
+    examples(
+        {"num_tokens=37 hidden=1000",
+         "num_tokens=515 hc_mult=3 hidden=8 add_residual=false clamp_value=0.5 has_image_token_mask=true",
+         "num_tokens=600 hidden=72 has_image_token_mask=true",
+         "num_tokens=3 hc_mult=2 hidden=16392 save_for_backward=false"});
   }
 
   void prepare(Plan& plan) const override {
     const i64 runs = plan[thread_runs];
     const i64 threads = threads_for(ceil_div(tokens.hidden(plan) / kStreamRun, runs), 512);
     plan.keep(threads);
-    plan.add(0, "engram_gate_fwd", plan[tokens.streams], tokens.hidden(plan), plan[in.add_residual], threads);
+    plan.add(0, "engram_gate_fwd", plan[tokens.streams], tokens.hidden(plan), plan[in.add_residual],
+             plan.has(in.mask), threads);
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -41,8 +45,9 @@ struct GateForward final : Operation {
         0,
         {.grid = ceil_div(call[tokens.count], in_turn) * call[tokens.streams], .block = launches.kept<i64>()},
         streams_of(call[in.x]), streams_of(call[in.k]), streams_of(call[in.v]), call.data(in.weights),
-        call.data(out), Saved{call.data(dot), call.data(gate_score), call.data(rstd_x), call.data(rstd_k)},
-        call.narrow(eps), call.narrow(in.clamp_value), call[tokens.count], static_cast<int>(in_turn));
+        call.data(in.mask), call.data(out),
+        Saved{call.data(dot), call.data(gate_score), call.data(rstd_x), call.data(rstd_k)}, call.narrow(eps),
+        call.narrow(in.clamp_value), call[tokens.count], static_cast<int>(in_turn));
   }
 
   void reference(const Call& call) const override {
@@ -55,6 +60,10 @@ struct GateForward final : Operation {
         }
       }
     }
+  }
+
+  Cost cost(const Call& call) const override {
+    return {Operation::cost(call).bytes - in.unread_bytes(call, call[tokens.streams] + 1)};
   }
 
   /// Writes one stream's dot, gate_score, rstd_x and rstd_k, where they are present, and
@@ -73,13 +82,14 @@ struct GateForward final : Operation {
     const double kappa = 1 / std::sqrt(k_squares / columns + call[eps]);
     const double z = product * rho * kappa / std::sqrt(columns);
     const double gate = sigmoid_of(std::copysign(std::sqrt(std::max(std::abs(z), call[in.clamp_value])), z));
+    const double kept = is_masked(call, in.mask, t) ? 0 : 1;
     if (call[save]) {
-      call.elements(dot).set(product, t, m);
-      call.elements(gate_score).set(gate, t, m);
-      call.elements(rstd_x).set(rho, t, m);
-      call.elements(rstd_k).set(kappa, t, m);
+      call.elements(dot).set(kept * product, t, m);
+      call.elements(gate_score).set(kept * gate, t, m);
+      call.elements(rstd_x).set(kept * rho, t, m);
+      call.elements(rstd_k).set(kept * kappa, t, m);
     }
-    return gate;
+    return kept * gate;
   }
 };
 

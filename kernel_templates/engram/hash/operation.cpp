@@ -1,4 +1,4 @@
-#include "common/describing.hpp"
+#include "engram/gate.hpp"
 
 namespace cukiln::engram {
 namespace {
@@ -21,10 +21,14 @@ struct EngramHash final : Operation {
   Tensor offsets =
       input("offsets", "The first row of each table", DType::i32, {layers, (longest - 1) * tables})
           .integers(0, 16'000'000);
+  Tensor mask = image_mask(*this, num_tokens, "True makes every row of a token -1");
   Tensor out = output("out", "Rows", DType::i32, {layers, num_tokens, (longest - 1) * tables});
 
   EngramHash() : Operation("engram.engram_hash", "Maps each token's n-grams to embedding rows") {
-    examples({"num_tokens=77", "num_tokens=300 max_ngram_size=5 num_tables=3 num_layers=3"});
+    cpp("(ngram_token_ids, multipliers, vocab_sizes, offsets, out, image_token_mask = {})");
+    python("(ngram_token_ids, multipliers, vocab_sizes, offsets, image_token_mask)");
+    examples({"num_tokens=77",
+              "num_tokens=300 max_ngram_size=5 num_tables=3 num_layers=3 has_image_token_mask=true"});
   }
 
   void prepare(Plan& plan) const override {
@@ -36,7 +40,7 @@ struct EngramHash final : Operation {
                  {.grid = {ceil_div(call[num_tokens] * call[out].shape[2], kThreads), call[layers]},
                   .block = kThreads},
                  call.data(ids), call[ids].strides[0], call.data(multipliers), call.data(vocab_sizes),
-                 call.data(offsets), call.data(out), call[num_tokens], launches.faults());
+                 call.data(offsets), call.data(out), call.data(mask), call[num_tokens], launches.faults());
   }
 
   void reference(const Call& call) const override {
@@ -53,7 +57,9 @@ struct EngramHash final : Operation {
             const i64 column = (n - 1) * call[tables] + table;
             const i64 row = (static_cast<i64>(hash) % modulus + modulus) % modulus;
             rows.raw<std::int32_t>(layer, t, column) =
-                static_cast<std::int32_t>(row + first_row.raw<std::int32_t>(layer, column));
+                is_masked(call, mask, t)
+                    ? -1
+                    : static_cast<std::int32_t>(row + first_row.raw<std::int32_t>(layer, column));
           }
         }
       }

@@ -28,11 +28,13 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-/// `partials` is (2, kChannels, blocks): the terms of the base's gradient, then of the scale's.
+/// `partials` is (2, kChannels, blocks): the terms of the base's gradient, then of the scale's. If it is
+/// null, the head's caller adds up the blocks' rows of `grad_scale` and `grad_base`.
 template <int kStreams, int kChannels, int kRows>
 __global__ void __launch_bounds__(kChannels* kRows)
     split_mixes_bwd(Mixes<kStreams, const float> grad_out, const float* x, i64 x_stride,
-                    MixParameters<kStreams> parameters, float* grad_x, double* partials, i64 tokens) {
+                    MixParameters<kStreams> parameters, float* grad_x, double* partials, float* grad_scale,
+                    float* grad_base, i64 tokens) {
   constexpr int kBatch = 4;
   __shared__ double row_sums[kRows][2 * kChannels];
   let_next_kernel_start();
@@ -67,6 +69,16 @@ __global__ void __launch_bounds__(kChannels* kRows)
   double total = 0;
 #pragma unroll 8
   for (int i = 0; i < kRows; ++i) total += row_sums[i][threadIdx.x];
+  if constexpr (kChannels == kStreams) {
+    if (partials == nullptr) {
+      double scale_total = total;
+      for (int apart = 1; apart < kChannels; apart *= 2)
+        scale_total += __shfl_xor_sync((1 << 2 * kChannels) - 1, scale_total, apart);
+      if (threadIdx.x < kChannels) grad_base[blockIdx.x * kChannels + threadIdx.x] = total;
+      if (threadIdx.x == kChannels) grad_scale[blockIdx.x] = scale_total;
+      return;
+    }
+  }
   partials[threadIdx.x * gridDim.x + blockIdx.x] = total;
 }
 

@@ -98,6 +98,7 @@ struct MixBackward final : Operation {
   Tensor grad_x = output("grad_x", "The gradient of x", in.x);
   Tensor grad_scale = output("grad_scale", "The gradient of scale", in.scale);
   Tensor grad_base = output("grad_base", "The gradient of base", in.base);
+  std::optional<Size> num_partials;
 
   MixBackward()
       : Operation(kHead ? "mhc.head_compute_mix_bwd" : "mhc.pre_split_mixes_bwd",
@@ -106,7 +107,21 @@ struct MixBackward final : Operation {
                      : "(Mixes grad_out{pre: grad_pre_mix, post: grad_post_mix, comb: grad_comb_logits}, x, "
                        "Parameters parameters, Options options",
                ", grad_x, Parameters gradients{scale: grad_scale, base: grad_base}, workspace)"));
+    if (!kHead) return;
+    num_partials = integer("num_partials", "Give this many rows that add up to each parameter's gradient")
+                       .per_call()
+                       .between(1, 65536)
+                       .optional();
+    const Flag in_rows = presence("has_partials", *num_partials);
+    num_partials->derived(132, in_rows);
+    grad_scale.or_when(in_rows, DType::f32, {*num_partials, 1});
+    grad_base.or_when(in_rows, DType::f32, {*num_partials, in.channels});
+    examples({"num_tokens=77", "num_tokens=9000 mhc_mult=2", "num_tokens=40 mhc_mult=8",
+              "num_tokens=700 num_partials=5"});
   }
+
+  /// 0 if the gradients are summed here.
+  i64 partial_rows(const Call& call) const { return num_partials ? call[*num_partials] : 0; }
 
   void infer(Call& call) const override { in.infer(call); }
 
@@ -118,28 +133,33 @@ struct MixBackward final : Operation {
 
   void bind(const Call& call, Launches& launches) const override {
     const i64 channels = in.channels(call), rows = rows_of(channels);
-    const i64 blocks = std::min(ceil_div(call[in.tokens.count], 4 * rows), i64{128});
-    void* partials = launches.workspace(2 * channels * blocks * 8);
+    const bool sums = partial_rows(call) == 0;
+    const i64 blocks =
+        sums ? std::min(ceil_div(call[in.tokens.count], 4 * rows), i64{128}) : partial_rows(call);
+    void* partials = sums ? launches.workspace(2 * channels * blocks * 8) : nullptr;
     launches.add(kTokens, {.grid = blocks, .block = channels * rows}, in.addresses(call, grads),
                  call.data(in.x), call[in.x].strides[0], in.parameters(call, 0), call.data(grad_x), partials,
-                 call[in.tokens.count]);
+                 call.data(grad_scale), call.data(grad_base), call[in.tokens.count]);
+    if (!sums) return;
     launches.add(kSums, {.block = sum_threads(channels), .pdl = true}, partials, static_cast<int>(blocks),
                  call.data(grad_scale), call.data(grad_base));
   }
 
   void reference(const Call& call) const override {
     const Numbers factors = read(call[in.scale]), offsets = read(call[in.base]);
-    Numbers dfactors(factors.size()), doffsets(offsets.size());
+    const i64 parts = std::max<i64>(partial_rows(call), 1);
+    Numbers dfactors(parts * factors.size()), doffsets(parts * offsets.size());
     for (i64 t = 0; t < call[in.tokens.count]; ++t) {
       const Numbers logits = read(call[in.x], t);
+      const i64 row = t / rows_of(in.channels(call)) % parts;
       Numbers grad;
       for (const Tensor& part : grads) std::ranges::copy(read(call[part], t), std::back_inserter(grad));
       for (std::size_t n = 0; n < grad.size(); ++n) {
         const std::size_t group = reference::group_of(n, call[in.tokens.streams]);
         const double gate = sigmoid_of(logits[n] * factors[group] + offsets[n]);
         if (group < 2) grad[n] *= gate * (1 - gate) * (group == 1 ? in.multiplier(call) : 1);
-        doffsets[n] += grad[n];
-        dfactors[group] += grad[n] * logits[n];
+        doffsets[row * offsets.size() + n] += grad[n];
+        dfactors[row * factors.size() + group] += grad[n] * logits[n];
         grad[n] *= factors[group];
       }
       write(grad, call[grad_x], t);

@@ -1,14 +1,16 @@
-// Divides each token's weights by their sum, taken left to right from 1e-20.
+// Divides each token's weights by their sum, taken left to right from 1e-20, or as a tree with 1e-20 added
+// last.
 //
 // A lane holds one weight, a warp as many whole rows as fit, kUnroll times over, so loads and stores are
 // contiguous and a lane divides once. The launch and one trip to memory bound the speed.
 #include <cukiln/device/vector.cuh>
 #include "moe/ids.cuh"
+#include "moe/weights.cuh"
 
 using namespace cukiln;
 using namespace cukiln::moe;
 
-template <int kTopk, int kUnroll, int kThreads>
+template <int kTopk, bool kAsTree, int kUnroll, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     normalize_weight(SlotTable<const float> weights, float* denominator, float* normalized, i64 tokens) {
   constexpr int kRows = kWarpSize / kTopk;
@@ -25,10 +27,7 @@ __global__ void __launch_bounds__(kThreads)
   float sums[kUnroll];
 #pragma unroll
   for (int i = 0; i < kUnroll; ++i) {
-    sums[i] = 1e-20f;
-#pragma unroll
-    for (int k = 0; k < kTopk; ++k)
-      sums[i] = __fadd_rn(sums[i], __shfl_sync(kFullWarp, given[i], row * kTopk + k));
+    sums[i] = sum_of_weights<kAsTree>(from_lanes<kTopk>(given[i], row * kTopk));
   }
 #pragma unroll
   for (int i = 0; i < kUnroll; ++i) {
@@ -39,7 +38,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 /// For rows that a thread can move in a few wide accesses.
-template <int kTopk, int kThreads>
+template <int kTopk, bool kAsTree, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     normalize_short_rows(SlotTable<const float> weights, float* denominator, float* normalized, i64 tokens) {
   wait_for_earlier_kernels();
@@ -47,9 +46,7 @@ __global__ void __launch_bounds__(kThreads)
   const i64 token = global_thread_index();
   if (token >= tokens) return;
   auto row = load<kTopk>(&at_slot(weights, token, 0));
-  float sum = 1e-20f;
-#pragma unroll
-  for (int k = 0; k < kTopk; ++k) sum = __fadd_rn(sum, row[k]);
+  const float sum = sum_of_weights<kAsTree>(row);
   denominator[token] = sum;
 #pragma unroll
   for (int k = 0; k < kTopk; ++k) row[k] = __fdiv_rn(row[k], sum);

@@ -9,6 +9,7 @@ struct NormalizeWeight final : Operation {
 
   Size num_tokens = count("num_tokens", "Rows of topk_weights").usual(8001);
   Size num_topk = size("num_topk", "Weights in a row").at_most(kMaxExperts).usual(8);
+  Flag tree_sum = flag("tree_sum", "Fold the weights in halves, and not left to right");
   Tensor topk_weights =
       input("topk_weights", "Weights", DType::f32, {num_tokens, num_topk}).any_row_stride().uniform(0, 1);
   Tensor denominator = output("denominator", "Each row's sum", DType::f32, {num_tokens});
@@ -16,15 +17,20 @@ struct NormalizeWeight final : Operation {
       output("normalized_weights", "Each row divided by its sum", topk_weights).may_be(topk_weights);
 
   NormalizeWeight() : Operation("moe.normalize_weight", "Scales each token's weights to unit sum") {
+    cpp("(topk_weights, denominator, normalized_weights, tree_sum = false)");
     python("(topk_weights, *, out_denominator: denominator, out: normalized_weights)");
-    examples({"num_tokens=200 num_topk=6", "num_tokens=200 num_topk=9", "num_tokens=50 num_topk=32",
-              "num_tokens=300 num_topk=33"});
+    examples({"num_tokens=200 num_topk=6", "num_tokens=200 num_topk=9",
+              "num_tokens=70 num_topk=6 tree_sum=true", "num_tokens=70 num_topk=19 tree_sum=true",
+              "num_tokens=50 num_topk=32", "num_tokens=300 num_topk=33"});
   }
 
   void prepare(Plan& plan) const override {
-    if (is_short(plan[num_topk])) plan.add(kShortRows, "normalize_short_rows", plan[num_topk], kShortThreads);
+    require(!plan[tree_sum] || plan[num_topk] <= kWarp, "num_topk is ", plan[num_topk],
+            "; tree_sum takes at most 32");
+    if (is_short(plan[num_topk]))
+      plan.add(kShortRows, "normalize_short_rows", plan[num_topk], plan[tree_sum], kShortThreads);
     if (plan[num_topk] <= kWarp) {
-      plan.add(kAnyRows, "normalize_weight", plan[num_topk], kUnroll, kThreads);
+      plan.add(kAnyRows, "normalize_weight", plan[num_topk], plan[tree_sum], kUnroll, kThreads);
     } else {
       plan.add(kAnyRows, "normalize_long_rows", plan[num_topk], kThreads);
     }
@@ -45,8 +51,8 @@ struct NormalizeWeight final : Operation {
   void reference(const Call& call) const override {
     const host::Elements weights(call[topk_weights]);
     for (i64 token = 0; token < call[num_tokens]; ++token) {
-      float sum = 1e-20F;
-      for (i64 k = 0; k < call[num_topk]; ++k) sum += weights.get(token, k);
+      const float* row = &weights.raw<float>(token, 0);
+      const float sum = sum_of_weights({row, row + call[num_topk]}, call[tree_sum]);
       call.elements(denominator).set(sum, token);
       for (i64 k = 0; k < call[num_topk]; ++k) {
         call.elements(normalized_weights).set(weights.get(token, k) / sum, token, k);

@@ -66,6 +66,8 @@ struct RouteAndExpand final : Operation {
     require(experts <= kMaxExperts, "with their replicas there are ", experts, " experts; expected at most ",
             kMaxExperts);
     scales.check(plan);
+    require(!plan[scales.packed] || plan[scales.column_major],
+            "use_packed_ue8m0 needs use_tma_aligned_col_major_sf");
     const std::string run = device_type("TokenRun", plan[dtype], plan[hidden], plan[num_per_channels],
                                         plan[scales.round], plan[scales.packed]);
     plan.add(kWhole, "place_and_expand", router, run, experts, plan[buffer.alignment], true, kThreads);

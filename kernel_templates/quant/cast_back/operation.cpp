@@ -17,7 +17,10 @@ struct CastBack final : Operation {
     cpp("(x, x_sf, CastBackOptions options{x_block_size = {1, 128}}, out); x_block_size = x_sf ? "
         "std::optional(options.x_block_size) : std::nullopt");
     python("_*(x+x_sf, x_block_size, out_dtype)");
-    examples({"num_tokens=133 hidden=576", "num_tokens=261 hidden=208 x_block_size=128x1",
+    examples({"num_tokens=133 hidden=576",
+              "num_tokens=261 hidden=208 x_block_size=32x1 x_sf_layout=token_packed",
+              "num_tokens=9 hidden=80 dtype=i8 x_block_size=1x16 x_sf_layout=e4m3",
+              "num_tokens=261 hidden=208 x_block_size=128x1",
               "num_tokens=9 hidden=70 dtype=i8 x_block_size=3x5 x_sf_layout=col out_dtype=f16",
               "num_tokens=131 hidden=576 dtype=u8 x_block_size=1x576 x_sf_layout=packed out_dtype=f32",
               "num_tokens=5 hidden=64 dtype=i8 x_block_size=none out_dtype=f32",
@@ -57,7 +60,8 @@ struct CastBack final : Operation {
 
   /// Then a run's f32 scales are loaded as a vector.
   bool has_column_scales(const Values& values) const {
-    return values[x_block_size][1] == 1 && values[x_sf.layout] <= ScaleLayout::col;
+    return values[x_block_size][1] == 1 &&
+           (values[x_sf.layout] <= ScaleLayout::col || values[x_sf.layout] == ScaleLayout::token_packed);
   }
 };
 

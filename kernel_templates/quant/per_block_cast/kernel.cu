@@ -10,7 +10,7 @@ using namespace cukiln;
 template <class Source, class Out, class Patch, int kBlockRows, int kBlockColumns, bool kRoundScale,
           ScaleStorage kStorage, bool kWritesData>
 __global__ void __launch_bounds__(Patch::kThreads)
-    per_block_cast(Source source, Out out, Scales<kStorage> scales, int rows) {
+    per_block_cast(Source source, Out out, Scales<kStorage> scales, float amax_floor, int rows) {
   constexpr int kAcross = kBlockColumns / Patch::kRun;
   constexpr int kDown = kBlockRows / Patch::kRows;
   constexpr bool kKeepsNan = kScaleCarriesNan<typename Out::Format>;
@@ -31,12 +31,12 @@ __global__ void __launch_bounds__(Patch::kThreads)
     amax = larger_of(
         amax, column_partials[patch.down / kDown * kDown + (i * kAcross + patch.across % kAcross) % kDown]);
   }
-  const BlockScale block =
-      block_scale<typename Out::Format, kRoundScale>(reduce_lanes<kAcross>(amax, larger_of));
+  const BlockScale block = block_scale<typename Out::Format, kRoundScale, kStorage>(
+      reduce_lanes<kAcross>(amax, larger_of), amax_floor);
 
   if (patch.is_inside(0) && patch.across % kAcross == 0 && patch.down % kDown == 0) {
     scales.store(patch.row / kBlockRows, patch.column / kBlockColumns, ceil_div(Out::kColumns, kBlockColumns),
                  block.scale);
   }
-  if constexpr (kWritesData) patch.write(out, runs, block.multiplier);
+  if constexpr (kWritesData) patch.template write<kRoundScale>(out, runs, block.multiplier);
 }

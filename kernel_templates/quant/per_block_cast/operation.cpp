@@ -13,10 +13,11 @@ struct PerBlockCast final : Operation {
   PerBlockCast()
       : Operation("quant.per_block_cast", "Quantises with one scale per block of rows and columns") {
     to.fmt.one_of({e4m3, e2m1});
-    to.sign("PerBlockCastOptions options{fmt, block_size, " + kScaleFlags + "}", "x, fmt, block_size, ",
-            kScaleFlags);
+    to.sign("PerBlockCastOptions options{fmt, block_size, " + kScaleFlags + ", sf_clamp_min}",
+            "x, fmt, block_size, ", kScaleFlags);
     examples(
         {"num_tokens=261 hidden=576",
+         "num_tokens=150 hidden=200 fmt=e2m1 block_size=128x32 round_sf=true use_packed_ue8m0=true",
          "num_tokens=131 hidden=202 dtype=f32 fmt=e2m1 block_size=32x32 use_tma_aligned_col_major_sf=true "
          "round_sf=true use_packed_ue8m0=true",
          "num_tokens=70 hidden=200 dtype=f16 block_size=64x128 sf_only=true"});
@@ -42,7 +43,7 @@ struct PerBlockCast final : Operation {
   void bind(const Call& call, Launches& launches) const override {
     if (call.has(to.sf)) return in.bind_with_scales(call, launches, to.sf, to.out);
     in.launch(call, launches, in.choose(call, launches), matrix_of(call[in.x]), matrix_of(call[to.out]),
-              scales_of(call[to.out_sf]));
+              scales_of(call[to.out_sf]), to.amax_floor(call));
   }
 
   void reference(const Call& call) const override { to.reference(call); }

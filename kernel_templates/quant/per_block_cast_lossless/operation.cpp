@@ -43,6 +43,7 @@ struct PerBlockCastLossless final : Operation {
             "; expected powers of two up to 1024, at least 2 columns, and output sides no smaller than the "
             "input's");
     scales.check(plan, true);
+    require(plan[x_sf.layout] != ScaleLayout::e4m3, "x_sf is e4m3; expected scales that are powers of two");
     in.check_row(plan, DType::i8);
 
     const i64 columns = plan[in.hidden], run = std::min(from[1], 16);
@@ -70,9 +71,7 @@ struct PerBlockCastLossless final : Operation {
   }
 
   void reference(const Call& call) const override {
-    const auto scale = [&](auto row, auto column) {
-      return reference::scale(call[x_sf.tensor], call[x_block_size], row, column);
-    };
+    const reference::Matrix scale = x_sf.scales(call);
     const auto exponent = [&](auto row, auto column) {
       return std::isfinite(scale(row, column)) ? std::bit_cast<int>(scale(row, column)) >> 23 & 255 : 0;
     };

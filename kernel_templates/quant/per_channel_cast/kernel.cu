@@ -18,9 +18,10 @@ CUKILN_DEVICE Run forget(const Run& run) {
   return bit_cast<Run>(words);
 }
 
-template <class Source, class Out, class Patch, int kBlockRows, bool kRoundScale, bool kTransposed>
+template <class Source, class Out, class Patch, int kBlockRows, bool kRoundScale, bool kTransposed,
+          ScaleStorage kStorage>
 __global__ void __launch_bounds__(Patch::kThreads)
-    per_channel_cast(Source source, Out out, Scales<ScaleStorage::f32> scales, int rows) {
+    per_channel_cast(Source source, Out out, Scales<kStorage> scales, float amax_floor, int rows) {
   constexpr int kRun = Patch::kRun;
   constexpr int kRows = Patch::kRows;
   constexpr int kTileColumns = Patch::kTileColumns;
@@ -56,11 +57,11 @@ __global__ void __launch_bounds__(Patch::kThreads)
     for (int i = 0; i < kPartials; ++i) {
       largest = fmaxf(largest, fabsf(shared.partials[block * kPartials + i][column / kRun][column % kRun]));
     }
-    const BlockScale scale = block_scale<FormatE4m3, kRoundScale>(largest);
+    const BlockScale scale = block_scale<FormatE4m3, kRoundScale>(largest, amax_floor);
     multipliers[block][column] = scale.multiplier;
     if (patch.tile_row + block * kBlockRows < rows && patch.tile_column + column < Patch::kColumns) {
-      scales.store(patch.tile_row / kBlockRows + block, patch.tile_column + column, Patch::kColumns,
-                   scale.scale);
+      scales.store(patch.tile_row / kBlockRows + block, patch.tile_column + column,
+                   ceil_div(rows, kBlockRows), scale.scale);
     }
   }
   __syncthreads();

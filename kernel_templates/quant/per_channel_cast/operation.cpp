@@ -15,6 +15,8 @@ struct ChannelResults {
   Size num_per_tokens =
       in.op.integer("num_per_tokens", "Rows that share a scale").one_of({32, 64, 128}).usual(128);
   Flag round_sf = round_flag(in.op);
+  Flag packed = packed_flag(in.op);
+  AmaxFloor floor{in.op};
   Tensor out = in.op
                    .output("out", "Quantised values", DType::e4m3,
                            {choose(transposes, in.hidden, in.num_tokens.usual(8064)),
@@ -23,28 +25,32 @@ struct ChannelResults {
   Tensor out_sf = in.op
                       .output("out_sf", "Scales, which are never transposed", DType::f32,
                               in.scale_shape({num_per_tokens, 1}))
+                      .any_row_stride()
+                      .or_when(packed, DType::i32, in.scale_shape({4 * num_per_tokens, 1}))
                       .any_row_stride();
 
   /// `source_type(variant)` names the source.
   template <class SourceType>
   void list(Plan& plan, const Patches& patches, SourceType source_type) const {
+    in.op.require(!plan[packed] || plan[round_sf], "use_packed_ue8m0 needs round_sf");
     patches.list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, "per_channel_cast", source_type(variant),
                output_type(DType::e4m3, plan[in.hidden]), variant.patch.type(plan[in.hidden]),
-               plan[num_per_tokens], plan[round_sf], transposes(plan) != 0);
+               plan[num_per_tokens], plan[round_sf], transposes(plan) != 0,
+               plan[packed] ? "ScaleStorage::packed_rows" : "ScaleStorage::f32");
     });
   }
 
   template <class Source>
   void launch(const Call& call, Launches& launches, Patches::Variant variant, const Source& source) const {
-    in.launch(call, launches, variant, source, matrix_of(call[out]), scales_of(call[out_sf]));
+    in.launch(call, launches, variant, source, matrix_of(call[out]), scales_of(call[out_sf]), floor(call));
   }
 
   void reference(const Call& call, const reference::Matrix& value) const {
     TensorView codes = call[out];
     if (transposes(call) != 0) std::swap(codes.strides[0], codes.strides[1]);
-    reference::Quantiser{e4m3, block_of(call[num_per_tokens], 1), call[round_sf]}(in.area(call), value, codes,
-                                                                                  call[out_sf]);
+    reference::Quantiser{e4m3,        block_of(call[num_per_tokens], 1), call[round_sf], floor(call), {}, {},
+                         call[packed]}(in.area(call), value, codes, call[out_sf]);
   }
 };
 
@@ -59,10 +65,12 @@ struct PerChannelCast final : Operation {
       : Operation(kTransposes ? "quant.per_channel_cast_and_transpose" : "quant.per_channel_cast",
                   kTransposes ? "Quantises each column to e4m3 by groups of rows, and transposes the data"
                               : "Quantises each column to e4m3 by groups of rows") {
-    cpp("(x, PerChannelCastOptions options{num_per_tokens, round_sf}, out, out_sf)");
+    cpp("(x, PerChannelCastOptions options{num_per_tokens, round_sf, use_packed_ue8m0, sf_clamp_min}, out, "
+        "out_sf)");
     python("(x, fmt, num_per_tokens, round_sf)");
-    examples(
-        {"num_tokens=272 hidden=576", "num_tokens=161 hidden=201 dtype=f32 num_per_tokens=32 round_sf=true"});
+    examples({"num_tokens=272 hidden=576",
+              "num_tokens=161 hidden=72 num_per_tokens=32 round_sf=true use_packed_ue8m0=true sf_clamp_min=2",
+              "num_tokens=161 hidden=201 dtype=f32 num_per_tokens=32 round_sf=true"});
   }
 
   void prepare(Plan& plan) const override {
@@ -98,7 +106,7 @@ struct PerChannelCastFused final : Operation {
                   "Dequantises and gathers rows, then quantises each column to e4m3 by groups of rows") {
     in.x.or_when(pos_to_token.given(), in.dtype, {num_source_tokens, in.hidden}).any_row_stride();
     cpp("(x, PerChannelCastFusedOptions options{num_per_tokens, round_sf, x_sf, num_per_channels, "
-        "pos_to_token}, out, out_sf)");
+        "pos_to_token, use_packed_ue8m0, sf_clamp_min}, out, out_sf)");
     python("(x+x_sf, fmt, num_per_tokens, round_sf, num_per_channels, pos_to_token)");
     examples({"num_tokens=272 hidden=2304 gathers=true",
               "num_tokens=161 hidden=128 dtype=e4m3 num_per_channels=128 round_sf=true",
@@ -179,7 +187,7 @@ struct SwigluPerChannel final : Operation {
       : Operation("quant.swiglu_forward_and_per_channel_cast_and_transpose",
                   "SwiGLU, then quantises each column to e4m3 by groups of rows, and transposes the data") {
     const std::string options = "num_per_tokens, round_sf, without_transpose, swiglu_clamp_value";
-    cpp("(x, SwigluPerChannelOptions options{" + options + "}, out, out_sf)");
+    cpp("(x, SwigluPerChannelOptions options{" + options + ", use_packed_ue8m0, sf_clamp_min}, out, out_sf)");
     python("(x, fmt, " + options + ")");
     examples({"num_tokens=272 hidden=576",
               "num_tokens=161 hidden=201 dtype=f16 num_per_tokens=32 round_sf=true without_transpose=true "
@@ -209,6 +217,7 @@ struct SwigluPerChannel final : Operation {
 
   host::Tolerance tolerance(const Values& values, const TensorInfo& tensor) const override {
     if (tensor.index == to.out.index()) return swiglu_tolerance(DType::e4m3);
+    if (values[to.packed]) return {};
     // A scale is as coarse as the rounded activation that it comes from.
     return swiglu_tolerance(values[in.dtype] == DType::f32 ? DType::f32 : DType::bf16);
   }

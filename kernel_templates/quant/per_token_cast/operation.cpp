@@ -10,19 +10,26 @@ struct PerTokenCast final : Operation {
   ThreeWayResults to{in, {1, num_per_channels}};
   Field<BlockSize> x_block_size = option<BlockSize>("x_block_size", "The block of x_sf").optional();
   InputScales x_sf{in, in.num_tokens, x_block_size, is_set(x_block_size)};
+  Rounding rounding{*this};
   Size block_threads = tunable("block_threads", "Threads in a block", {128, 256, 512}).defaults_to(256);
 
   PerTokenCast()
       : Operation("quant.per_token_cast",
                   "Quantises or requantises with one scale per run of columns of a row") {
     num_per_channels.derived(choose(equal(to.fmt, e5m6), in.hidden, 128));
-    to.sign(
-        "PerTokenCastOptions options{fmt, num_per_channels = 128, " + kScaleFlags + ", x_sf, x_block_size}",
-        "x+x_sf, fmt, num_per_channels, ", "x_block_size, " + kScaleFlags);
+    to.sign("PerTokenCastOptions options{fmt, num_per_channels = 128, " + kScaleFlags +
+                ", x_sf, x_block_size, sf_clamp_min, stochastic_rounding, seed}",
+            "x+x_sf, fmt, num_per_channels, ", "x_block_size, " + kScaleFlags);
     python("*_to_e5m6(x, num_per_channels, " + kScaleFlags +
            ") -> out, out_sf; fmt = 'e5m6'; sf = None; sf_only = None");
     const std::string packed = " use_tma_aligned_col_major_sf=true round_sf=true use_packed_ue8m0=true";
     examples({"num_tokens=133 hidden=576",
+              "num_tokens=133 hidden=584 fmt=e2m1 num_per_channels=32 round_sf=true use_packed_ue8m0=true "
+              "sf_clamp_min=1.5",
+              "num_tokens=35 hidden=208 fmt=e2m1 num_per_channels=16 sf_dtype=e4m3 "
+              "use_tma_aligned_col_major_sf=true stochastic_rounding=true seed=7",
+              "num_tokens=9 hidden=1000 dtype=f32 num_per_channels=1000 stochastic_rounding=true",
+              "num_tokens=9 hidden=72 num_per_channels=16 sf_dtype=e4m3 precomputed_sf=true",
               "num_tokens=127 hidden=201 dtype=f32 num_per_channels=16 use_tma_aligned_col_major_sf=true",
               "num_tokens=131 hidden=576 dtype=e4m3 x_block_size=32x32 x_sf_layout=packed fmt=e2m1 "
               "num_per_channels=32" +
@@ -47,10 +54,12 @@ struct PerTokenCast final : Operation {
             columns, ")");
     require(is_quantised(plan[in.dtype]) == plan.has(x_block_size), "dtype is ", plan[in.dtype],
             "; expected x_sf and x_block_size with e4m3 or i8 (e2m1), and neither with bf16, f16 or f32");
+    require(!plan[rounding.is_stochastic] || (plan[to.fmt] != e5m6 && columns % 4 == 0 && !plan.has(to.sf)),
+            "stochastic_rounding needs e4m3 or e2m1, a multiple of 4 columns, and no given sf");
     if (!to.prepare(plan)) return;
-    const std::string quantiser =
-        device_type("RowQuantiser", output_type(storage_of(plan[to.fmt]), columns), group,
-                    plan[to.scales.flags.round], to.scales.storage(plan), !plan[to.sf_only]);
+    const std::string quantiser = device_type("RowQuantiser", output_type(storage_of(plan[to.fmt]), columns),
+                                              group, plan[to.scales.flags.round], to.scales.storage(plan),
+                                              !plan[to.sf_only], plan[rounding.is_stochastic]);
     patches(plan).list(plan, [&](Patches::Variant variant) {
       plan.add(variant.id, takes_rows(plan) ? "per_row_cast" : "per_token_cast",
                x_sf.source_type(plan, in.type(plan, variant)), quantiser, variant.patch.type(columns));
@@ -61,19 +70,17 @@ struct PerTokenCast final : Operation {
     if (call.has(to.sf)) return in.bind_with_scales(call, launches, to.sf, to.out);
     const int rows = call.narrow(in.num_tokens);
     const auto variant = in.choose(call, launches);
-    launches.add(
-        variant.id,
-        takes_rows(call) ? LaunchConfig{.grid = rows, .block = variant.patch.threads}
-                         : variant.patch.launch(rows, call[in.hidden]),
-        x_sf.source(call),
-        QuantiserData<>{matrix_of(call[to.out]), scales_of(call[to.out_sf]), amax_floor_of(call[to.fmt])},
-        rows);
+    launches.add(variant.id,
+                 takes_rows(call) ? LaunchConfig{.grid = rows, .block = variant.patch.threads}
+                                  : variant.patch.launch(rows, call[in.hidden]),
+                 x_sf.source(call),
+                 QuantiserData<>{matrix_of(call[to.out]), scales_of(call[to.out_sf]), to.amax_floor(call),
+                                 static_cast<u32>(call[rounding.seed])},
+                 rows);
   }
 
   void reference(const Call& call) const override {
-    to.reference(call, [&](i64 row, i64 column) {
-      return reference::scale(call[x_sf.tensor], call[x_block_size], row, column);
-    });
+    to.reference(call, x_sf.scales(call), rounding.seed_of(call));
   }
 
   bool takes_rows(const Values& values) const {
@@ -99,7 +106,59 @@ struct PerTokenCast final : Operation {
   }
 };
 
+struct CastAndCastBack final : Operation {
+  CastInput in{*this, kPlain, 1, true};
+  Field<Format> fmt = option<Format>("fmt", "The format to pass through").one_of({e4m3, e2m1}).usual(e4m3);
+  Size num_per_channels =
+      integer("num_per_channels", "Columns that share a scale").one_of({16, 32, 64, 128}).usual(128);
+  Flag round_sf = round_flag(*this);
+  Flag use_e4m3_sf = flag("use_e4m3_sf", "Round scales to e4m3");
+  AmaxFloor floor{*this};
+
+  CastAndCastBack()
+      : Operation("quant.per_token_cast_and_cast_back",
+                  "Replaces each value by what per_token_cast and cast_back would make of it") {
+    python("(x, fmt, num_per_channels, round_sf, use_e4m3_sf)");
+    examples({"num_tokens=133 hidden=576",
+              "num_tokens=35 hidden=201 dtype=f32 fmt=e2m1 num_per_channels=16 use_e4m3_sf=true",
+              "num_tokens=35 hidden=264 fmt=e2m1 num_per_channels=32 round_sf=true"});
+  }
+
+  DType scale_dtype(const Values& values) const { return values[use_e4m3_sf] ? DType::e4m3 : DType::f32; }
+
+  void prepare(Plan& plan) const override {
+    require(!plan[round_sf] || !plan[use_e4m3_sf],
+            "round_sf was given with use_e4m3_sf; expected one of them");
+    const i64 group = plan[num_per_channels], run = 32 / size_of(plan[in.dtype]);
+    Patches{{.run = run, .rows = 1, .across = std::max<i64>(group / run, 4), .threads = 256}}.list(
+        plan, [&](Patches::Variant variant) {
+          plan.add(variant.id, "per_token_cast_and_cast_back", in.type(plan, variant),
+                   format_type(storage_of(plan[fmt])), variant.patch.type(plan[in.hidden]), group,
+                   plan[round_sf], storage_name(scale_dtype(plan)));
+        });
+  }
+
+  void bind(const Call& call, Launches& launches) const override {
+    in.launch(call, launches, in.choose(call, launches), matrix_of(call[in.x]),
+              floor(call, call[fmt], scale_dtype(call)));
+  }
+
+  void reference(const Call& call) const override {
+    const i64 rows = call[in.num_tokens], columns = call[in.hidden];
+    std::vector<float> code_room(rows * columns), scale_room(rows * columns);
+    const TensorView codes(code_room.data(), storage_of(call[fmt]), {rows, columns}),
+        scales(scale_room.data(), scale_dtype(call), {rows, columns});
+    const BlockSize block = block_of(1, call[num_per_channels]);
+    reference::Quantiser{call[fmt], block, call[round_sf], floor(call, call[fmt], scale_dtype(call))}(
+        in.area(call), reference::dequantised(call[in.x]), codes, scales);
+    const reference::Matrix value = reference::dequantised(codes, scales, block);
+    in.area(call).for_each(
+        [&](i64 row, i64 column) { call.elements(in.x).set(value(row, column), row, column); });
+  }
+};
+
 const Registered<PerTokenCast> kPerTokenCast;
+const Registered<CastAndCastBack> kCastAndCastBack;
 
 }  // namespace
 }  // namespace cukiln::quant

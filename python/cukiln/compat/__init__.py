@@ -13,40 +13,76 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from cukiln._errors import Error
-from cukiln.compat._kernel_modules import KERNEL_MODULES
+from cukiln.compat import _releases
 
 __all__ = ["install"]
 
-_PACKAGES = {"tile_kernels": "cukiln", "flash_kda": "cukiln.kda"}
-# With `keep_references`, these stay TileKernels' own.
+_PACKAGES = ("tile_kernels", "flash_kda")
+# TileKernels' own with `keep_references`, and always in 2.1.
 _REFERENCES = ("torch", "testing")
 
 
 class _Alias(ModuleType):
-    """Another name for one of cuKiln's packages, whose submodules the finder resolves one by one."""
+    """Another name for cuKiln's packages, whose submodules the finder resolves one by one."""
 
     def __getattr__(self, name: str) -> object:
         if self.__name__ == "tile_kernels" and name in _REFERENCES:
             return importlib.import_module(f"tile_kernels.{name}")
-        return getattr(importlib.import_module(_PACKAGES[self.__name__]), name)
+        return getattr(self._own(), name)
 
     def __dir__(self) -> list[str]:
-        return dir(importlib.import_module(_PACKAGES[self.__name__]))
+        return dir(self._own())
+
+    def _own(self) -> ModuleType:
+        return importlib.import_module(_FINDER.own_packages(self.__name__)[0])
 
 
 class _Finder:
     def __init__(self) -> None:
         self.keep_references = False
+        self.chosen: _releases.Release | None = None
+
+    @property
+    def release(self) -> _releases.Release:
+        # Late, since most processes under the launcher never ask.
+        if self.chosen is None:
+            folders = _original_folders() if self.keep_references else []
+            self.chosen = _releases.of_sources(folders[0]) if folders else _releases.installed()
+        return self.chosen
+
+    def own_packages(self, package: str) -> tuple[str, ...]:
+        return self.release.packages if package == "tile_kernels" else ("cukiln.kda",)
+
+    def own_name(self, name: str) -> str | None:
+        package, _, inner = name.partition(".")
+        return next(filter(_exists, (f"{own}.{inner}" for own in self.own_packages(package))), None)
+
+    def is_view(self, name: str) -> bool:
+        return name.startswith("tile_kernels.") and name in self.release.kernel_modules
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         package, _, inner = name.partition(".")
         if package not in _PACKAGES:
             return None
-        if package == "tile_kernels" and self.keep_references and inner.partition(".")[0] in _REFERENCES:
-            return PathFinder.find_spec(name, path if "." in inner else _original_folders())
-        if inner and name not in KERNEL_MODULES and importlib.util.find_spec(_own_name(name)) is None:
+        is_reference = package == "tile_kernels" and inner.partition(".")[0] in _REFERENCES
+        if is_reference and (self.keep_references or self.release.name == "2.1"):
+            return PathFinder.find_spec(name, path if "." in inner else self.reference_folders(name))
+        if inner and not self.is_view(name) and self.own_name(name) is None:
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def reference_folders(self, name: str) -> list[str]:
+        folders = _original_folders()
+        if folders and _releases.of_sources(folders[0]) is self.release:
+            return folders
+        found = (
+            f"{folders[0]} is another release"
+            if folders
+            else "it is neither installed nor in the current folder"
+        )
+        raise ModuleNotFoundError(
+            f"{name} must come from TileKernels {self.release.name} itself, but {found}", name=name
+        )
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return _Alias(spec.name) if spec.name in _PACKAGES else None
@@ -55,14 +91,17 @@ class _Finder:
         name = module.__name__
         if name in _PACKAGES:
             return
-        if name in KERNEL_MODULES:
-            family = importlib.import_module(_own_name(name.rpartition(".")[0]))
-            vars(module).update({function: getattr(family, function) for function in KERNEL_MODULES[name]})
+        if self.is_view(name):
+            family = importlib.import_module(name.rpartition(".")[0])
+            vars(module).update(
+                {function: getattr(family, function) for function in self.release.kernel_modules[name]}
+            )
             return
-        own = _own_name(name)
+        own = self.own_name(name)
+        assert own is not None, "find_spec found it"
         # A family that is one module here is a package there.
         if not hasattr(importlib.import_module(own), "__path__") and any(
-            inner.startswith(f"{name}.") for inner in KERNEL_MODULES
+            inner.startswith(f"{name}.") for inner in self.release.kernel_modules
         ):
             sys.modules[own].__path__ = []
         # The import system gives out whatever it finds here, so both names share one module. Loaded
@@ -72,9 +111,13 @@ class _Finder:
                 sys.modules[name + loaded.removeprefix(own)] = shared
 
 
-def _own_name(name: str) -> str:
-    package, dot, inner = name.partition(".")
-    return _PACKAGES[package] + dot + inner
+def _exists(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError as error:
+        if not module.startswith(error.name or "?"):
+            raise
+        return False
 
 
 def _original_folders() -> list[str]:
@@ -84,23 +127,29 @@ def _original_folders() -> list[str]:
     for spec in (*specs, PathFinder.find_spec("tile_kernels", [os.getcwd()])):
         if spec is not None and spec.submodule_search_locations:
             return list(spec.submodule_search_locations)
-    raise ModuleNotFoundError(
-        "TileKernels' own references were asked for, but it is neither installed nor in the current folder",
-        name="tile_kernels",
-    )
+    return []
 
 
 _FINDER = _Finder()
 
 
-def install(*, keep_references: bool = False) -> None:
+def install(*, tile_kernels: str | None = None, keep_references: bool = False) -> None:
     """Turns the switch on in this process.
 
+    `tile_kernels` is the release to stand in for, "1.0" or "2.1". Without it, an earlier choice holds, then
+    CUKILN_TILE_KERNELS, then the installed release, and last 1.0.
     With `keep_references`, `tile_kernels.torch` and `tile_kernels.testing` still come from TileKernels.
     """
     for package in _PACKAGES:
         if package in sys.modules and not isinstance(sys.modules[package], _Alias):
             raise Error(f"{package} is already imported; call cukiln.compat.install() before importing it")
+    if tile_kernels is not None or _FINDER.chosen is None:
+        asked = _releases.asked_for(tile_kernels)
+        if "tile_kernels" in sys.modules and asked is not None and asked is not _FINDER.release:
+            raise Error(
+                f"tile_kernels is already imported as release {_FINDER.release.name}; choose before that"
+            )
+        _FINDER.chosen = asked or _FINDER.chosen
     _FINDER.keep_references = keep_references
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

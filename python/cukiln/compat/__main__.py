@@ -1,16 +1,35 @@
-"""usage: python -m cukiln.compat COMMAND [ARGUMENT ...]
+"""usage: python -m cukiln.compat [--tile-kernels {1.0,2.1}] COMMAND [ARGUMENT ...]
 
 Runs a command, such as `torchrun train.py`, with tile_kernels and flash_kda resolved to cuKiln in every
 Python process that it starts. A script ending in .py, or `-m MODULE` or `-c CODE`, runs in this Python.
+The release of TileKernels is the installed one unless it is given, or else 1.0.
 """
 
 import os
 import signal
 import sys
 
+from cukiln import ArgumentError
+from cukiln.compat import _releases
+
+
+def take_release(command: list[str]) -> None:
+    """Moves the option from the front of the command to the environment."""
+    option, equals, name = command[0].partition("=") if command else ("", "", "")
+    asked = None
+    if option == "--tile-kernels":
+        asked = name if equals else "".join(command[1:2])
+        del command[: 1 if equals else 2]
+    if release := _releases.asked_for(asked):
+        os.environ[_releases.VARIABLE] = release.name
+
 
 def main() -> None:
     command = sys.argv[1:]
+    try:
+        take_release(command)
+    except ArgumentError as error:
+        sys.exit(f"cukiln.compat: {error}")
     if not command or command[0] in ("-h", "--help"):
         print(__doc__, file=sys.stdout if command else sys.stderr)
         sys.exit(0 if command else 2)

@@ -3,11 +3,30 @@
 The suite keeps its own references and comparators, so cuKiln does not check itself.
 """
 
-import cukiln
-from cukiln.compat import install
+import os
 
-# On import, since a suite's conftest and plugins import the kernels before any hook runs.
+import pytest
+
+import cukiln
+from cukiln.compat import _releases, install
+
+# On import, since other plugins may import the kernels before any hook runs.
 install(keep_references=True)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--tile-kernels",
+        choices=list(_releases.RELEASES),
+        help="the release that cuKiln stands in for; by default the suite's",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if release := early_config.known_args_namespace.tile_kernels:
+        # For the workers of pytest-xdist too.
+        os.environ[_releases.VARIABLE] = release
+        install(tile_kernels=release, keep_references=True)
 
 
 def pytest_report_header() -> str:

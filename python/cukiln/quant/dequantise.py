@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 _OUT_DTYPES = {"bf16": "bf16", "fp16": "f16", "fp32": "f32"}
 
 
+def plain_dtype(fmt: str) -> str:
+    """The dtype of a format that has no scales."""
+    if fmt not in _OUT_DTYPES:
+        raise ArgumentError(f"fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
+    return _OUT_DTYPES[fmt]
+
+
 def cast_back(
     x: QuantTensor,
     fmt: str,
@@ -26,13 +33,11 @@ def cast_back(
 ) -> Tensor:
     """Dequantises a pair to `fmt`: "bf16", "fp16" or "fp32". uint8 data need `x_special_fmt="e5m6"`."""
     data = x[0] if isinstance(x, tuple | list) and x else x
-    if fmt not in _OUT_DTYPES:
-        raise ArgumentError(f"quant.cast_back: fmt is {fmt!r}; expected 'bf16', 'fp16' or 'fp32'")
     if x_special_fmt != ("e5m6" if str(getattr(data, "dtype", None)).endswith("uint8") else None):
         raise ArgumentError(
             f"quant.cast_back: x_special_fmt is {x_special_fmt!r}; expected 'e5m6' for uint8, else None"
         )
-    return _cast_back(x, x_block_size, _OUT_DTYPES[fmt], out=out, stream=stream)
+    return _cast_back(x, x_block_size, plain_dtype(fmt), out=out, stream=stream)
 
 
 def per_token_cast_back(

@@ -6,7 +6,7 @@ import torch
 
 from cukiln._errors import ArgumentError
 
-_FORMAT_NAMES = {
+FORMAT_NAMES = {
     torch.float32: "fp32",
     torch.bfloat16: "bf16",
     torch.float8_e4m3fn: "e4m3",
@@ -16,14 +16,14 @@ _FORMAT_NAMES = {
 
 def dtype_to_str(dtype: torch.dtype) -> str:
     """The format that a dtype stores; int8 holds pairs of E2M1 values."""
-    if dtype not in _FORMAT_NAMES:
-        raise ArgumentError(f"dtype is {dtype}; expected one of {', '.join(map(str, _FORMAT_NAMES))}")
-    return _FORMAT_NAMES[dtype]
+    if dtype not in FORMAT_NAMES:
+        raise ArgumentError(f"dtype is {dtype}; expected one of {', '.join(map(str, FORMAT_NAMES))}")
+    return FORMAT_NAMES[dtype]
 
 
 def _label(value: object) -> str:
     if isinstance(value, torch.dtype):
-        return _FORMAT_NAMES.get(value, str(value).removeprefix("torch."))
+        return FORMAT_NAMES.get(value, str(value).removeprefix("torch."))
     return "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 

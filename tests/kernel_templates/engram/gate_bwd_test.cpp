@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cukiln/ops/engram.hpp>
 
 #include "tests/support/streams.hpp"
@@ -33,6 +34,19 @@ TEST_F(EngramGateBackwardGpu, TakesItsOptions) {
       {t["dot"], t["gate_score"], t["rstd_x"], t["rstd_k"]}, {.clamp_value = 0.5, .add_residual = false},
       {t["grad_hidden_states"], t["grad_k"], t["grad_v"], t["grad_w_partial"]});
   EXPECT_TRUE(t.are_right());
+}
+
+TEST(EngramImageTokensGpu, PassTheirGradientWhateverWasSaved) {
+  CUKILN_SKIP_WITHOUT_GPU();
+  const HostCase inputs("engram.engram_gate_bwd",
+                        "num_tokens=20 hidden=264 num_partials=3 has_image_token_mask=true");
+  inputs["image_token_mask"].set(1, 7);
+  for (const char* saved : {"dot", "gate_score", "rstd_x", "rstd_k"}) inputs[saved].set(NAN, 7, 1);
+  inputs["k"].set(NAN, 7, 1, 0);
+  EXPECT_TRUE(matches_reference(inputs));
+  const HostCase results = results_of(inputs);
+  EXPECT_EQ(results["grad_hidden_states"].get(7, 1, 0), inputs["grad_out"].get(7, 1, 0));
+  EXPECT_EQ(results["grad_k"].raw<std::uint16_t>(7, 1, 0), 0);
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ constexpr const char* kLossless = "quant.per_block_cast_lossless";
 TEST(PerBlockCastLossless, RefusesBlocksThatDoNotNest) {
   EXPECT_TRUE(refuses(kLossless, "out_block_size=1x16", {"out_block_size is 1x16", "no smaller"}));
   EXPECT_TRUE(refuses(kLossless, "out_block_size=3x128", {"powers of two"}));
-  EXPECT_TRUE(refuses(kLossless, "use_packed_ue8m0=true", {"use_tma_aligned_col_major_sf"}));
+  EXPECT_TRUE(refuses(kLossless, "sf_dtype=e4m3", {"sf_dtype e4m3", "power of two"}));
 }
 
 using PerBlockCastLosslessGpu = GpuTest;

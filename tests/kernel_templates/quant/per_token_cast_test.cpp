@@ -26,7 +26,7 @@ TEST(PerTokenCast, RefusesUnsupportedOptions) {
   EXPECT_TRUE(refuses(kPerTokenCast, "dtype=e4m3", {"x_block_size"}));
   EXPECT_TRUE(refuses(kPerTokenCast, "x_block_size=32x32", {"dtype is bf16"}));
   EXPECT_TRUE(refuses(kPerTokenCast, "precomputed_sf=true sf_only=true", {"one of them"}));
-  EXPECT_TRUE(refuses(kPerTokenCast, "precomputed_sf=true" + kPackedScales, {"f32 scales"}));
+  EXPECT_TRUE(refuses(kPerTokenCast, "precomputed_sf=true" + kPackedScales, {"scales that are not packed"}));
 }
 
 using PerTokenCastGpu = GpuTest;

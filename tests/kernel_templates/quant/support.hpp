@@ -24,13 +24,4 @@ inline const HostCase& with_non_finite_values(const HostCase& inputs) {
   return inputs;
 }
 
-/// Checks a call of a C++ function: `invoke` gets a way to name the device tensors of the case.
-template <class Invoke>
-::testing::AssertionResult function_matches_reference(const HostCase& inputs, Invoke invoke) {
-  DeviceCase device(runtime(), inputs);
-  invoke(
-      [&](const char* name) { return device.call().list(device.call().operation().tensor(name).index)[0]; });
-  return passes(device.check(inputs.expected()));
-}
-
 }  // namespace cukiln::test

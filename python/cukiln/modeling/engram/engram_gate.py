@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cukiln._streams import aligned, leading_shape, rows, shaped
-from cukiln.engram import engram_gate_bwd, engram_gate_fwd, fused_weight, grad_w_reduce
-from cukiln.modeling._autograd import apply_untraced, first_order, fix_sizes, main_grad_of
+from cukiln._streams import leading_shape, rows, shaped
+from cukiln.engram import engram_gate_bwd, engram_gate_fwd
+from cukiln.modeling._autograd import first_order, fix_sizes
+from cukiln.modeling.engram._gains import apply_with_gains, fuse_gains, gain_gradients
 
 
 def _by_token(hidden_states: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -32,21 +33,26 @@ class EngramGateFn(torch.autograd.Function):
         clamp_value: float,
         eps: float,
         add_residual: bool = True,
+        image_token_mask: Tensor | None = None,
     ) -> Tensor:
-        weight = fused_weight(aligned(weight_hidden.contiguous()), aligned(weight_embed.contiguous()))
+        weight = fuse_gains(ctx, weight_hidden, weight_embed)
+        mask = None if image_token_mask is None else image_token_mask.flatten().contiguous()
         output, *scores = engram_gate_fwd(
-            *_by_token(hidden_states, k, v), weight, eps, clamp_value, add_residual=add_residual
+            *_by_token(hidden_states, k, v),
+            weight,
+            eps,
+            clamp_value,
+            add_residual=add_residual,
+            image_token_mask=mask,
         )
-        ctx.save_for_backward(hidden_states, k, v, weight_hidden, weight_embed, weight, *scores)
+        ctx.save_for_backward(hidden_states, k, v, weight_hidden, weight_embed, weight, mask, *scores)
         ctx.clamp_value, ctx.add_residual = clamp_value, add_residual
-        # Checkpointing and offloading give saved tensors back without their attributes.
-        ctx.gains = () if torch.compiler.is_compiling() else (weight_hidden, weight_embed)
         return shaped(output, hidden_states.shape)
 
     @staticmethod
     @first_order
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        hidden_states, k, v, weight_hidden, weight_embed, weight, dot, gate, rstd_x, rstd_k = (
+        hidden_states, k, v, weight_hidden, weight_embed, weight, mask, dot, gate, rstd_x, rstd_k = (
             ctx.saved_tensors
         )
         grad = rows("grad_output", grad_output, hidden_states.shape[:-2], *hidden_states.shape[-2:])
@@ -60,12 +66,19 @@ class EngramGateFn(torch.autograd.Function):
             rstd_k,
             ctx.clamp_value,
             add_residual=ctx.add_residual,
+            image_token_mask=mask,
         )
-        main_grads = [main_grad_of(gain) for gain in ctx.gains or (None, None)]
-        totals = [torch.zeros_like(weight) if main is None else main for main in main_grads]
-        grad_w_reduce(partials, weight_hidden.contiguous(), weight_embed.contiguous(), *totals)
-        grad_gains = [total if main is None else None for total, main in zip(totals, main_grads, strict=True)]
-        return grad_x.view(k.shape), grad_k.view(k.shape), grad_v.view(v.shape), *grad_gains, None, None, None
+        grad_gains = gain_gradients(ctx, partials, weight_hidden, weight_embed)
+        return (
+            grad_x.view(k.shape),
+            grad_k.view(k.shape),
+            grad_v.view(v.shape),
+            *grad_gains,
+            None,
+            None,
+            None,
+            None,
+        )
 
 
 def engram_gate(
@@ -78,12 +91,22 @@ def engram_gate(
     eps: float,
     *,
     add_residual: bool = True,
+    image_token_mask: Tensor | None = None,
 ) -> Tensor:
     """Adds `v` (..., hidden) to each stream of `hidden_states` (..., streams, hidden), gated by `k`.
 
     A gain that has a `main_grad` at backward time gets its gradient added there, and none from autograd.
     """
     fix_sizes((hidden_states, 2), (k, 2), (v, 1), (weight_hidden, 2), (weight_embed, 2))
-    arguments = (hidden_states, k, v, weight_hidden, weight_embed, clamp_value, eps, add_residual)
-    accumulates = main_grad_of(weight_hidden) is not None or main_grad_of(weight_embed) is not None
-    return apply_untraced(EngramGateFn, *arguments) if accumulates else EngramGateFn.apply(*arguments)
+    arguments = (
+        hidden_states,
+        k,
+        v,
+        weight_hidden,
+        weight_embed,
+        clamp_value,
+        eps,
+        add_residual,
+        image_token_mask,
+    )
+    return apply_with_gains(EngramGateFn, (weight_hidden, weight_embed), *arguments)

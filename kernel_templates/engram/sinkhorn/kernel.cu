@@ -1,0 +1,142 @@
+// The steps of the optimiser that balances the rows and columns of an update to the engram table.
+//
+// A team of one warp or a whole block holds a row in registers, so every byte crosses memory once, which
+// bounds the speed. In `sinkhorn_step` a team takes many rows, and keeps its columns' sums in registers while
+// the coming row is on its way to L2.
+#include <cukiln/device/convert.cuh>
+#include <cukiln/device/prefetch.cuh>
+#include <cukiln/device/reduce.cuh>
+
+#include "common/column_sums.cuh"
+
+using namespace cukiln;
+
+using Quad = Vector<float, 4>;
+
+template <class Grad, class Momentum, bool kNesterov, int kThreads>
+__global__ void __launch_bounds__(kThreads)
+    momentum_update(const Grad* grad, Momentum* momentum, float* out, i64 count, float beta, float alpha) {
+  constexpr int kRuns = 2;
+  const auto place = [](int run) { return ((i64{blockIdx.x} * kRuns + run) * kThreads + threadIdx.x) * 4; };
+  const auto valid = [&](int run) { return int(max(min(count - place(run), i64{4}), i64{0})); };
+  Vector<Grad, 4> gradients[kRuns];
+  Vector<Momentum, 4> momenta[kRuns];
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) {
+    gradients[run] = load_first<4>(grad + place(run), valid(run));
+    momenta[run] = load_first<4>(momentum + place(run), valid(run));
+  }
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) {
+    const Quad g = widen(gradients[run]);
+    Quad m = widen(momenta[run]), update;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      m[i] = __fmaf_rn(m[i], beta, __fmul_rn(alpha, g[i]));
+      update[i] = kNesterov ? __fmaf_rn(g[i], alpha, __fmul_rn(beta, m[i])) : m[i];
+    }
+    store_first(momentum + place(run), narrow<Momentum>(m), valid(run));
+    store_first(out + place(run), update, valid(run));
+  }
+}
+
+template <int kColumns_, int kTeam_, int kThreads_>
+struct TeamRow {
+  static constexpr int kColumns = kColumns_, kTeam = kTeam_, kThreads = kThreads_, kTeams = kThreads / kTeam,
+                       kQuads = ceil_div(kColumns, 4 * kTeam);
+
+  Quad quads[kQuads];
+
+  static CUKILN_DEVICE int column(int i) { return (i * kTeam + threadIdx.x % kTeam) * 4; }
+  static CUKILN_DEVICE bool has(int i) { return (i + 1) * kTeam * 4 <= kColumns || column(i) < kColumns; }
+  static CUKILN_DEVICE i64 first_row() { return i64{blockIdx.x} * kTeams + threadIdx.x / kTeam; }
+
+  static CUKILN_DEVICE TeamRow read(const float* row) {
+    TeamRow held;
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) held.quads[i] = has(i) ? load<4>(row + column(i)) : Quad{};
+    return held;
+  }
+  CUKILN_DEVICE void write(float* row) const {
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      if (has(i)) store(row + column(i), quads[i]);
+    }
+  }
+  CUKILN_DEVICE float& operator[](int i) { return quads[i / 4][i % 4]; }
+
+  /// Applies both scales, and returns the norm. `partials` is not used again before the next barrier.
+  CUKILN_DEVICE float scale(float row_scale, const float* col_scale, float* partials) {
+    TeamRow factors = read(col_scale);
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < 4 * kQuads; ++i) {
+      float& value = (*this)[i] = __fmul_rn(__fmul_rn(row_scale, (*this)[i]), factors[i]);
+      squares = __fmaf_rn(value, value, squares);
+    }
+    return __fsqrt_rn(kTeam == kWarpSize ? reduce_lanes(squares, Sum{})
+                                         : reduce_block<kThreads>(squares, Sum{}, partials));
+  }
+};
+
+template <class Row, int kBlocksOnSm>
+__global__ void __launch_bounds__(Row::kThreads, kBlocksOnSm)
+    sinkhorn_step(const float* matrix, float* row_scale, const float* col_scale, float eps, float* norms,
+                  float* column_partials, i64 rows) {
+  __shared__ float partials[2][Row::kThreads / kWarpSize];
+  const i64 step = i64{gridDim.x} * Row::kTeams;
+  Row sums{};
+  int side = 0;
+#pragma unroll 1
+  for (i64 row = Row::first_row(); row < rows; row += step, side ^= 1) {
+    Row values = Row::read(matrix + row * Row::kColumns);
+    const float scale = row_scale[row];
+    if (row + step < rows) {
+#pragma unroll
+      for (int i = 0; i < Row::kQuads; ++i) {
+        if (Row::has(i)) prefetch_to_l2(matrix + (row + step) * Row::kColumns + Row::column(i));
+      }
+      prefetch_to_l2(row_scale + row + step);
+    }
+    const float norm = values.scale(scale, col_scale, partials[side]),
+                inverse = __frcp_rn(__fadd_rn(norm, eps));
+    if (threadIdx.x % Row::kTeam == 0) norms[row] = norm, row_scale[row] = __fmul_rn(scale, inverse);
+#pragma unroll
+    for (int i = 0; i < 4 * Row::kQuads; ++i)
+      sums[i] = __fmaf_rn(values[i] * inverse, values[i] * inverse, sums[i]);
+  }
+  let_next_kernel_start();
+  float* const out = column_partials + i64{blockIdx.x} * Row::kColumns;
+  if constexpr (Row::kTeams == 1) {
+    sums.write(out);
+  } else {
+    __shared__ alignas(16) float by_team[Row::kTeams][Row::kColumns];
+    sums.write(by_team[threadIdx.x / Row::kTeam]);
+    __syncthreads();
+    for (int column = threadIdx.x; column < Row::kColumns; column += Row::kThreads) {
+      float total = 0;
+#pragma unroll
+      for (int team = 0; team < Row::kTeams; ++team) total += by_team[team][column];
+      out[column] = total;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kColumnSumThreads)
+    sinkhorn_step_reduce(const float* partials, int rows, int columns, float* out) {
+  sum_columns(partials, rows, columns, [&](int column, float total) { out[column] = total; });
+}
+
+template <class Row>
+__global__ void __launch_bounds__(Row::kThreads)
+    sinkhorn_finalize(const float* matrix, const float* row_scale, const float* col_scale, float eps,
+                      float alpha, float* out, i64 rows) {
+  __shared__ float partials[Row::kThreads / kWarpSize];
+  const i64 row = Row::first_row();
+  if (row >= rows) return;
+  Row values = Row::read(matrix + row * Row::kColumns);
+  const float factor = __fdiv_rn(alpha, __fadd_rn(values.scale(row_scale[row], col_scale, partials), eps));
+#pragma unroll
+  for (int i = 0; i < 4 * Row::kQuads; ++i) values[i] = __fmul_rn(values[i], factor);
+  values.write(out + row * Row::kColumns);
+}

@@ -1,0 +1,42 @@
+// What both directions of the norm share on the host.
+#pragma once
+
+#include "common/describing.hpp"
+#include "norm/arguments.cuh"
+
+namespace cukiln::norm {
+
+inline Size hidden_size(Operation& op) {
+  return op.size("hidden", "Values in a row").at_most(16384).usual(7168);
+}
+inline Type row_dtype(Operation& op) {
+  return op.dtypes("dtype", "The dtype of x, the weight and the other activations",
+                   {DType::bf16, DType::f16, DType::f32});
+}
+inline Real out_scale_option(Operation& op) {
+  return op.real("out_scale", "Multiplies the result").defaults_to(1);
+}
+
+inline Rows rows_of(const TensorView& view) {
+  return view.rank == 3 ? Rows{view.data, view.strides[0], view.strides[1]}
+                        : Rows{view.data, 0, view.strides[0]};
+}
+
+/// A row of e4m3 needs only a run's 8 bytes.
+inline bool are_aligned(const Call& call, std::initializer_list<Tensor> tensors) {
+  return std::ranges::all_of(tensors, [&](const Tensor& tensor) {
+    return alignment_of(call[tensor]) >= std::min(16, kRun * size_of(call[tensor].dtype));
+  });
+}
+
+inline i64 threads_of_row(i64 hidden, i64 runs, i64 most) {
+  const i64 all = ceil_div(hidden, kRun);
+  return round_up(ceil_div(all, std::max(runs, ceil_div(all, most))), kWarp);
+}
+
+/// One step of the dtype.
+inline host::Tolerance rounded_to(DType dtype) {
+  return {.relative = dtype == DType::f32 ? 1e-5 : dtype == DType::f16 ? 0x1p-10 : 0x1p-7, .absolute = 1e-5};
+}
+
+}  // namespace cukiln::norm
