@@ -260,7 +260,8 @@ def summarise_first_results(rows: list[dict[str, Any]]) -> None:
     ):
         if values:
             print(
-                f"first result of {len(values)}, {label}: median {statistics.median(values):.2f}, {min(values):.2f} to {max(values):.2f}"
+                f"first result of {len(values)}, {label}: "
+                f"median {statistics.median(values):.2f}, {min(values):.2f} to {max(values):.2f}"
             )
 
 

@@ -74,20 +74,29 @@ struct FormatE2m1 {
     return bit_cast<Vector<u8, kCount / 2>>(words);
   }
 
-  /// The codes of bf16 values times a power of two. That product is exact, so the same sums work on pairs,
-  /// where adding 128 rounds.
-  template <int kCount>
-  static CUKILN_DEVICE Vector<u8, kCount / 2> encode(const Vector<bf16, kCount>& values, float power_of_two) {
-    constexpr u32 kRounders = 0x43004300, kOnes = 0x00010001;
-    const auto term = [](u32 magnitudes, float factor, u32 offset) {
-      u32 sums;
-      asm("fma.rn.bf16x2 %0, %1, %2, %3;"
-          : "=r"(sums)
-          : "r"(magnitudes), "r"(pack_pair<bf16>(factor, factor)), "r"(kRounders + offset * kOnes));
-      return sums;
+  /// The codes of 16-bit floats times a power of two, whose double and half their type holds. That product is
+  /// exact, so the same sums work on pairs.
+  template <class T, int kCount>
+  static CUKILN_DEVICE Vector<u8, kCount / 2> encode(const Vector<T, kCount>& values, float power_of_two) {
+    constexpr bool kIsBf16 = kSameType<T, bf16>;
+    constexpr u32 kOnes = 0x00010001, kRounders = (kIsBf16 ? 0x4300 : 0x6400) * kOnes;
+    const auto term = [](u32 pair, float factor, u32 offset) {
+      const u32 factors = pack_pair<T>(factor, factor), rounders = kRounders + offset * kOnes;
+      if constexpr (kIsBf16) {
+        asm("abs.bf16x2 %0, %0;" : "+r"(pair));
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(rounders));
+      } else {
+        asm("abs.f16x2 %0, %0;" : "+r"(pair));
+        asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(rounders));
+      }
+      return pair;
     };
     const auto least = [](u32 a, u32 b) {
-      asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+      if constexpr (kIsBf16) {
+        asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+      } else {
+        asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+      }
       return a;
     };
     const u32 sign_mask = isnan(power_of_two) ? 0 : 0x88888888;
@@ -99,7 +108,7 @@ struct FormatE2m1 {
       u32 codes[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const u32 a = given[i] & 0x7FFF7FFF;
+        const u32 a = given[i];
         codes[i] = least(least(term(a, 2 * power_of_two, 0), term(a, power_of_two, 2)),
                          least(term(a, 0.5f * power_of_two, 4), kRounders + 7 * kOnes));
       }
@@ -111,6 +120,46 @@ struct FormatE2m1 {
       words[word] = __byte_perm(low, high, 0x6420) + 16 * __byte_perm(low, high, 0x7531) | signs & sign_mask;
     }
     return bit_cast<Vector<u8, kCount / 2>>(words);
+  }
+
+  /// The same for values that are codes already: only the eight magnitudes are encoded, and make a table.
+  template <int kBytes>
+  static CUKILN_DEVICE Vector<u8, kBytes> recode(const Vector<u8, kBytes>& bytes, float power_of_two) {
+    const auto magnitudes =
+        bit_cast<Vector<f16, 8>>(Vector<u32, 4>{0x38000000, 0x3E003C00, 0x42004000, 0x46004400});
+    const u32 codes = bit_cast<u32>(encode(magnitudes, power_of_two));
+    const u32 even = codes & 0x0F0F0F0F, odd = codes >> 4 & 0x0F0F0F0F;
+    const uint2 table{__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)};
+    auto words = bit_cast<Vector<u32, kBytes / 4>>(bytes);
+#pragma unroll
+    for (u32& word : words.items) {
+      const uint2 found = entries_of(word, table);
+      word = __byte_perm(found.x, found.y, 0x6420) + 16 * __byte_perm(found.x, found.y, 0x7531) |
+             word & 0x88888888;
+    }
+    return bit_cast<Vector<u8, kBytes>>(words);
+  }
+
+  /// A magnitude of n becomes n set bits, so that OR finds the largest.
+  template <int kBytes>
+  static CUKILN_DEVICE float largest(const Vector<u8, kBytes>& bytes) {
+    u32 bits = 0;
+#pragma unroll
+    for (const u32 word : bit_cast<Vector<u32, kBytes / 4>>(bytes).items) {
+      const uint2 found = entries_of(word, {0x07030100, 0x7F3F1F0F});
+      bits |= found.x | found.y;
+    }
+    bits |= bits >> 16;
+    return bit_cast<f16>(u16(__byte_perm(0x3E3C3800, 0x46444240, __popc((bits | bits >> 8) & 0xFF) << 4)));
+  }
+
+  /// The byte of `table` for each of eight codes' magnitudes.
+  static CUKILN_DEVICE uint2 entries_of(u32 codes, uint2 table) {
+    codes &= 0x77777777;
+    uint2 found;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(found.x) : "r"(table.x), "r"(table.y), "r"(codes));
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(found.y) : "r"(table.x), "r"(table.y), "r"(codes >> 16));
+    return found;
   }
 
   /// A byte for each code: its magnitude's entry of `table`, with its sign in the top bit.

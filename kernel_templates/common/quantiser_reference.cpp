@@ -117,9 +117,8 @@ std::array<float, 4> rounded_at_random(std::array<float, 4> values, DType format
   const int least_exponent = format == DType::bf16 ? -126 : format == DType::e4m3 ? -6 : 0;
   for (int i = 0; i < 4; ++i) {
     if (!std::isfinite(values[i])) continue;
-    float magnitude = std::fabs(values[i]);
+    const float magnitude = std::fabs(values[i]);
     const float least_normal = std::ldexp(1.0F, least_exponent);
-    if (magnitude < least_normal) magnitude = magnitude + least_normal - least_normal;
     const double step = std::ldexp(1.0, std::ilogb(std::max(magnitude, least_normal)) - mantissa);
     const double rounded =
         std::floor(magnitude / step + (words[i / 2] >> i % 2 * 16 & 0xFFFF) * 0x1p-16) * step;

@@ -2,6 +2,7 @@
 // g / (1 + expf(-g)) bit for bit.
 #pragma once
 
+#include <cukiln/device/approximate.cuh>
 #include <cukiln/device/vector.cuh>
 
 namespace cukiln {
@@ -70,6 +71,14 @@ CUKILN_DEVICE Activations<kCount> activations_of(const Vector<float, kCount>& ga
     }
   }
   return result;
+}
+
+/// For gates up to this size, `estimate_silu` is within `kSiluEstimateError` times 2^-24 of the exact SiLU.
+constexpr float kEstimableGate = 11;
+constexpr int kSiluEstimateError = 14;
+
+CUKILN_DEVICE float estimate_silu(float gate) {
+  return __fmul_rn(gate, approximate_reciprocal(1 + approximate_exp2(gate * -kLog2E)));
 }
 
 }  // namespace cukiln

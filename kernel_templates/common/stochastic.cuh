@@ -5,22 +5,27 @@
 
 namespace cukiln {
 
-/// One of the two nearest values that `Format` holds, the nearer the likelier. `chance` has 16 random bits.
+/// One of the two nearest values that `Format` holds, the nearer the likelier. One half of `word` gives 16
+/// random bits.
 template <class Format>
-CUKILN_DEVICE float round_by_chance(float value, u32 chance) {
+CUKILN_DEVICE float round_by_chance(float value, u32 word, bool takes_high) {
   if constexpr (kSameType<Format, FormatOf<bf16>>) {
     constexpr float kLargest = 0x1.FEp127f;
+    const u32 chance = takes_high ? word >> 16 : word & 0xFFFF;
     const float rounded = __uint_as_float(__float_as_uint(value) + chance & 0xFFFF0000);
     return fabsf(value) <= kLargest ? rounded : isfinite(value) ? copysignf(kLargest, value) : value;
   } else {
     constexpr bool kIsE4m3 = kSameType<Format, FormatE4m3>;
-    constexpr int kDropped = kIsE4m3 ? 20 : 22;
-    constexpr float kLeastNormal = kIsE4m3 ? 0x1p-6f : 1;
-    // Subnormals have the step of the first binade, so they are rounded there.
-    const float offset = fabsf(value) < kLeastNormal ? copysignf(kLeastNormal, value) : 0;
-    const u32 bits = __float_as_uint(__fadd_rn(value, offset)) + (chance << (kDropped - 16));
-    const float rounded = copysignf(__fsub_rn(__uint_as_float(bits >> kDropped << kDropped), offset), value);
-    return isnan(value) ? value : rounded;
+    // In floating point, since the integer pipe has half the rate. `binade` is the power of two that sets the
+    // step, over 512; larger values saturate anyway.
+    constexpr float kLeastBinade = (kIsE4m3 ? 0x1p-6f : 1) / 512, kStep = kIsE4m3 ? 64 : 256;
+    const float binade = fmaxf(
+        __uint_as_float(__float_as_uint(__saturatef(fabsf(value) * 0x1p-9f)) & 0x7F800000), kLeastBinade);
+    // 128 steps and a random part of one.
+    const float steps =
+        __uint_as_float(__byte_perm(word, __float_as_uint(128 * kStep), takes_high ? 0x7632 : 0x7610));
+    const float floored = __fmaf_rd(binade, 0x1p23f * kStep, __fmaf_rd(binade, steps, fabsf(value)));
+    return copysignf(__fmaf_rn(binade, -(0x1p23f + 128) * kStep, floored), value);
   }
 }
 
@@ -37,8 +42,7 @@ CUKILN_DEVICE Vector<float, kCount> round_stochastically(Vector<float, kCount> v
     const u32 words[] = {mix(hash * 0x846CA68B, 11), mix(hash * 0xD35A2D97, 11)};
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      values[at + i] =
-          round_by_chance<Format>(values[at + i], i % 2 == 0 ? words[i / 2] & 0xFFFF : words[i / 2] >> 16);
+      values[at + i] = round_by_chance<Format>(values[at + i], words[i / 2], i % 2 != 0);
   }
   return values;
 }

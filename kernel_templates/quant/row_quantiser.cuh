@@ -25,7 +25,9 @@ struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
     const float amax = reduce_lanes<kGroup / kRun>(run.template amax<kKeepsNan>(), Larger{});
     const BlockScale block = block_scale<Format, kRoundScale, kStorage>(amax, amax_floor);
     if (!is_inside) return;
-    if constexpr (kWritesData && kStochastic) {
+    if constexpr (kWritesData && kStochastic && kSameType<Format, FormatE2m1> && kRun % 8 == 0) {
+      out.write_stored(row, column, Format::encode(narrow<bf16>(scaled(run, row, column, block)), 1));
+    } else if constexpr (kWritesData && kStochastic) {
       out.write(row, column, scaled(run, row, column, block));
     } else if constexpr (kWritesData) {
       out.template write_scaled<kRoundScale>(row, column, run, block.multiplier);
@@ -78,8 +80,13 @@ struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
 #pragma unroll(kHeld ? kPasses : 1)
       for (int pass = 0; pass < kPasses; ++pass) {
         if constexpr (!kHeld) held[0] = evaluate(fetch(pass));
-        write_by_warp<kThreads>(row, column_of(pass),
-                                scaled(held[kHeld ? pass : 0], row, column_of(pass), block));
+        const auto& run = held[kHeld ? pass : 0];
+        if constexpr (kSameType<Format, FormatE2m1> && !kStochastic) {
+          if (column_of(pass) < kColumns)
+            out.template write_scaled<kRoundScale>(row, column_of(pass), run, block.multiplier);
+        } else {
+          write_by_warp<kThreads>(row, column_of(pass), scaled(run, row, column_of(pass), block));
+        }
       }
     }
   }

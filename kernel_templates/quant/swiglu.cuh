@@ -16,14 +16,17 @@ struct Swiglu {
 };
 
 template <bool kClamped, int kCount>
-CUKILN_DEVICE Swiglu<kCount> swiglu(Vector<float, kCount> gates, Vector<float, kCount> linears, float limit) {
-  if constexpr (kClamped) {
+CUKILN_DEVICE void clamp_terms(Vector<float, kCount>& gates, Vector<float, kCount>& linears, float limit) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      gates[i] = at_most(gates[i], limit);
-      linears[i] = within(linears[i], limit);
-    }
+  for (int i = 0; i < kCount && kClamped; ++i) {
+    gates[i] = at_most(gates[i], limit);
+    linears[i] = within(linears[i], limit);
   }
+}
+
+template <bool kClamped, int kCount>
+CUKILN_DEVICE Swiglu<kCount> swiglu(Vector<float, kCount> gates, Vector<float, kCount> linears, float limit) {
+  clamp_terms<kClamped>(gates, linears, limit);
   const auto activations = activations_of(gates);
   return {gates, linears, activations.sigmoid, multiply(activations.silu, linears)};
 }
@@ -48,10 +51,45 @@ struct SwigluRun {
   }
 };
 
+template <bool kClamped>
+__device__ __noinline__ Vector<u32, 2> exact_swiglu_in_bf16(SwigluRun<FormatOf<bf16>, 4, kClamped> run) {
+  return bit_cast<Vector<u32, 2>>(narrow<bf16>(run.values()));
+}
+
+/// An estimate rounds to the same bf16 unless it lies beside a tie, as one in 2,000 does.
+template <bool kClamped>
+CUKILN_DEVICE Vector<u32, 2> swiglu_in_bf16(const SwigluRun<FormatOf<bf16>, 4, kClamped>& run,
+                                            bool is_estimable) {
+  constexpr u32 kMargin = kSiluEstimateError + 2, kTieToMargin = (0x8000 + kMargin) * 0x10001;
+  Vector<float, 4> gates = run.gates.values(), values = run.linears.values();
+  clamp_terms<kClamped>(gates, values, run.limit);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values[i] = __fmul_rn(estimate_silu(gates[i]), values[i]);
+  const auto bits = bit_cast<Vector<u32, 4>>(values);
+  u32 nearest = is_estimable ? 2 * kMargin * 0x10001 : 0;
+#pragma unroll
+  for (int i = 0; i < 4; i += 2)
+    nearest = __viaddmin_u16x2(__byte_perm(bits[i], bits[i + 1], 0x5410), kTieToMargin, nearest);
+  if (nearest != 2 * kMargin * 0x10001) [[unlikely]]
+    return exact_swiglu_in_bf16(run);
+  return bit_cast<Vector<u32, 2>>(narrow<bf16>(values));
+}
+
 /// Column-wise casts quantise the activation as the input's dtype would hold it.
 template <class Format, int kCount, bool kClamped>
 CUKILN_DEVICE PlainRun<Format, kCount> evaluate(const SwigluRun<Format, kCount, kClamped>& run) {
-  return PlainRun<Format, kCount>::of(Format::encode(run.values()));
+  if constexpr (kSameType<Format, FormatOf<bf16>> && kCount % 4 == 0) {
+    using Pieces = Vector<PlainRun<Format, 4>, kCount / 4>;
+    const bool is_estimable = run.gates.amax() <= kEstimableGate;
+    Vector<Vector<u32, 2>, kCount / 4> results;
+#pragma unroll
+    for (int i = 0; i < kCount / 4; ++i)
+      results[i] = swiglu_in_bf16<kClamped>(
+          {bit_cast<Pieces>(run.gates)[i], bit_cast<Pieces>(run.linears)[i], run.limit}, is_estimable);
+    return bit_cast<PlainRun<Format, kCount>>(results);
+  } else {
+    return PlainRun<Format, kCount>::of(Format::encode(run.values()));
+  }
 }
 
 template <class Half, bool kClamped>

@@ -108,12 +108,16 @@ struct GateBackward final : Operation {
     const double scale = rho * kappa / std::sqrt(columns);
     double q = 0;
     for (int h = 0; h < tokens.hidden(call); ++h) q += double{grad.get(t, m, h)} * value.get(t, h);
-    const bool clamped = is_masked(call, in.mask, t) || d == 0 || std::abs(d) * scale < call[in.clamp_value];
+    const bool clamped = d == 0 || std::abs(d) * scale < call[in.clamp_value];
     const double delta = clamped ? 0 : q * g * (1 - g) * std::sqrt(scale / std::abs(d)) / 2;
     const i64 row = t / tokens_per_row(call);
     for (int h = 0; h < tokens.hidden(call); ++h) {
       const double a = stream.get(t, m, h), b = key.get(t, m, h);
       const double direct = call[in.add_residual] ? grad.get(t, m, h) : 0;
+      if (is_masked(call, in.mask, t)) {
+        dx.set(direct, t, m, h), dk.set(0, t, m, h);
+        continue;
+      }
       dx.set(direct + delta * (b * w.get(m, h) - a * d * rho * rho / columns), t, m, h);
       dk.set(delta * (a * w.get(m, h) - b * d * kappa * kappa / columns), t, m, h);
       dw.set(dw.get(row, m, h) + delta * a * b, row, m, h);

@@ -76,27 +76,65 @@ TEST_F(FormatsGpu, DecodeEveryCode) {
   }
 }
 
-TEST_F(FormatsGpu, SiluEqualsIeeeDivisionForEveryF32) {
-  constexpr const char* kSource = R"cuda(
+/// The f32 values `gate` for which a statement's result is true.
+std::int64_t count_gates_where(const std::string& statements) {
+  const std::string source = R"cuda(
 #include "common/silu.cuh"
+#include "common/square_roots.cuh"
+using namespace cukiln;
 __device__ bool same(float a, float b) { return __float_as_uint(a) == __float_as_uint(b) || (a != a && b != b); }
-__global__ void count_agreements(unsigned long long* total) {
-  unsigned agreements = 0;
-  for (unsigned high = 0; high < 4096; ++high) {
-    const float gate = __uint_as_float(high << 20 | cukiln::global_thread_index());
-    const auto found = cukiln::activations_of(cukiln::Vector<float, 1>{gate});
-    const float denominator = __fadd_rn(1, expf(-gate));
-    agreements += same(found.silu[0], __fdiv_rn(gate, denominator)) && same(found.sigmoid[0], __fdiv_rn(1, denominator));
-  }
-  atomicAdd(total, agreements);
+__device__ bool holds(float gate) {
+  const float denominator = __fadd_rn(1, expf(-gate)), silu = __fdiv_rn(gate, denominator);
+)cuda" + statements + R"cuda(
+}
+__global__ void count_gates(unsigned long long* total) {
+  unsigned found = 0;
+  for (unsigned high = 0; high < 4096; ++high) found += holds(__uint_as_float(high << 20 | global_thread_index()));
+  atomicAdd(total, found);
 })cuda";
   const testing::HostTensor zero(DType::i64, {1});
   zero.elements().set(0, 0);
   const testing::DeviceTensor total(zero);
   runtime()
-      .kernel(Template::from_string(kSource, {.headers = device_vocabulary()}).specialize("count_agreements"))
+      .kernel(Template::from_string(source, {.headers = device_vocabulary()}).specialize("count_gates"))
       .launch({.grid = 4096, .block = 256}, total.data());
-  EXPECT_EQ(total.download().elements().raw<std::int64_t>(0), std::int64_t{1} << 32);
+  return total.download().elements().raw<std::int64_t>(0);
+}
+
+TEST_F(FormatsGpu, SiluEqualsIeeeDivisionForEveryF32) {
+  EXPECT_EQ(count_gates_where(
+                "const auto found = activations_of(Vector<float, 1>{gate});"
+                "return same(found.silu[0], silu) && same(found.sigmoid[0], __fdiv_rn(1, denominator));"),
+            std::int64_t{1} << 32);
+}
+
+TEST_F(FormatsGpu, SquareRootsEqualIeeeForEveryF32) {
+  EXPECT_EQ(count_gates_where("return same(square_roots(Vector<float, 1>{gate})[0], __fsqrt_rn(gate));"),
+            std::int64_t{1} << 32);
+}
+
+TEST_F(FormatsGpu, SiluEstimateKeepsItsBoundForEveryF32) {
+  EXPECT_EQ(count_gates_where("return fabsf(gate) > kEstimableGate || gate != gate ||"
+                              "fabs(double(estimate_silu(gate)) - silu) < kSiluEstimateError * 0x1p-24 * "
+                              "fabs(double(silu)) + 1e-300;"),
+            std::int64_t{1} << 32);
+}
+
+TEST_F(FormatsGpu, RequantiseEveryCodeToE2m1UnderEveryScale) {
+  for (const std::string dtype : {"e4m3", "i8"}) {
+    const HostCase inputs(
+        "quant.per_token_cast",
+        "num_tokens=1024 hidden=512 x_block_size=1x32 x_sf_layout=ue8m0 fmt=e2m1 round_sf=true dtype=" +
+            dtype);
+    TensorView bytes = inputs.view("x"), scales = inputs.view("x_sf");
+    bytes.dtype = scales.dtype = DType::u8;
+    host::Random random(1);
+    random.fill_integers(bytes, 0, 256);
+    for (int at = 0; at < scales.numel(); ++at)
+      host::Elements(scales).set(static_cast<double>(at / 64 * 9 / 10 + random.integer(0, at % 7 + 1)),
+                                 at / 16, at % 16);
+    expect_exact_on_both_paths(inputs);
+  }
 }
 
 }  // namespace
