@@ -31,4 +31,12 @@ class FleetTier {
   virtual std::unique_ptr<FleetRequest> request(const Digest& key, const Accept& accept) = 0;
 };
 
+struct FleetProbe {
+  std::string server;
+  /// Empty if the server answered.
+  std::string failure;
+};
+
+FleetProbe probe_fleet(std::string_view url);
+
 }  // namespace cukiln::cache

@@ -162,4 +162,16 @@ void RemoteStore::Request::publish(Entry entry) {
       needs_repair_);
 }
 
+FleetProbe probe_fleet(std::string_view url) {
+  RedisClient client(RemoteAddress::parse(url));
+  FleetProbe probe{client.address().name(), {}};
+  try {
+    // Unlike PING, this needs the same rights and takes the same route through a cluster as a look-up.
+    client.call({"GET", "cukiln:doctor"});
+  } catch (const Error& error) {
+    probe.failure = error.what();
+  }
+  return probe;
+}
+
 }  // namespace cukiln::cache

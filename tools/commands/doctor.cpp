@@ -7,8 +7,8 @@
 #include <cukiln/version.hpp>
 
 #include "cache/bundle.hpp"
+#include "cache/fleet.hpp"
 #include "cache/folder.hpp"
-#include "cache/remote/redis_client.hpp"
 #include "support/text.hpp"
 #include "tools/cli/command.hpp"
 #include "tools/cli/output.hpp"
@@ -99,17 +99,11 @@ class Examination {
   void check_fleet(const RuntimeOptions& options) {
     facts_["fleet"] = nullptr;
     if (options.remote->empty()) return;
-    cache::RedisClient client(cache::RemoteAddress::parse(*options.remote));
-    const std::string server = client.address().name();
-    bool answers = true;
-    try {
-      // Unlike PING, this needs the same rights and takes the same route through a cluster as a look-up.
-      client.call({"GET", "cukiln:doctor"});
-    } catch (const Error& error) {
-      answers = false;
-      add_problem(true, concat("fleet server ", server, ": ", error.what()),
+    const auto [server, failure] = cache::probe_fleet(*options.remote);
+    const bool answers = failure.empty();
+    if (!answers)
+      add_problem(true, concat("fleet server ", server, ": ", failure),
                   "Correct CUKILN_REMOTE; until then each host compiles for itself");
-    }
     table_.add({"fleet", concat(server, answers ? ", answers" : ", does not answer")});
     facts_["fleet"] = json::Object{{"server", json_text(server)}, {"answers", answers}};
   }

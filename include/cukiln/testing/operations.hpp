@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cukiln/ops.hpp>
+#include <cukiln/testing/errors.hpp>
 #include <cukiln/testing/gtest.hpp>
 #include <cukiln/testing/operation_case.hpp>
-
-#include <cukiln/testing/errors.hpp>
 
 namespace cukiln::test {
 
@@ -14,15 +13,22 @@ using testing::GpuTest;
 using testing::HostCase;
 using testing::passes;
 
-/// Shared by a program's tests, so that each kernel is loaded once. One test's bad input must not fail the
-/// next.
+/// One test's bad input must not fail the next.
+inline RuntimeOptions test_options(bool portable) {
+  RuntimeOptions options;
+  options.portable = portable;
+  options.on_fault = OnFault::log;
+  return options;
+}
+
+/// Shared by a program's tests, so that each kernel is loaded once.
 inline Runtime& runtime() {
-  static Runtime tuned({.portable = false, .on_fault = OnFault::log});
+  static Runtime tuned(test_options(false));
   return tuned;
 }
 
 inline Runtime& portable_runtime() {
-  static Runtime portable({.portable = true, .on_fault = OnFault::log});
+  static Runtime portable(test_options(true));
   return portable;
 }
 
