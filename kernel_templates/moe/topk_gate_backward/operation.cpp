@@ -39,8 +39,8 @@ struct TopkGateBackward final : Operation {
         "options{routed_scaling_factor, mask, grad_scores_sum}, out, status = {})");
     python("(scores, topk_idx, topk_weights, grad_topk_weights, routed_scaling_factor)");
     examples({"num_tokens=33 routed_scaling_factor=1.5",
-              "num_tokens=70 num_routed_experts=37 num_topk=19 has_mask=true has_grad_scores_sum=true "
-              "num_sequences=5"});
+              "num_tokens=68 num_routed_experts=37 num_topk=19 has_mask=true has_grad_scores_sum=true "
+              "num_sequences=4"});
   }
 
   void infer(Call& call) const override {

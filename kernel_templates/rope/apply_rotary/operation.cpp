@@ -47,7 +47,7 @@ struct ApplyRotary final : Operation {
               "num_tokens=9 batched=true batch=3 query_heads=1 head_size=6 dtype=f32 interleaved=true "
               "conjugate=true position_dtype=i64 table_rows=50",
               "num_tokens=20 batched=true batch=2 query_heads=3 head_size=64 dtype=f16 interleaved=true "
-              "has_positions=false seqlen_offset=5 table_rows=25"});
+              "has_positions=false seqlen_offset=5 table_rows=2500"});
   }
 
   Tensor heads(const Tensor& tensor, const Size& count) const {

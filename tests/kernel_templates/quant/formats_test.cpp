@@ -130,9 +130,10 @@ TEST_F(FormatsGpu, RequantiseEveryCodeToE2m1UnderEveryScale) {
     bytes.dtype = scales.dtype = DType::u8;
     host::Random random(1);
     random.fill_integers(bytes, 0, 256);
-    for (int at = 0; at < scales.numel(); ++at)
-      host::Elements(scales).set(static_cast<double>(at / 64 * 9 / 10 + random.integer(0, at % 7 + 1)),
-                                 at / 16, at % 16);
+    for (int at = 0; at < scales.numel(); ++at) {
+      const std::int64_t exponent = at / 64 * 9 / 10 + random.integer(0, at % 7 + 1);
+      host::Elements(scales).set(static_cast<double>(exponent), at / 16, at % 16);
+    }
     expect_exact_on_both_paths(inputs);
   }
 }
