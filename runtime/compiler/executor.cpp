@@ -46,10 +46,12 @@ JobResult run_linker(const Job& job) {
   std::vector<const char*> options = c_strings(job.options);
   JitLink::Handle handle = nullptr;
   int status = linker.create(&handle, options.size(), options.data());
+  // The linker keeps the pointers, for its messages.
+  std::vector<std::string> names(job.inputs.size());
   for (std::size_t at = 0; at < job.inputs.size() && status == 0; ++at) {
-    const std::string name = "object " + std::to_string(at);
-    status =
-        linker.add(handle, JitLink::any_input, job.inputs[at].data(), job.inputs[at].size(), name.c_str());
+    names[at] = "object " + std::to_string(at);
+    status = linker.add(handle, JitLink::any_input, job.inputs[at].data(), job.inputs[at].size(),
+                        names[at].c_str());
   }
   if (status == 0) status = linker.complete(handle);
 

@@ -23,8 +23,8 @@ CUKILN_DEVICE float slope_at(float score) {
   return t < 0.25f ? series : closed;
 }
 
-template <int kExperts, int kTopk, bool kHasSums, int kThreads>
-__global__ void __launch_bounds__(kThreads)
+template <int kExperts, int kTopk, bool kHasSums, int kThreads, int kBlocksOnSm>
+__global__ void __launch_bounds__(kThreads, kBlocksOnSm)
     topk_gate_backward(const float* __restrict__ scores, SlotTable<const i64> ids,
                        SlotTable<const float> weights, SlotTable<const float> grad_weights, const u8* mask,
                        const float* __restrict__ grad_sums, float* out, i64 tokens, i64 sequence_tokens,
