@@ -1,7 +1,5 @@
 #include "runtime/deploy/tool_api.hpp"
 
-#include <llvm/ADT/STLExtras.h>
-
 #include <cukiln/detail/text.hpp>
 
 #include "cache/bundle.hpp"
@@ -56,8 +54,10 @@ std::vector<source::File> files_read(Runtime& runtime, const Template& source,
       if (error.code() != ErrorCode::nvrtc_missing || !scan_suffices) throw;
     }
   }
-  const auto found = llvm::make_second_range(files);
-  return {found.begin(), found.end()};
+  std::vector<source::File> found;
+  found.reserve(files.size());
+  for (auto& [name, file] : files) found.push_back(std::move(file));
+  return found;
 }
 
 BundleVerdict verify_bundle(Runtime& runtime, const std::string& path, const Catalogue& catalogue,

@@ -137,8 +137,9 @@ TextPtr builtin_header(const std::string& name) {
 }
 
 std::vector<std::string> builtin_header_names() {
-  const auto names = llvm::make_first_range(builtin_headers());
-  return {names.begin(), names.end()};
+  std::vector<std::string> names;
+  for (const auto& [name, text] : builtin_headers()) names.push_back(name);
+  return names;
 }
 
 const KeyedBuiltin* keyed_builtin(std::string_view name) {

@@ -7,8 +7,8 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang" OR CUKILN_SANITIZE)
 endif()
 
 # Only the readers are built again, with coverage.
-set(readers cache/bundle.cpp cache/digest.cpp cache/entry.cpp cache/files.cpp runtime/compiler/elf.cpp
-            runtime/source/include_scanner.cpp)
+set(readers cache/bundle.cpp cache/digest.cpp cache/entry.cpp cache/files.cpp cache/fork_guard.cpp cache/output_file.cpp
+            runtime/compiler/elf.cpp runtime/source/include_scanner.cpp runtime/target.cpp)
 list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(fuzzed_readers STATIC EXCLUDE_FROM_ALL targets.cpp ${readers})
 target_include_directories(fuzzed_readers PUBLIC ${PROJECT_SOURCE_DIR})
