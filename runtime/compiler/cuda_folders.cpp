@@ -39,8 +39,12 @@ std::vector<std::string> cuda_library_folders(const std::string& wheel) {
     add_matches(folder, packages + "nvidia/cu[0-9]*/lib");
     add_matches(folder, packages + "nvidia/" + wheel + "/lib");
   };
-  const auto add_prefix = [&](const std::string& prefix) {
-    if (prefix.empty() || real_path(prefix).empty()) return;
+  std::vector<std::string> prefixes;
+  const auto add_prefix = [&](const std::string& named) {
+    // One toolkit often has several names, and searching it is much of what a cached compile costs.
+    const std::string prefix = named.empty() ? "" : real_path(named);
+    if (prefix.empty() || llvm::is_contained(prefixes, prefix)) return;
+    prefixes.push_back(prefix);
     for (const char* pattern : {"targets/*/lib", "lib64", "lib", "extras/CUPTI/lib64"})
       add_matches(prefix, pattern);
     add_wheels(prefix, "");
