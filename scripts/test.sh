@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/provision.sh --tests
-cmake -B build --log-level=WARNING -DCUKILN_WARNINGS_AS_ERRORS="${CI:-OFF}"
+CMAKE_GENERATOR=Ninja cmake -B build --log-level=WARNING -DCUKILN_WARNINGS_AS_ERRORS="${CI:-OFF}"
 cmake --build build --parallel "$(nproc)"
 
 # The reference is generated, and committed so that it can be read without a build.
