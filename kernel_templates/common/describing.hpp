@@ -18,6 +18,11 @@ std::string device_type(const char* name, const First& first, const Rest&... res
   return concat(name, "<", TemplateArg(first).text(), ("," + TemplateArg(rest).text())..., ">");
 }
 
+/// One stage of a `RowRing`.
+constexpr std::int64_t ring_stage_bytes(std::int64_t pieces, std::int64_t threads) {
+  return (16 * pieces + 4) * threads;
+}
+
 /// For a kernel around `sum_columns`.
 inline LaunchConfig column_sum_launch(i64 columns) {
   return {.grid = ceil_div(columns, kWarp), .block = kColumnSumThreads, .pdl = true};

@@ -122,6 +122,46 @@ struct FormatE2m1 {
     return bit_cast<Vector<u8, kCount / 2>>(words);
   }
 
+  /// The same for values that are codes already: only the eight magnitudes are encoded, and make a table.
+  template <int kBytes>
+  static CUKILN_DEVICE Vector<u8, kBytes> recode(const Vector<u8, kBytes>& bytes, float power_of_two) {
+    const auto magnitudes =
+        bit_cast<Vector<f16, 8>>(Vector<u32, 4>{0x38000000, 0x3E003C00, 0x42004000, 0x46004400});
+    const u32 codes = bit_cast<u32>(encode(magnitudes, power_of_two));
+    const u32 even = codes & 0x0F0F0F0F, odd = codes >> 4 & 0x0F0F0F0F;
+    const uint2 table{__byte_perm(even, odd, 0x5140), __byte_perm(even, odd, 0x7362)};
+    auto words = bit_cast<Vector<u32, kBytes / 4>>(bytes);
+#pragma unroll
+    for (u32& word : words.items) {
+      const uint2 found = entries_of(word, table);
+      word = __byte_perm(found.x, found.y, 0x6420) + 16 * __byte_perm(found.x, found.y, 0x7531) |
+             word & 0x88888888;
+    }
+    return bit_cast<Vector<u8, kBytes>>(words);
+  }
+
+  /// A magnitude of n becomes n set bits, so that OR finds the largest.
+  template <int kBytes>
+  static CUKILN_DEVICE float largest(const Vector<u8, kBytes>& bytes) {
+    u32 bits = 0;
+#pragma unroll
+    for (const u32 word : bit_cast<Vector<u32, kBytes / 4>>(bytes).items) {
+      const uint2 found = entries_of(word, {0x07030100, 0x7F3F1F0F});
+      bits |= found.x | found.y;
+    }
+    bits |= bits >> 16;
+    return bit_cast<f16>(u16(__byte_perm(0x3E3C3800, 0x46444240, __popc((bits | bits >> 8) & 0xFF) << 4)));
+  }
+
+  /// The byte of `table` for each of eight codes' magnitudes.
+  static CUKILN_DEVICE uint2 entries_of(u32 codes, uint2 table) {
+    codes &= 0x77777777;
+    uint2 found;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(found.x) : "r"(table.x), "r"(table.y), "r"(codes));
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(found.y) : "r"(table.x), "r"(table.y), "r"(codes >> 16));
+    return found;
+  }
+
   /// A byte for each code: its magnitude's entry of `table`, with its sign in the top bit.
   template <int kBytes>
   static CUKILN_DEVICE Vector<u8, 2 * kBytes> look_up(const Vector<u8, kBytes>& bytes, uint2 table) {

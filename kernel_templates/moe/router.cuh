@@ -4,6 +4,7 @@
 #include <cukiln/device/prefetch.cuh>
 #include <cukiln/device/reduce.cuh>
 #include "common/silu.cuh"
+#include "common/square_roots.cuh"
 #include "moe/random_route.cuh"
 #include "moe/select.cuh"
 #include "moe/weights.cuh"
@@ -121,12 +122,13 @@ struct Router {
       const float logit = logits[i];
       if constexpr (kScoring == Scoring::sqrtsoftplus) {
         const float softplus = log1pf(expf(logit));
-        scores.values[i] = __fsqrt_rn(logit > 20.0f ? logit : softplus);
+        scores.values[i] = logit > 20.0f ? logit : softplus;
       } else {
         scores.values[i] = Row::holds(i) ? expf(__fsub_rn(logit, largest)) : 0.0f;
         scores.divisor = __fadd_rn(scores.divisor, scores.values[i]);
       }
     }
+    if constexpr (kScoring == Scoring::sqrtsoftplus) scores.values = square_roots(scores.values);
     if constexpr (kScoring == Scoring::softmax) scores.divisor = reduce_lanes(scores.divisor, Sum{});
     return scores;
   }

@@ -5,8 +5,8 @@
 
 namespace cukiln::norm {
 
-/// Columns that are read and written together.
-constexpr int kRun = 8;
+/// What a thread reads and writes together: a run. Any more, and each store of a warp would leave gaps.
+constexpr int kRunBytes = 16;
 
 /// (batch, tokens, hidden); null if absent.
 struct Rows {

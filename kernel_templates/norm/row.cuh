@@ -11,6 +11,8 @@ namespace cukiln::norm {
 template <class T_, int kHidden_, int kThreads_, bool kAligned>
 struct Row {
   using T = T_;
+  static constexpr int kRun = kRunBytes / sizeof(T);
+  using Wide = Vector<float, kRun>;
   using Stored = Vector<T, kRun>;
   static constexpr int kHidden = kHidden_, kThreads = kThreads_, kRuns = ceil_div(kHidden, kThreads*kRun);
 
@@ -26,8 +28,9 @@ struct Row {
 
   /// Columns past the last read as zero.
   static CUKILN_DEVICE Stored read(const void* row, int run) {
-    return has(run) ? load_first < kRun,
-           kAligned ? 16 : sizeof(T) > (static_cast<const T*>(row) + column(run), valid(run)) : Stored{};
+    constexpr int kAlignment = kAligned ? 16 : sizeof(T);
+    return has(run) ? load_first<kRun, kAlignment>(static_cast<const T*>(row) + column(run), valid(run))
+                    : Stored{};
   }
   template <class U>
   static CUKILN_DEVICE void write(U* row, int run, const Vector<U, kRun>& values) {

@@ -25,13 +25,19 @@ inline Rows rows_of(const TensorView& view) {
 /// A row of e4m3 needs only a run's 8 bytes.
 inline bool are_aligned(const Call& call, std::initializer_list<Tensor> tensors) {
   return std::ranges::all_of(tensors, [&](const Tensor& tensor) {
-    return alignment_of(call[tensor]) >= std::min(16, kRun * size_of(call[tensor].dtype));
+    return alignment_of(call[tensor]) >= (size_of(call[tensor].dtype) == 1 ? 8 : kRunBytes);
   });
 }
 
-inline i64 threads_of_row(i64 hidden, i64 runs, i64 most) {
-  const i64 all = ceil_div(hidden, kRun);
-  return round_up(ceil_div(all, std::max(runs, ceil_div(all, most))), kWarp);
+inline Size thread_runs_tunable(Operation& op) {
+  return op.tunable("thread_runs", "Runs of 16 bytes for a thread", {2, 4, 8});
+}
+
+inline i64 runs_of_row(i64 hidden, DType dtype) { return ceil_div(hidden * size_of(dtype), kRunBytes); }
+
+inline i64 threads_of_row(i64 row_runs, i64 thread_runs) {
+  constexpr i64 kMostThreads = 512;
+  return round_up(ceil_div(row_runs, std::max(thread_runs, ceil_div(row_runs, kMostThreads))), kWarp);
 }
 
 /// One step of the dtype.

@@ -80,8 +80,13 @@ struct RowQuantiser : QuantiserData<Out, Scales<kStorage>> {
 #pragma unroll(kHeld ? kPasses : 1)
       for (int pass = 0; pass < kPasses; ++pass) {
         if constexpr (!kHeld) held[0] = evaluate(fetch(pass));
-        write_by_warp<kThreads>(row, column_of(pass),
-                                scaled(held[kHeld ? pass : 0], row, column_of(pass), block));
+        const auto& run = held[kHeld ? pass : 0];
+        if constexpr (kSameType<Format, FormatE2m1> && !kStochastic) {
+          if (column_of(pass) < kColumns)
+            out.template write_scaled<kRoundScale>(row, column_of(pass), run, block.multiplier);
+        } else {
+          write_by_warp<kThreads>(row, column_of(pass), scaled(run, row, column_of(pass), block));
+        }
       }
     }
   }

@@ -24,7 +24,11 @@ struct PlainRun {
   CUKILN_DEVICE Vector<float, kCount> values() const { return widen(decoded()); }
   template <bool kKeepsNan = false>
   CUKILN_DEVICE float amax() const {
-    return max_magnitude<kKeepsNan>(decoded());
+    if constexpr (kSameType<Format, FormatE2m1> && kCount % 8 == 0) {
+      return Format::largest(stored());
+    } else {
+      return max_magnitude<kKeepsNan>(decoded());
+    }
   }
   CUKILN_DEVICE Vector<float, kCount> times(float multiplier) const { return multiply(values(), multiplier); }
 
@@ -64,8 +68,13 @@ struct ScaledRun {
                   kSameType<decltype(elements.decoded()), Vector<f16, kCount>>) {
       const float factor = __fmul_rn(scales[0], multiplier);
       // A factor too small for f16 gives zeros either way.
-      if ((__float_as_uint(factor) & 0x807FFFFF) == 0 && factor <= 0x1p14f) [[likely]]
-        return To::encode(elements.decoded(), factor);
+      if ((__float_as_uint(factor) & 0x807FFFFF) == 0 && factor <= 0x1p14f) [[likely]] {
+        if constexpr (kSameType<Format, To>) {
+          return To::recode(elements.stored(), factor);
+        } else {
+          return To::encode(elements.decoded(), factor);
+        }
+      }
     }
     return To::encode(times(multiplier));
   }

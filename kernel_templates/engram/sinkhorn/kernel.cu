@@ -2,12 +2,12 @@
 //
 // A team of one warp or a whole block holds a row in registers, so every byte crosses memory once, which
 // bounds the speed. In `sinkhorn_step` a team takes many rows, and keeps its columns' sums in registers while
-// the coming row is on its way to L2.
+// the coming rows are on their way to shared memory.
 #include <cukiln/device/convert.cuh>
-#include <cukiln/device/prefetch.cuh>
 #include <cukiln/device/reduce.cuh>
 
 #include "common/column_sums.cuh"
+#include "common/row_ring.cuh"
 
 using namespace cukiln;
 
@@ -79,25 +79,31 @@ struct TeamRow {
   }
 };
 
-template <class Row, int kBlocksOnSm>
+template <class Row, int kBlocksOnSm, int kStages>
 __global__ void __launch_bounds__(Row::kThreads, kBlocksOnSm)
     sinkhorn_step(const float* matrix, float* row_scale, const float* col_scale, float eps, float* norms,
                   float* column_partials, i64 rows) {
   __shared__ float partials[2][Row::kThreads / kWarpSize];
   const i64 step = i64{gridDim.x} * Row::kTeams;
+  RowRing<kStages, Row::kQuads, Row::kThreads> ring;
+  const auto request = [&](i64 row) {
+    ring.fill(
+        row < rows, row_scale + row, [](int i) { return Row::has(i); },
+        [&](int i) { return matrix + row * Row::kColumns + Row::column(i); });
+  };
+#pragma unroll 1
+  for (int stage = 0; stage < kStages; ++stage) request(Row::first_row() + stage * step);
   Row sums{};
   int side = 0;
 #pragma unroll 1
   for (i64 row = Row::first_row(); row < rows; row += step, side ^= 1) {
-    Row values = Row::read(matrix + row * Row::kColumns);
-    const float scale = row_scale[row];
-    if (row + step < rows) {
+    ring.wait();
+    Row values;
 #pragma unroll
-      for (int i = 0; i < Row::kQuads; ++i) {
-        if (Row::has(i)) prefetch_to_l2(matrix + (row + step) * Row::kColumns + Row::column(i));
-      }
-      prefetch_to_l2(row_scale + row + step);
-    }
+    for (int i = 0; i < Row::kQuads; ++i)
+      values.quads[i] = Row::has(i) ? ring.template read<Quad>(i) : Quad{};
+    const float scale = ring.scalar();
+    request(row + kStages * step);
     const float norm = values.scale(scale, col_scale, partials[side]),
                 inverse = __frcp_rn(__fadd_rn(norm, eps));
     if (threadIdx.x % Row::kTeam == 0) norms[row] = norm, row_scale[row] = __fmul_rn(scale, inverse);

@@ -91,6 +91,7 @@ struct SinkhornStep final : Operation {
           .per_call()
           .between(1, 65536)
           .usual(396);
+  Size most_stages = tunable("stages", "The most rows on their way to a team", {1, 2, 3}).defaults_to(2);
   Tensor norms = output("row_norm", "The norm of each scaled row", DType::f32, {in.rows});
   Tensor partials = output("col_sumsq_partial",
                            "Rows that add up to each column's sum of squares, after the rows are normalised",
@@ -110,13 +111,19 @@ struct SinkhornStep final : Operation {
   }
 
   void prepare(Plan& plan) const override {
-    plan.add(0, "sinkhorn_step", in.type(plan),
-             plan[in.columns] <= 256 || (in.teams(plan) == 1 && in.threads(plan) <= 320) ? 3 : 1);
+    const i64 on_sm = plan[in.columns] <= 256 || (in.teams(plan) == 1 && in.threads(plan) <= 320) ? 3 : 1;
+    const i64 stage_bytes = ring_stage_bytes(ceil_div(plan[in.columns], 4 * in.team(plan)), in.threads(plan));
+    const i64 other_bytes = 2048 + (in.teams(plan) > 1 ? 4 * in.teams(plan) * plan[in.columns] : 0);
+    const i64 stages =
+        std::clamp<i64>((plan.max_shared_bytes() / on_sm - other_bytes) / stage_bytes, 1, plan[most_stages]);
+    plan.keep(stages * stage_bytes);
+    plan.add(0, "sinkhorn_step", in.type(plan), on_sm, stages);
   }
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = call[num_partials], .block = in.threads(call)}, call.data(in.matrix),
-                 call.data(in.row_scale), call.data(in.col_scale), call.narrow(in.eps), call.data(norms),
-                 call.data(partials), call[in.rows]);
+    launches.add(
+        0, {.grid = call[num_partials], .block = in.threads(call), .shared_bytes = launches.kept<i64>()},
+        call.data(in.matrix), call.data(in.row_scale), call.data(in.col_scale), call.narrow(in.eps),
+        call.data(norms), call.data(partials), call[in.rows]);
   }
   void reference(const Call& call) const override {
     const host::Elements sums(call[partials]), scales(call[in.row_scale]);

@@ -3,6 +3,7 @@
 // Every rounding is spelled out, so that the fused step has the bits of the separate ones. It gives a block a
 // token: one warp makes the mixes while the others' first loads of the residual are on their way. Memory
 // bounds the speed.
+#include <cukiln/device/prefetch.cuh>
 #include <cukiln/device/reduce.cuh>
 
 #include "mhc/mixing.cuh"
@@ -82,6 +83,8 @@ __global__ void __launch_bounds__(kWorkers + kWarpSize)
   if (first >= 0) {
     fetch(first);
   } else {
+    // Asked for later, these would queue behind the residual.
+    prefetch_to_l1(lane_index() < kChannels ? mixes.parameters.base + lane_index() : mixes.parameters.scale);
     // The last lane of each round adds the squares.
 #pragma unroll
     for (int start = 0; start < kChannels; start += kWarpSize - 1) {

@@ -3,6 +3,7 @@
 //
 // A warp takes a token. Its slots' terms reach the lanes that hold their experts through shared memory, with
 // repeated ids added in slot order. The trips to memory bound the speed.
+#include <cukiln/device/approximate.cuh>
 #include <cukiln/device/reduce.cuh>
 
 #include "moe/select.cuh"
@@ -12,11 +13,18 @@ using namespace cukiln::moe;
 
 /// The slope of sqrt(softplus), from its value.
 CUKILN_DEVICE float slope_at(float score) {
-  return score == 0 ? 0 : __fdividef(-expm1f(-score * score), 2 * score);
+  // (1 - exp(-t)) / (2 score). Below a quarter the difference would cancel, and its series is good to 1e-7.
+  const float t = score * score;
+  const float series =
+      score *
+      fmaf(fmaf(fmaf(fmaf(fmaf(t, -1 / 1440.0f, 1 / 240.0f), t, -1 / 48.0f), t, 1 / 12.0f), t, -0.25f), t,
+           0.5f);
+  const float closed = fmaf(approximate_exp2(t * -kLog2E), -0.5f, 0.5f) * approximate_reciprocal(score);
+  return t < 0.25f ? series : closed;
 }
 
-template <int kExperts, int kTopk, bool kHasSums, int kThreads>
-__global__ void __launch_bounds__(kThreads)
+template <int kExperts, int kTopk, bool kHasSums, int kThreads, int kBlocksOnSm>
+__global__ void __launch_bounds__(kThreads, kBlocksOnSm)
     topk_gate_backward(const float* __restrict__ scores, SlotTable<const i64> ids,
                        SlotTable<const float> weights, SlotTable<const float> grad_weights, const u8* mask,
                        const float* __restrict__ grad_sums, float* out, i64 tokens, i64 sequence_tokens,
@@ -64,7 +72,8 @@ __global__ void __launch_bounds__(kThreads)
     float total = 0, dot = 0;
 #pragma unroll
     for (int i = 0; i < Row::kRun; ++i) total += row[i], dot = __fmaf_rn(by_sum[i], row[i], dot);
-    const float inverse = __frcp_rn(reduce_lanes(total, Sum{})), mean = inverse * reduce_lanes(dot, Sum{});
+    const float inverse = approximate_reciprocal(reduce_lanes(total, Sum{})),
+                mean = inverse * reduce_lanes(dot, Sum{});
 #pragma unroll
     for (int i = 0; i < Row::kRun; ++i)
       result[i] =

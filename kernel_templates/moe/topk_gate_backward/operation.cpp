@@ -13,6 +13,9 @@ struct TopkGateBackward final : Operation {
       count("num_sequences", "Rows of grad_scores_sum, which share the tokens evenly").optional();
   Real factor = real("routed_scaling_factor", "As in the forward pass").defaults_to(1);
   Status status{*this};
+  Size blocks_on_sm =
+      tunable("blocks_on_sm", "Blocks that must fit an SM, which limits their registers", {12, 16});
+
   Tensor scores =
       input("scores", "From topk_gate_forward", DType::f32, {num_tokens, num_experts}).uniform(0.1, 2);
   Tensor ids = input("topk_idx", "The experts before they are mapped; -1 leaves a slot out", DType::i64,
@@ -52,7 +55,8 @@ struct TopkGateBackward final : Operation {
 
   void prepare(Plan& plan) const override {
     require(!plan.has(mask) || plan.has(grad_sums), "mask needs grad_scores_sum");
-    plan.add(0, "topk_gate_backward", plan[num_experts], plan[num_topk], plan.has(grad_sums), kThreads);
+    plan.add(0, "topk_gate_backward", plan[num_experts], plan[num_topk], plan.has(grad_sums), kThreads,
+             plan.get_or(blocks_on_sm, 0));
   }
 
   i64 sequence_tokens(const Call& call) const {

@@ -1,47 +1,61 @@
 // The gradients of RMS normalisation.
 //
 // With a weight, a block takes every gridDim-th row and keeps its columns' weight gradients in registers,
-// while the coming row is on its way to L2. A second kernel adds the blocks' sums. Memory bounds the speed.
-#include <cukiln/device/prefetch.cuh>
-
+// while the coming rows are on their way to shared memory. A second kernel adds the blocks' sums. Memory
+// bounds the speed.
 #include "common/column_sums.cuh"
+#include "common/row_ring.cuh"
 #include "norm/row.cuh"
 
 using namespace cukiln;
 using namespace cukiln::norm;
 
-template <class R, bool kHasWeight, bool kHasResidual, int kBlocksOnSm>
+/// With `kStages` 0, rows go straight to registers.
+template <class R, bool kHasWeight, bool kHasResidual, int kBlocksOnSm, int kStages>
 __global__ void __launch_bounds__(R::kThreads, kBlocksOnSm)
     rms_bwd(const __grid_constant__ BackwardArguments at) {
-  using Wide = Vector<float, kRun>;
+  using Wide = typename R::Wide;
+  using Stored = typename R::Stored;
+  constexpr int kRun = R::kRun, kInputs = kHasResidual ? 3 : 2;
+  // Longer rows have no registers to spare for the weight, or for the residual before it is added.
+  constexpr bool kHoldsAll = R::kRuns * kRun <= 16;
   __shared__ float partials[2][R::kThreads / kWarpSize];
-  Wide weight_grads[R::kRuns] = {};
-  const auto weighted = [&](const Wide& gradients, int run) {
-    return kHasWeight ? multiply(gradients, widen(R::read(at.weight, run))) : gradients;
+  const auto row_of = [&](int input, i64 token) {
+    return R::start(input == 0 ? at.x : input == 1 ? at.grad_out : at.residual_grad, token);
   };
-  const auto prefetch = [](const Rows& rows, i64 token, int run) {
-    prefetch_to_l2(R::start(rows, token) + R::column(run));
+  RowRing<larger(kStages, 1), kInputs * R::kRuns, R::kThreads> ring;
+  const auto request = [&](i64 token) {
+    ring.fill(
+        token < at.tokens, at.rstd + token, [](int piece) { return R::has(piece % R::kRuns); },
+        [&](int piece) { return row_of(piece / R::kRuns, token) + R::column(piece % R::kRuns); });
+  };
+#pragma unroll 1
+  for (i64 stage = 0; stage < kStages; ++stage) request(blockIdx.x + stage * gridDim.x);
+
+  Wide weight_grads[R::kRuns] = {};
+  Stored weights[R::kRuns];
+#pragma unroll
+  for (int run = 0; run < R::kRuns && kHasWeight && kHoldsAll; ++run) weights[run] = R::read(at.weight, run);
+  const auto weighted = [&](const Wide& gradients, int run) {
+    return kHasWeight ? multiply(gradients, widen(kHoldsAll ? weights[run] : R::read(at.weight, run)))
+                      : gradients;
   };
   int turn = 0;
 #pragma unroll 1
   for (i64 token = blockIdx.x; token < at.tokens; token += gridDim.x, turn ^= 1) {
-    typename R::Stored x[R::kRuns], grad_out[R::kRuns];
+    const auto read = [&](int input, int run) {
+      if (kStages == 0) return R::read(row_of(input, token), run);
+      return R::has(run) ? ring.template read<Stored>(input * R::kRuns + run) : Stored{};
+    };
+    if constexpr (kStages != 0) ring.wait();
+    Stored x[R::kRuns], grad_out[R::kRuns], residual[R::kRuns];
 #pragma unroll
     for (int run = 0; run < R::kRuns; ++run) {
-      x[run] = R::read(R::start(at.x, token), run);
-      grad_out[run] = R::read(R::start(at.grad_out, token), run);
+      x[run] = read(0, run), grad_out[run] = read(1, run);
+      if (kHasResidual && kHoldsAll) residual[run] = read(2, run);
     }
-    const float rstd = at.rstd[token];
-#pragma unroll
-    for (int run = 0; run < R::kRuns; ++run) {
-      if (!R::has(run)) continue;
-      if (kHasResidual && token == blockIdx.x) prefetch(at.residual_grad, token, run);
-      if (!kHasWeight || token + gridDim.x >= at.tokens) continue;
-      prefetch(at.x, token + gridDim.x, run), prefetch(at.grad_out, token + gridDim.x, run);
-      if (kHasResidual) prefetch(at.residual_grad, token + gridDim.x, run);
-    }
-    if (kHasWeight && threadIdx.x == 0 && token + gridDim.x < at.tokens)
-      prefetch_to_l1(at.rstd + token + gridDim.x);
+    const float rstd = kStages == 0 ? at.rstd[token] : ring.scalar();
+    if (kStages != 0 && kHoldsAll) request(token + i64{kStages} * gridDim.x);
 
     float dot = 0;
 #pragma unroll
@@ -59,12 +73,13 @@ __global__ void __launch_bounds__(R::kThreads, kBlocksOnSm)
     for (int run = 0; run < R::kRuns; ++run) {
       const Wide normalised = multiply(widen(x[run]), rstd),
                  gradients = weighted(multiply(widen(grad_out[run]), at.out_scale), run);
-      Wide result = kHasResidual ? widen(R::read(R::start(at.residual_grad, token), run)) : Wide{};
+      Wide result = kHasResidual ? widen(kHoldsAll ? residual[run] : read(2, run)) : Wide{};
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
         result[i] = __fmaf_rn(__fmaf_rn(-normalised[i], mean, gradients[i]), rstd, result[i]);
       R::write(R::start(at.x_grad, token), run, narrow<typename R::T>(result));
     }
+    if (kStages != 0 && !kHoldsAll) request(token + i64{kStages} * gridDim.x);
   }
   let_next_kernel_start();
 #pragma unroll

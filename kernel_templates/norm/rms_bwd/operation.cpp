@@ -6,7 +6,7 @@ namespace {
 struct RmsBackward final : Operation {
   enum Variant { kAnyAlignment, kAligned, kSum };
   struct Blocks {
-    i64 threads, on_sm;
+    i64 threads, on_sm, ring_bytes;
   };
 
   Size num_tokens = count("num_tokens", "Rows").at_most(std::numeric_limits<int>::max()).usual(8001);
@@ -16,8 +16,10 @@ struct RmsBackward final : Operation {
                           .one_of({DType::bf16, DType::f16, DType::f32})
                           .optional();
   Real out_scale = out_scale_option(*this);
-  Size thread_runs = tunable("thread_runs", "Runs of eight columns for a thread", {1, 2, 4}).defaults_to(2);
-  Size blocks_on_sm = tunable("blocks_on_sm", "Blocks on an SM, where there is a weight", {1, 2, 3, 4});
+  Size thread_runs = thread_runs_tunable(*this);
+  Size blocks_on_sm = tunable("blocks_on_sm", "Blocks on an SM, where there is a weight", {1, 2, 3});
+  Size most_stages =
+      tunable("stages", "The most rows on their way to such a block", {1, 2, 4}).defaults_to(2);
 
   Tensor grad_out =
       input("grad_out", "The gradient of the forward result", dtype, {num_tokens, hidden}).any_row_stride();
@@ -49,16 +51,20 @@ struct RmsBackward final : Operation {
 
   void prepare(Plan& plan) const override {
     require(plan.has(weight) || !plan.has(addend), "weight_grad_addend needs weight");
-    const i64 threads = threads_of_row(plan[hidden], plan[thread_runs], 512);
-    // Two runs of 16 bits take 64 registers, and anything more up to 128.
-    const bool is_light = ceil_div(plan[hidden], threads * kRun) * size_of(plan[dtype]) <= 4;
-    const Blocks blocks{threads,
-                        plan.get_or(blocks_on_sm, std::clamp<i64>((is_light ? 896 : 512) / threads, 1, 8))};
-    plan.keep(blocks);
+    const i64 row_runs = runs_of_row(plan[hidden], plan[dtype]);
+    const i64 threads = threads_of_row(row_runs, plan.get_or(thread_runs, plan[dtype] == DType::f32 ? 4 : 2));
+    const i64 on_sm = plan.get_or(blocks_on_sm, std::clamp<i64>(512 / threads, 1, 8));
+    const i64 stage_bytes =
+        ring_stage_bytes((plan.has(residual_grad) ? 3 : 2) * ceil_div(row_runs, threads), threads);
+    const bool has_ring = plan.has(weight) && plan[hidden] * size_of(plan[dtype]) % kRunBytes == 0;
+    const i64 stages =
+        has_ring ? std::min(plan[most_stages], (plan.max_shared_bytes() / on_sm - 2048) / stage_bytes) : 0;
+    plan.keep(Blocks{threads, on_sm, stages * stage_bytes});
     for (const bool is_aligned : {false, true}) {
       plan.add(is_aligned ? kAligned : kAnyAlignment, "rms_bwd",
                device_type("cukiln::norm::Row", plan[dtype], plan[hidden], threads, is_aligned),
-               plan.has(weight), plan.has(residual_grad), is_aligned && plan.has(weight) ? blocks.on_sm : 1);
+               plan.has(weight), plan.has(residual_grad), is_aligned && plan.has(weight) ? on_sm : 1,
+               is_aligned ? stages : 0);
     }
     if (plan.has(weight)) plan.add(kSum, "sum_weight_gradients", plan.get_or(addend_dtype, plan[dtype]));
   }
@@ -68,8 +74,9 @@ struct RmsBackward final : Operation {
     const i64 grid =
         call.has(weight) ? std::min(call[num_tokens], blocks.on_sm * launches.sm_count()) : call[num_tokens];
     float* partials = call.has(weight) ? launches.workspace<float>(grid * call[hidden] * 4) : nullptr;
-    launches.add(are_aligned(call, {grad_out, x, weight, residual_grad, x_grad}) ? kAligned : kAnyAlignment,
-                 {.grid = grid, .block = blocks.threads},
+    const bool is_aligned = are_aligned(call, {grad_out, x, weight, residual_grad, x_grad});
+    launches.add(is_aligned ? kAligned : kAnyAlignment,
+                 {.grid = grid, .block = blocks.threads, .shared_bytes = is_aligned ? blocks.ring_bytes : 0},
                  BackwardArguments{rows_of(call[grad_out]), rows_of(call[x]), rows_of(call[residual_grad]),
                                    rows_of(call[x_grad]), call.data(weight), call.data(rstd), partials,
                                    call[num_tokens], call.narrow(out_scale)});

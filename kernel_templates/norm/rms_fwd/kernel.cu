@@ -14,7 +14,7 @@ struct Cast {
                                   const typename R::Stored& values) {
     if constexpr (kGroup != 0) {
       const BlockScale block = block_scale<FormatE4m3, kRoundScale, kStorage>(
-          reduce_lanes<kGroup / kRun>(max_magnitude(values), Max{}), at.amax_floor);
+          reduce_lanes<kGroup / R::kRun>(max_magnitude(values), Max{}), at.amax_floor);
       R::write(R::template start<u8>(at.out_fp8, token, batch), run,
                quantise<FormatE4m3>(widen(values), block.multiplier));
       const u32 column = R::column(run);
@@ -49,9 +49,9 @@ __global__ void __launch_bounds__(R::kThreads) rms_fwd(const __grid_constant__ F
 #pragma unroll
   for (int run = 0; run < R::kRuns; ++run) {
     if constexpr (kHasResidual) {
-      Vector<float, kRun> sums = widen(z[run]);
+      typename R::Wide sums = widen(z[run]);
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sums[i] = __fadd_rn(sums[i], widen(residuals[run])[i]);
+      for (int i = 0; i < R::kRun; ++i) sums[i] = __fadd_rn(sums[i], widen(residuals[run])[i]);
       z[run] = narrow<T>(sums);
       R::write(R::start(at.residual_out, token, batch), run, z[run]);
     }
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(R::kThreads) rms_fwd(const __grid_constant__ F
 
 #pragma unroll
   for (int run = 0; run < R::kRuns; ++run) {
-    const Vector<float, kRun> normalised = multiply(widen(z[run]), rstd);
+    const typename R::Wide normalised = multiply(widen(z[run]), rstd);
     const auto y =
         narrow<T>(kHasWeight ? multiply(normalised, multiply(widen(R::read(at.weight, run)), at.out_scale))
                              : multiply(normalised, at.out_scale));

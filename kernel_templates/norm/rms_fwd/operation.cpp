@@ -22,7 +22,7 @@ struct RmsForward final : Operation {
   AmaxFloor floor{*this};
   Size block_m =
       integer("mega_moe_block_m", "The rows in a block of mega_moe_sf").between(1, 1 << 20).optional();
-  Size thread_runs = tunable("thread_runs", "Runs of eight columns for a thread", {1, 2, 4});
+  Size thread_runs = thread_runs_tunable(*this);
   Formula casts = is_set(num_per_channels);
   Formula groups = ceil_div(hidden, or_else(num_per_channels, 128));
 
@@ -107,8 +107,9 @@ struct RmsForward final : Operation {
     scales.check(plan);
     require(!plan.has(block_m) || (plan.has(out_fp8) && plan[scales.flags.round] && !plan[batched]),
             "mega_moe_sf needs num_per_channels, round_sf and an x of two sizes");
-    const i64 threads = threads_of_row(
-        plan[hidden], plan.get_or(thread_runs, plan[dtype] == DType::f32 || plan.has(residual) ? 2 : 4), 512);
+    const i64 threads =
+        threads_of_row(runs_of_row(plan[hidden], plan[dtype]),
+                       plan.get_or(thread_runs, plan[dtype] != DType::f32 && plan.has(residual) ? 2 : 4));
     plan.keep(threads);
     for (const bool is_aligned : {false, true}) {
       plan.add(static_cast<int>(is_aligned), "rms_fwd",

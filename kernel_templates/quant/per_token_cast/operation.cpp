@@ -90,7 +90,8 @@ struct PerTokenCast final : Operation {
   Patches patches(const Plan& plan) const {
     const DType dtype = plan[in.dtype];
     if (takes_rows(plan))
-      return {Patch::of_row(plan[in.hidden], 8, plan[to.fmt] == e5m6 ? 4 : 2),
+      return {Patch::of_row(plan[in.hidden], 8,
+                            plan[to.fmt] == e5m6 || (plan[to.fmt] == e2m1 && dtype != DType::f32) ? 4 : 2),
               Patch::of_row(plan[in.hidden], 8, 1)};
     const i64 group = plan[num_per_channels], threads = plan[block_threads];
     const Patch few{.run = 16, .rows = 1, .across = std::max<i64>(group / 16, 4), .threads = threads};

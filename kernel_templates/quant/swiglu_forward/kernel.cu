@@ -24,7 +24,8 @@ CUKILN_DEVICE auto evaluate(const WeightedRun<Run, kWeighted>& run) {
 
 template <class Activation, Weighting kWeighting, Padding kPadding, bool kCounts_>
 struct Routed : RoutedData<Activation, RoutingWeights, ExpertRows> {
-  static constexpr bool kCounts = kCounts_, kHasSlots = kWeighting == Weighting::by_slot;
+  static constexpr bool kCounts = kCounts_, kHasSlots = kWeighting == Weighting::by_slot,
+                        kHasPadding = kPadding != Padding::none;
   using Data = RoutedData<Activation, RoutingWeights, ExpertRows>;
   using Data::activation, Data::routing, Data::experts, Data::pos_to_expert;
 
@@ -101,7 +102,8 @@ __global__ void __launch_bounds__(Patch::kThreads)
   ClampCounter<Patch::kThreads> counter;
 #pragma unroll
   for (int i = 0; i < Patch::kRows; ++i) {
-    if (!__any_sync(kFullWarp, is_live[i])) continue;
+    // A needless branch here would put the loads of a row behind that of its weight.
+    if (Source::kHasPadding && !__any_sync(kFullWarp, is_live[i])) continue;
     if (Source::kCounts && is_live[i])
       counter.add(runs[i].activation, min(Patch::kRun, Patch::kColumns - patch.column));
     quantiser.template quantise_group<Patch::kRun>(evaluate(runs[i]), patch.row + i, patch.column,

@@ -61,8 +61,9 @@ struct RoutedSwiglu {
       return Patch{
           .run = of, .rows = rows, .across = std::max<i64>(columns / of, 4), .threads = plan[block_threads]};
     };
-    // Counting ends with a barrier and an atomic addition, which a second row shares.
-    return {patch(run, plan.has(clamped_count) ? 2 : 1), patch(8, 1)};
+    // Counting ends with a barrier and an atomic addition, which a second row shares. So it does the wait for
+    // the ends.
+    return {patch(run, plan.has(clamped_count) || plan.has(experts.ends) ? 2 : 1), patch(8, 1)};
   }
 
   RoutedData<> source(const Call& call, const Launches& launches) const {

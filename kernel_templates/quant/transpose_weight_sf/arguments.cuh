@@ -14,7 +14,7 @@ struct WeightScales {
 
 /// As many as fit a kernel's 4 KiB of arguments.
 constexpr int kWeightsInLaunch = 96;
-constexpr int kWeightThreads = 256;
+constexpr int kWeightThreads = 128;
 
 struct WeightTable {
   WeightScales weights[kWeightsInLaunch];

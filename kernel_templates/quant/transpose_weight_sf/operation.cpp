@@ -53,8 +53,9 @@ struct TransposeWeightScales final : Operation {
       for (int at = 0; at < table.count; ++at) {
         const TensorView &scales = call.list(sf)[first + at], &by_row = call.list(sf0)[first + at],
                          &by_column = call.list(sf1)[first + at];
-        const i64 quads = (by_row.numel() + by_column.numel()) / 4;
-        require(quads >> 32 == 0 && scales.numel() >> 32 == 0, "sf[", first + at, "] has ", scales.numel(),
+        const i64 words =
+            round_up(by_row.numel() / call[block_size], kWarp) + by_column.numel() / call[block_size];
+        require(words >> 31 == 0 && scales.numel() >> 32 == 0, "sf[", first + at, "] has ", scales.numel(),
                 " scales, which is too many; split its groups");
         table.weights[at] = {Address{scales.data},
                              Address{by_row.data},
@@ -63,7 +64,7 @@ struct TransposeWeightScales final : Operation {
                              static_cast<u32>(scales.shape[1]),
                              static_cast<u32>(scales.shape[2]),
                              static_cast<u32>(blocks)};
-        blocks += ceil_div(quads, kWeightThreads);
+        blocks += ceil_div(words, kWeightThreads);
       }
       launches.add(0, {.grid = blocks, .block = kWeightThreads}, table, launches.faults());
     }

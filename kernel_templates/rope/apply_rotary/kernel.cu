@@ -15,7 +15,7 @@ template <class T, class Position, int kQueryHeads, int kKeyHeads, int kSize, bo
 __global__ void __launch_bounds__(kThreads) apply_rotary(const __grid_constant__ RotaryArguments at) {
   constexpr u32 kHeads = kQueryHeads + kKeyHeads, kLanes = kSize / 2 / kRun,
                 kTeams = ceil_div(kHeads, kOwnHeads);
-  constexpr int kAlignment = kAligned ? 16 : sizeof(T);
+  constexpr int kAlignment = kAligned ? 16 : sizeof(T), kTableAlignment = kAligned ? 16 : 4;
   const i64 batch = blockIdx.y, token = u64(global_thread_index()) / (kTeams * kLanes);
   const u32 member = u64(global_thread_index()) % (kTeams * kLanes);
   const int pair = member % kLanes * kRun;
@@ -26,24 +26,28 @@ __global__ void __launch_bounds__(kThreads) apply_rotary(const __grid_constant__
     const Heads& heads = is_query ? at.query : at.key;
     return static_cast<T*>(heads.data) + batch * heads.batch_stride + token * heads.token_stride +
            (head_of(i) - (is_query ? 0 : kQueryHeads)) * heads.head_stride +
-           (kInterleaved ? 2 * pair + half * kRun : pair + half * (kSize / 2));
+           (kInterleaved ? 2 * pair : pair + half * (kSize / 2));
   };
 
   const i64 given = at.positions == nullptr
                         ? token
                         : static_cast<const Position*>(
                               at.positions)[batch * at.positions_batch_stride + token * at.positions_stride];
-  Vector<Vector<T, kRun>, 2> runs[kOwnHeads];
+  // Interleaved pairs lie in one piece, and the others in one for each half of the head.
+  constexpr int kPieces = kInterleaved ? 1 : 2, kPiece = 2 * kRun / kPieces;
+  using Pieces = Vector<Vector<T, kPiece>, kPieces>;
+  Pieces runs[kOwnHeads];
 #pragma unroll
   for (int i = 0; i < kOwnHeads; ++i) {
-    if (head_of(i) < kHeads)
-      runs[i] = {load<kRun, kAlignment>(run_of(i, 0)), load<kRun, kAlignment>(run_of(i, 1))};
+#pragma unroll
+    for (int half = 0; half < kPieces && head_of(i) < kHeads; ++half)
+      runs[i][half] = load<kPiece, kAlignment>(run_of(i, half));
   }
   if (given < -at.offset) return;
   if (given >= at.table_rows - at.offset) return report(at.faults, FaultCause::bad_index);
   const float* angles = at.table + (given + at.offset) * at.table_stride + pair;
-  const auto cosines = load < kRun, kAligned ? 16 : 4 > (angles), sines = load < kRun,
-             kAligned ? 16 : 4 > (angles + kSize / 2);
+  const auto cosines = load<kRun, kTableAlignment>(angles),
+             sines = load<kRun, kTableAlignment>(angles + kSize / 2);
 
 #pragma unroll
   for (int i = 0; i < kOwnHeads; ++i) {
@@ -56,8 +60,8 @@ __global__ void __launch_bounds__(kThreads) apply_rotary(const __grid_constant__
       first = __fmaf_rn(a, cosines[j], -__fmul_rn(b, sine));
       second = __fmaf_rn(a, sine, __fmul_rn(b, cosines[j]));
     }
-    const auto rotated = bit_cast<Vector<Vector<T, kRun>, 2>>(narrow<T>(values));
-    store<kAlignment>(run_of(i, 0), rotated[0]);
-    store<kAlignment>(run_of(i, 1), rotated[1]);
+    const auto rotated = bit_cast<Pieces>(narrow<T>(values));
+#pragma unroll
+    for (int half = 0; half < kPieces; ++half) store<kAlignment>(run_of(i, half), rotated[half]);
   }
 }

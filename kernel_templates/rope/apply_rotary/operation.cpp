@@ -73,8 +73,8 @@ struct ApplyRotary final : Operation {
 
   void prepare(Plan& plan) const override {
     const i64 all = plan[query_heads] + plan[key_heads],
-              run = std::gcd(plan[head_size] / 2, 16 / size_of(plan[dtype]));
-    const i64 own = plan.get_or(own_heads, all >= 4 ? 2 : 1);
+              run = std::gcd(plan[head_size] / 2, (plan[interleaved] ? 8 : 16) / size_of(plan[dtype]));
+    const i64 own = plan.get_or(own_heads, all >= 8 && plan[interleaved] ? 4 : all >= 4 ? 2 : 1);
     plan.keep(ceil_div(all, own) * (plan[head_size] / 2 / run));
     for (const bool is_aligned : {false, true}) {
       plan.add(static_cast<int>(is_aligned), "apply_rotary", plan[dtype], plan[position_dtype],

@@ -80,6 +80,7 @@ TEST_F(FormatsGpu, DecodeEveryCode) {
 std::int64_t count_gates_where(const std::string& statements) {
   const std::string source = R"cuda(
 #include "common/silu.cuh"
+#include "common/square_roots.cuh"
 using namespace cukiln;
 __device__ bool same(float a, float b) { return __float_as_uint(a) == __float_as_uint(b) || (a != a && b != b); }
 __device__ bool holds(float gate) {
@@ -104,6 +105,11 @@ TEST_F(FormatsGpu, SiluEqualsIeeeDivisionForEveryF32) {
   EXPECT_EQ(count_gates_where(
                 "const auto found = activations_of(Vector<float, 1>{gate});"
                 "return same(found.silu[0], silu) && same(found.sigmoid[0], __fdiv_rn(1, denominator));"),
+            std::int64_t{1} << 32);
+}
+
+TEST_F(FormatsGpu, SquareRootsEqualIeeeForEveryF32) {
+  EXPECT_EQ(count_gates_where("return same(square_roots(Vector<float, 1>{gate})[0], __fsqrt_rn(gate));"),
             std::int64_t{1} << 32);
 }
 
