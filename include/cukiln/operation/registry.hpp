@@ -25,11 +25,11 @@ CUKILN_API void register_operation(const char* release, const Operation& (*descr
 
 /// At namespace scope, `const Registered<Description> kName;` adds it to `operations()`.
 template <class Description>
-struct [[gnu::visibility("hidden")]] Registered{Registered() noexcept {
+struct __attribute__((visibility("hidden"))) Registered {
+  Registered() noexcept {
     register_operation(CUKILN_VERSION, []() -> const Operation& { return described<Description>(); });
-}  // namespace cukiln::kit
-}
-;
+  }
+};
 
 /// By name. The first call loads the libraries that CUKILN_OPERATIONS lists.
 CUKILN_API const std::vector<const Operation*>& operations();

@@ -1,11 +1,18 @@
 """The casts whose arguments or settings differ from cuKiln's."""
 
+from typing import Any
+
 from torch import Tensor
 
 from cukiln import quant
 from cukiln.compat.v2_1._arguments import OutPair, out_pair
 from cukiln.compat.v2_1.config import get_amax_clamp_for_quant
 from cukiln.quant.types import QuantTensor
+
+
+def _scale_options(fmt: str, use_e4m3_sf: bool) -> dict[str, Any]:
+    floor = get_amax_clamp_for_quant(fmt, use_e4m3_sf)
+    return {"sf_dtype": "e4m3" if use_e4m3_sf else None, "sf_clamp_min": floor}
 
 
 def per_token_cast(
@@ -31,8 +38,7 @@ def per_token_cast(
         use_tma_aligned_col_major_sf,
         round_sf,
         use_packed_ue8m0,
-        sf_dtype="e4m3" if use_e4m3_sf else None,
-        sf_clamp_min=get_amax_clamp_for_quant(fmt, use_e4m3_sf),
+        **_scale_options(fmt, use_e4m3_sf),
         stochastic_rounding=stochastic_cast,
         seed=seed,
         out=values,
@@ -58,8 +64,7 @@ def per_token_cast_with_sf_only(
         use_tma_aligned_col_major_sf,
         round_sf,
         use_packed_ue8m0,
-        sf_dtype="e4m3" if use_e4m3_sf else None,
-        sf_clamp_min=get_amax_clamp_for_quant(fmt, use_e4m3_sf),
+        **_scale_options(fmt, use_e4m3_sf),
         out_sf=out_sf,
     )
 
