@@ -50,13 +50,12 @@ run_tests() {
   wait
 }
 
-# Timer tests need the GPU to themselves, and CUPTI, which compute-sanitizer also takes.
-timing='*Timer*:*Timing*:*Bench*:*Tune*'
-run_tests plain "$filter-$timing"
+# Tests that need the GPU to themselves: for its clock and CUPTI, or for most of its memory.
+alone='*Timer*Gpu.*:*Timing*Gpu.*:*Bench*Gpu.*:*Tune*Gpu.*:LargeOffsets*:*2To31*'
+run_tests plain "$filter-$alone"
 for program in "$build"/test-bin/*_tests; do
-  selected=${timing//:/Gpu.*:}Gpu.*
-  "$program" --gtest_list_tests --gtest_filter="$selected" | grep -q '^  ' || continue
-  report "alone ${program##*/}" "$program" --gtest_brief=1 --gtest_filter="$selected"
+  "$program" --gtest_list_tests --gtest_filter="$alone" | grep -q '^  ' || continue
+  report "alone ${program##*/}" "$program" --gtest_brief=1 --gtest_filter="$alone"
 done
 for sample in "$build"/bin/*_sample; do
   case $sample in
@@ -66,9 +65,9 @@ for sample in "$build"/bin/*_sample; do
   esac
 done
 
-# Tensors of 2^31 elements would take hours there. Some tests provoke driver errors on purpose.
+# compute-sanitizer takes CUPTI too, and hours for 2^31 elements. Some tests provoke driver errors on purpose.
 for tool in $tools; do
-  run_tests "$tool" "$filter-$timing:LargeOffsets*:*2To31*" \
+  run_tests "$tool" "$filter-$alone" \
     compute-sanitizer --tool "$tool" --error-exitcode 1 --report-api-errors no --target-processes application-only
 done
 [[ ! -e $logs/failed ]]
