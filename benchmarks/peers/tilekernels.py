@@ -47,6 +47,8 @@ class Switch:
 
     def __init__(self) -> None:
         self.ours = True
+        #: By side, for the case in hand. The call that compiles may come before the timed one.
+        self.longest_seconds = {True: 0.0, False: 0.0}
         release = _releases.of_sources(importlib.import_module("tile_kernels").__path__[0])
         package = release.packages[0]
         modules = {name: module for name, module in sys.modules.items() if name.startswith("tile_kernels")}
@@ -78,7 +80,15 @@ class Switch:
         return lambda *args: (ours(*args), theirs(*args))
 
     def _either(self, ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **kwargs: (ours if self.ours else theirs)(*args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = (ours if self.ours else theirs)(*args, **kwargs)
+            self.longest_seconds[self.ours] = max(
+                self.longest_seconds[self.ours], time.perf_counter() - start
+            )
+            return result
+
+        return call
 
     def on_their_side(self, call: Callable[[], Any]) -> Callable[[], Any]:
         def theirs() -> Any:
@@ -140,13 +150,6 @@ def collect(options: argparse.Namespace) -> list[list[Case]]:
     return [cases for _, cases in sorted(ranked, key=lambda entry: entry[0])]
 
 
-def seconds_of(call: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    call()
-    torch.cuda.synchronize()
-    return time.perf_counter() - start
-
-
 def run_case(
     case: Case, switch: Switch, timer: cukiln.testing.Timer | None, samples: int
 ) -> list[dict[str, Any]]:
@@ -160,7 +163,12 @@ def run_case(
         if returns_call:
             sides = [side() for side in sides]
         if timer is None:
-            rows.append({"operation": case.function.__name__, "first_seconds": list(map(seconds_of, sides))})
+            for side in sides:
+                side()
+            torch.cuda.synchronize()
+            rows.append(
+                {"operation": case.function.__name__, "first_seconds": [*switch.longest_seconds.values()]}
+            )
             return 1.0
         ours, theirs = map(statistics.median, timer.time_interleaved(sides, warmup_runs=1, samples=samples))
         their_times[ours] = theirs
@@ -181,6 +189,7 @@ def run_case(
         )
 
     torch.manual_seed(0)
+    switch.longest_seconds = {True: 0.0, False: 0.0}
     sys.modules["tile_kernels.config"].set_num_sms(torch.cuda.get_device_properties(0).multi_processor_count)
     arguments = {
         name: dict(value) if isinstance(value, dict) else value for name, value in case.arguments.items()
@@ -251,7 +260,7 @@ def summarise(rows: list[dict[str, Any]], min_bytes: float) -> None:
 
 
 def summarise_first_results(rows: list[dict[str, Any]]) -> None:
-    """A case that compiled while it made its inputs says nothing here."""
+    """A case whose kernel an earlier one compiled says nothing here."""
     pairs = [row["first_seconds"] for row in rows if min(row.get("first_seconds", [0])) > 0.03]
     for label, values in (
         ("cuKiln, s", [ours for ours, _ in pairs]),

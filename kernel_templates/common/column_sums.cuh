@@ -16,9 +16,16 @@ CUKILN_DEVICE void sum_columns(const float* partials, int rows, int columns, Wri
   wait_for_earlier_kernels();
   let_next_kernel_start();
   float sum = 0;
-#pragma unroll 16
-  for (int row = warp_index(); row < rows && column < columns; row += kWarps)
-    sum += partials[i64{row} * columns + column];
+  // An unrolled loop would load the rows of its remainder one after the other.
+  constexpr int kAtOnce = 16;
+  for (int first = warp_index(); first < rows && column < columns; first += kAtOnce * kWarps) {
+    float terms[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i)
+      terms[i] = first + i * kWarps < rows ? partials[i64{first + i * kWarps} * columns + column] : 0;
+#pragma unroll
+    for (const float term : terms) sum += term;
+  }
   by_warp[warp_index()][lane_index()] = sum;
   __syncthreads();
   if (warp_index() != 0 || column >= columns) return;

@@ -121,7 +121,9 @@ class LargeOffsetsGpu : public OperationTest {
   bool try_repeated_rows() const {
     if (op.leading_count() == nullptr) return false;
     const std::int64_t rows = sizes_for(128).first > kLimit / 64 ? 1 : 128;
-    const std::int64_t repeats = kLimit / sizes_for(rows).first + 3;
+    // In a single block, the largest tensor may be one that does not grow.
+    if (!op.leading_count()->accepts(rows * 16)) return false;
+    const std::int64_t repeats = kLimit / (sizes_for(rows * 16).first / 16) + 3;
     if (!op.leading_count()->accepts(rows * repeats)) return false;
     const auto [largest, bytes] = sizes_for(rows * repeats);
     if (largest <= kLimit || bytes > free_device_bytes() / 10 * 9) return false;

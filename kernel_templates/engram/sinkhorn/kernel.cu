@@ -16,27 +16,23 @@ using Quad = Vector<float, 4>;
 template <class Grad, class Momentum, bool kNesterov, int kThreads>
 __global__ void __launch_bounds__(kThreads)
     momentum_update(const Grad* grad, Momentum* momentum, float* out, i64 count, float beta, float alpha) {
-  constexpr int kRuns = 2;
-  const auto place = [](int run) { return ((i64{blockIdx.x} * kRuns + run) * kThreads + threadIdx.x) * 4; };
-  const auto valid = [&](int run) { return int(max(min(count - place(run), i64{4}), i64{0})); };
-  Vector<Grad, 4> gradients[kRuns];
-  Vector<Momentum, 4> momenta[kRuns];
-#pragma unroll
-  for (int run = 0; run < kRuns; ++run) {
-    gradients[run] = load_first<4>(grad + place(run), valid(run));
-    momenta[run] = load_first<4>(momentum + place(run), valid(run));
-  }
-#pragma unroll
-  for (int run = 0; run < kRuns; ++run) {
-    const Quad g = widen(gradients[run]);
-    Quad m = widen(momenta[run]), update;
+  const i64 first = global_thread_index() * 4;
+  const auto update = [&](int valid) {
+    const Quad g = widen(load_first<4>(grad + first, valid));
+    Quad m = widen(load_first<4>(momentum + first, valid)), step;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       m[i] = __fmaf_rn(m[i], beta, __fmul_rn(alpha, g[i]));
-      update[i] = kNesterov ? __fmaf_rn(g[i], alpha, __fmul_rn(beta, m[i])) : m[i];
+      step[i] = kNesterov ? __fmaf_rn(g[i], alpha, __fmul_rn(beta, m[i])) : m[i];
     }
-    store_first(momentum + place(run), narrow<Momentum>(m), valid(run));
-    store_first(out + place(run), update, valid(run));
+    store_first(momentum + first, narrow<Momentum>(m), valid);
+    store_first(out + first, step, valid);
+  };
+  // With one test for all, both loads start before either is used.
+  if (first + 4 <= count) {
+    update(4);
+  } else if (first < count) {
+    update(count - first);
   }
 }
 

@@ -28,7 +28,7 @@ struct MomentumUpdate final : Operation {
     plan.add(0, "momentum_update", plan[grad_dtype], plan[momentum_dtype], plan[nesterov], kThreads);
   }
   void bind(const Call& call, Launches& launches) const override {
-    launches.add(0, {.grid = ceil_div(call[elements], 8 * kThreads), .block = kThreads}, call.data(grad),
+    launches.add(0, {.grid = ceil_div(call[elements], 4 * kThreads), .block = kThreads}, call.data(grad),
                  call.data(momentum), call.data(out), call[elements], call.narrow(beta1),
                  static_cast<float>(1 - call[beta1]));
   }
@@ -91,7 +91,7 @@ struct SinkhornStep final : Operation {
           .per_call()
           .between(1, 65536)
           .usual(396);
-  Size most_stages = tunable("stages", "The most rows on their way to a team", {1, 2, 3}).defaults_to(2);
+  Size most_stages = tunable("stages", "The most rows on their way to a team", {1, 2, 3});
   Tensor norms = output("row_norm", "The norm of each scaled row", DType::f32, {in.rows});
   Tensor partials = output("col_sumsq_partial",
                            "Rows that add up to each column's sum of squares, after the rows are normalised",
@@ -114,8 +114,8 @@ struct SinkhornStep final : Operation {
     const i64 on_sm = plan[in.columns] <= 256 || (in.teams(plan) == 1 && in.threads(plan) <= 320) ? 3 : 1;
     const i64 stage_bytes = ring_stage_bytes(ceil_div(plan[in.columns], 4 * in.team(plan)), in.threads(plan));
     const i64 other_bytes = 2048 + (in.teams(plan) > 1 ? 4 * in.teams(plan) * plan[in.columns] : 0);
-    const i64 stages =
-        std::clamp<i64>((plan.max_shared_bytes() / on_sm - other_bytes) / stage_bytes, 1, plan[most_stages]);
+    const i64 stages = std::clamp<i64>((plan.max_shared_bytes() / on_sm - other_bytes) / stage_bytes, 1,
+                                       plan.get_or(most_stages, in.teams(plan) > 1 ? 2 : 1));
     plan.keep(stages * stage_bytes);
     plan.add(0, "sinkhorn_step", in.type(plan), on_sm, stages);
   }

@@ -20,8 +20,6 @@ struct TopkGateForward final : Operation {
                   .at_most(0xFFFFFFFF)
                   .defaults_to(0);
   Flag with_scores = flag("with_scores", "Also write scores").per_call();
-  Size blocks_on_sm =
-      tunable("blocks_on_sm", "Blocks that must fit an SM, which limits their registers", {12, 16});
   Tensor image_token_mask =
       input("image_token_mask", "True ranks a token by image_bias", router.mask).optional().integers(0, 2);
   Tensor image_bias =
@@ -57,8 +55,7 @@ struct TopkGateForward final : Operation {
 
   void infer(Call& call) const override { router.ranks.check(call); }
   void prepare(Plan& plan) const override {
-    plan.add(0, "top2_sum_gate", router.type(plan), Routing::kThreads, "cukiln::moe::GateArguments",
-             plan.get_or(blocks_on_sm, 0));
+    plan.add(0, "top2_sum_gate", router.type(plan), Routing::kThreads, "cukiln::moe::GateArguments");
   }
   void bind(const Call& call, Launches& launches) const override {
     launches.add(

@@ -7,8 +7,8 @@
 using namespace cukiln;
 using namespace cukiln::moe;
 
-template <class Routing, int kThreads, class Arguments = RouterArguments, int kBlocksOnSm = 0>
-__global__ void __launch_bounds__(kThreads, kBlocksOnSm) top2_sum_gate(Arguments arguments, i64 tokens) {
+template <class Routing, int kThreads, class Arguments = RouterArguments>
+__global__ void __launch_bounds__(kThreads) top2_sum_gate(Arguments arguments, i64 tokens) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
   Routing::prefetch_tables(arguments);

@@ -56,7 +56,7 @@ struct TopkGateBackward final : Operation {
   void prepare(Plan& plan) const override {
     require(!plan.has(mask) || plan.has(grad_sums), "mask needs grad_scores_sum");
     plan.add(0, "topk_gate_backward", plan[num_experts], plan[num_topk], plan.has(grad_sums), kThreads,
-             plan.get_or(blocks_on_sm, 0));
+             plan.get_or(blocks_on_sm, plan[num_experts] <= 256 ? 16 : 0));
   }
 
   i64 sequence_tokens(const Call& call) const {

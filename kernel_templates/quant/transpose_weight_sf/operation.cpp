@@ -8,7 +8,7 @@ namespace {
 struct TransposeWeightScales final : Operation {
   Size num_groups = count("num_groups", "Matrices in the first weight").at_most(16384).usual(8);
   Size num_weights =
-      count("num_weights", "The length of each list").between(1, i64{4} * kWeightsInLaunch).usual(4);
+      count("num_weights", "The length of each list").between(1, i64{4} * kWeightsInLaunch).usual(2);
   Size row_blocks = count("row_blocks", "Its scales down a matrix").usual(128);
   Size column_blocks = count("column_blocks", "Its scales across one").usual(224);
   Size block_size = integer("block_size", "The side of a block").one_of({32, 64, 128}).usual(32);
