@@ -4,7 +4,9 @@ file(GLOB vocabulary CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/include ${
 _cukiln_add_descriptions(cukiln_ops ${CMAKE_CURRENT_SOURCE_DIR} MORE_BASE ${PROJECT_SOURCE_DIR}/include MORE_FILES ${vocabulary})
 
 file(GLOB families CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *)
-list(REMOVE_ITEM families common CMakeLists.txt)
+# The two delta rules share one folder.
+list(REMOVE_ITEM families common delta CMakeLists.txt)
+list(APPEND families gdn kda)
 _cukiln_generate(cukiln_generated ${PROJECT_BINARY_DIR}/generated cukiln/ops "${families}" DEPENDS cukiln_ops
   ARGUMENTS --namespace cukiln)
 

@@ -21,7 +21,10 @@ struct PlanChoice {
                                  return make_plan(runtime, operation, values, target)->specializations();
                                }))),
         tuned(tuned_plans(runtime, *untuned)) {
-    std::erase_if(tuned, [&](const TunedPlan& one) { return one.record->gpu != device.name; });
+    // Tuning goes by the size of the batch, and a tunable may change the order of a sum.
+    std::erase_if(tuned, [&](const TunedPlan& one) {
+      return one.record->gpu != device.name || untuned->is_batch_invariant();
+    });
   }
 
   std::int64_t class_of(const Values& values) const {
@@ -163,7 +166,9 @@ std::unique_ptr<Plan> complete_without_gpu(Call& call) {
 
 std::unique_ptr<Plan> make_plan(Runtime& runtime, const Operation& operation, const Values& values,
                                 Target target) {
-  return std::make_unique<Plan>(operation, values, target, runtime.options().portable.value_or(false));
+  auto plan = std::make_unique<Plan>(operation, values, target, runtime.options().portable.value_or(false));
+  if (runtime.options().batch_invariant.value_or(false)) plan->make_batch_invariant();
+  return plan;
 }
 
 PreparedCall::PreparedCall(Runtime& runtime, Stream stream, Call& call, bool passes_all_results)

@@ -85,6 +85,11 @@ Plan::Plan(const Operation& operation, const Values& values, Target target, bool
 
 int Plan::max_shared_bytes() const { return (portable_ ? Target::for_gpu(86) : target_).max_shared_bytes(); }
 
+void Plan::make_batch_invariant() {
+  is_batch_invariant_ = true;
+  for (const auto& [id, plan] : embedded_) plan->make_batch_invariant();
+}
+
 void Plan::add_variant(int id, const Specialization& specialization) {
   variants_.emplace_back(new Variant{id, specialization.with_manifest_entry(manifest_entry_)});
 }

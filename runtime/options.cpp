@@ -84,8 +84,9 @@ void for_each_option(RuntimeOptions& options, const Visit& visit) {
         one_of<DebugInfo>(
             {{"none", DebugInfo::none}, {"lineinfo", DebugInfo::lineinfo}, {"device", DebugInfo::device}}));
   visit(options.dump_dir, "CUKILN_DUMP_DIR", as_is);
-  visit(options.portable, "CUKILN_PORTABLE",
-        one_of<bool>({{"0", false}, {"1", true}, {"false", false}, {"true", true}}));
+  const auto on_or_off = one_of<bool>({{"0", false}, {"1", true}, {"false", false}, {"true", true}});
+  visit(options.portable, "CUKILN_PORTABLE", on_or_off);
+  visit(options.batch_invariant, "CUKILN_BATCH_INVARIANT", on_or_off);
   visit(options.tuning, "CUKILN_TUNING", as_is);
   visit(options.log_level, "CUKILN_LOG",
         one_of<LogLevel>({{"trace", LogLevel::trace},
@@ -155,6 +156,7 @@ RuntimeOptions with_defaults(RuntimeOptions options) {
   unless_set(options.lock_timeout, cache::CacheOptions{}.lock_timeout);
   unless_set(options.debug, DebugInfo::none);
   unless_set(options.portable, false);
+  unless_set(options.batch_invariant, false);
   unless_set(options.log_level, LogLevel::warn);
   if (!options.jobs) options.jobs = default_job_count();
 

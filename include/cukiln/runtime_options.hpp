@@ -42,6 +42,8 @@ struct RuntimeOptions {
   std::optional<std::string> nvcc;  ///< CUKILN_NVCC
   /// CUKILN_ON_FAULT: with `log`, no call throws for a fault in device memory; see Runtime::take_faults.
   std::optional<OnFault> on_fault;
+  /// CUKILN_BATCH_INVARIANT: no operation lets the bits of a row or sequence depend on the rest of its batch.
+  std::optional<bool> batch_invariant;
 };
 
 }  // namespace cukiln

@@ -40,6 +40,7 @@ class _RuntimeOptions(TypedDict, total=False):
     debug: Literal["none", "lineinfo", "device"] | None
     dump_dir: _Path | None
     portable: bool | None
+    batch_invariant: bool | None
     tuning: _Path | None
     log: Literal["trace", "debug", "info", "warn", "error", "off"] | None
 

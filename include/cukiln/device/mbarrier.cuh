@@ -50,6 +50,16 @@ struct Mbarrier {
                  : "memory");
   }
 
+  /// Like `wait`, but only looks.
+  CUKILN_DEVICE bool has_ended(int phase) {
+    u32 ended;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(ended)
+                 : "r"(shared_address(this)), "r"(phase & 1)
+                 : "memory");
+    return ended != 0;
+  }
+
   /// Waits for the end of a phase, known by its lowest bit: it must be the current phase or the one before.
   CUKILN_DEVICE void wait(int phase) {
     u32 ended;
@@ -61,11 +71,7 @@ struct Mbarrier {
             : "r"(shared_address(this)), "r"(phase & 1)
             : "memory");
       } else {
-        asm volatile(
-            "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-            : "=r"(ended)
-            : "r"(shared_address(this)), "r"(phase & 1)
-            : "memory");
+        ended = has_ended(phase);
       }
     } while (ended == 0);
   }

@@ -69,6 +69,11 @@ class CUKILN_API Plan {
   /// What a block may use. Forced portable paths get the least that any supported card has.
   int max_shared_bytes() const;
 
+  /// Whether `bind` must keep a row's bits from depending on the rest of its batch. `prepare` cannot see it,
+  /// so one bundle serves both ways.
+  bool is_batch_invariant() const { return is_batch_invariant_; }
+  void make_batch_invariant();
+
   /// Lists `kernel<args...>` under an id of the operation's own choosing.
   template <class... Args>
   void add(int id, const KernelName& kernel, const Args&... args) {
@@ -105,6 +110,7 @@ class CUKILN_API Plan {
   Values values_;
   Target target_;
   bool portable_;
+  bool is_batch_invariant_ = false;
   std::string manifest_entry_;
   std::vector<TensorInfo> tensors_;
   std::vector<std::unique_ptr<Variant>> variants_;

@@ -47,6 +47,13 @@ Geometry choose_geometry(const PagedDecode& op, const Plan& plan) {
   return geometry;
 }
 
+/// Absent where requests are cut wherever an SM's share ends.
+std::optional<i64> piece_length(const PagedDecode& op, const Call& call, const Launches& launches) {
+  constexpr i64 kInvariantPiece = 2048;
+  if (call.has(op.piece_tokens)) return call[op.piece_tokens];
+  return launches.plan().is_batch_invariant() ? std::optional(kInvariantPiece) : std::nullopt;
+}
+
 struct Division {
   i64 team_bands, blocks;
 };
@@ -60,7 +67,7 @@ Division choose_division(const PagedDecode& op, const Call& call, const Launches
   const i64 tuned = launches.plan()[op.block_heads];
   const i64 usual = tuned != 0 ? tuned : std::min<i64>(geometry.largest_team(), 2);
   // The team decides the order of the sums, so here it must not depend on the batch.
-  if (call.has(op.piece_tokens)) return {usual, sm_count};
+  if (piece_length(op, call, launches)) return {usual, sm_count};
   for (i64 team = tuned != 0 ? tuned : geometry.largest_team(); team >= std::max<i64>(tuned, 1); team /= 2) {
     for (i64 blocks = sm_count; blocks * 10 >= sm_count * 9; --blocks) {
       if (call[op.batch_size] * geometry.bands / team % blocks == 0) return {team, blocks};
@@ -159,8 +166,7 @@ DecodeProblem PagedDecode::problem_of(const Call& call) const {
       .team_log2 = 0,
 
       .window_left = static_cast<int>(std::min<i64>(window, kMaxLength)),
-      .piece_tokens =
-          call.has(piece_tokens) && call[piece_tokens] == 0 ? kMaxLength : call.narrow(piece_tokens),
+      .piece_tokens = 0,
       .drafts_see_each_other = !call[causal],
       .score_scale =
           static_cast<float>(score_scale(call) * (call[has_soft_cap] ? 1 / cap : std::numbers::log2e)),
@@ -179,18 +185,20 @@ void PagedDecode::bind(const Call& call, Launches& launches) const {
   problem.faults = launches.faults();
 
   problem.team_log2 = std::countr_zero(static_cast<unsigned>(team_bands));
-  if (!call.has(piece_tokens)) {
+  const std::optional<i64> piece = piece_length(*this, call, launches);
+  if (piece) problem.piece_tokens = *piece == 0 ? kMaxLength : static_cast<int>(*piece);
+  if (!piece) {
     problem.partial_slots = i64{2} * launches.sm_count();
-  } else if (call[piece_tokens] != 0) {
-    const double pieces = std::floor(static_cast<double>(call[table_width] * call[page_size]) /
-                                     static_cast<double>(call[piece_tokens])) *
-                          static_cast<double>(call[has_block_tables] ? batch : 1);
-    require(pieces < 1 << 30, "piece_tokens is ", call[piece_tokens],
+  } else if (*piece != 0) {
+    const double pieces =
+        std::floor(static_cast<double>(call[table_width] * call[page_size]) / static_cast<double>(*piece)) *
+        static_cast<double>(call[has_block_tables] ? batch : 1);
+    require(pieces < 1 << 30, "piece_tokens is ", *piece,
             ", which is too short for a page table of this size");
     problem.partial_slots = geometry.bands / team_bands * (batch + static_cast<i64>(pieces));
   }
   // For the largest team, so that a workspace for one batch serves every smaller one.
-  const i64 slot_bands = call.has(piece_tokens) ? team_bands : geometry.largest_team();
+  const i64 slot_bands = piece ? team_bands : geometry.largest_team();
   problem.partials = launches.workspace<float>(problem.partial_slots * slot_bands * band_bytes);
   launches.add(0,
                {.grid = blocks,

@@ -1,14 +1,14 @@
-// The KDA recurrence, a token at a time in f32, for sequences of one or a few tokens.
+// The recurrence of either rule, a token at a time in f32, for sequences of one or a few tokens.
 //
 // A warp holds a band of value rows of one head's state, with all their key channels, and works out each
 // token's q, k and decay for itself, so warps never meet. A block is the fewest warps whose bands are
 // contiguous in memory. The state is read once and written once for each slot, and that bounds the speed.
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/reduce.cuh>
-#include "kda/problem.cuh"
+#include "delta/problem.cuh"
 
 using namespace cukiln;
-using namespace cukiln::kda;
+using namespace cukiln::delta;
 
 /// A lane's part of the band. Its runs follow the axis that is contiguous in memory.
 template <int kHead, class State, bool kValueFirst, int kWarpRows>
@@ -86,30 +86,22 @@ struct Loaded {
   CUKILN_DEVICE Vector<float, kCount> values() const { return widen(bit_cast<Vector<T, kCount>>(words)); }
 };
 
+template <class T>
+struct Loaded<T, 1> {
+  T value;
+
+  static CUKILN_DEVICE Loaded from(const T* source) { return {*source}; }
+  CUKILN_DEVICE Vector<float, 1> values() const { return {value}; }
+};
+
 /// A lane's part of one token.
-template <class T, class G, class Beta, int kChannels>
+template <class T, class Gates, class Beta, int kChannels>
 struct Token {
   Loaded<T, kChannels> q, k;
-  Loaded<G, kChannels> g;
+  Gates g;
   T v;
   Beta beta;
 };
-
-CUKILN_DEVICE float softplus(float x) {
-  const float small = __expf(-fabsf(x));
-  const float series = small * fmaf(small, fmaf(small, fmaf(small, -0.25F, 1.0F / 3), -0.5F), 1);
-  return fmaxf(x, 0) + (small < 0.05F ? series : __logf(1 + small));
-}
-
-template <Gate kGate>
-CUKILN_DEVICE float decay_of(float x, float a, float lower_bound) {
-  float logarithm = x;
-  if constexpr (kGate == Gate::lower_bound) logarithm = __fdividef(lower_bound, 1 + __expf(-a * x));
-  if constexpr (kGate == Gate::softplus) logarithm = -a * softplus(x);
-  // Near 1 the exponential's last place matters: a slow gate applies the same error thousands of times.
-  const float series = fmaf(logarithm, fmaf(logarithm, fmaf(logarithm, 1.0F / 6, 0.5F), 1), 1);
-  return fabsf(logarithm) < 0.02F ? series : __expf(logarithm);
-}
 
 template <int kCount>
 CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<float, kCount>& b) {
@@ -138,14 +130,16 @@ CUKILN_DEVICE void check_sequence(const Problem& problem, int sequence, const Sp
     check_slot(problem, problem.final, sequence, token);
 }
 
-template <int kHead, Gate kGate, class T, class G, class Beta, bool kBetaPerChannel, class State,
-          bool kValueFirst, int kWarpRows>
+template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, bool kBetaPerChannel,
+          class State, bool kValueFirst, int kWarpRows>
 __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize)
-    kda_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
-               bool is_in_place, bool writes_every_token) {
+    delta_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
+                 bool is_in_place, bool writes_every_token) {
   using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
   constexpr int kOwn = Rows::kOwnChannels;
   constexpr int kBands = kHead / kWarpRows;
+  constexpr int kOwnGates = kScalarGate ? 1 : kOwn;
+  using Gates = Loaded<G, kOwnGates>;
   const u32 band_index =
       blockIdx.x * (kValueFirst ? 1 : kBands) + (kValueFirst ? 0 : __shfl_sync(kFullWarp, warp_index(), 0));
   const int sequence = band_index / kBands / problem.value_heads;
@@ -173,18 +167,19 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
 
   // Memory latency bounds a small batch, so nothing is used until every load has started.
   const auto read_token = [&](int token) {
-    return Token<T, G, Beta, kOwn>{
+    return Token<T, Gates, Beta, kOwn>{
         Loaded<T, kOwn>::from(row_of<T>(problem.q, span.batch, token, key_head) + channel),
         Loaded<T, kOwn>::from(row_of<T>(problem.k, span.batch, token, key_head) + channel),
-        Loaded<G, kOwn>::from(row_of<G>(problem.g, span.batch, token, head) + channel),
+        Gates::from(row_of<G>(problem.g, span.batch, token, head) + (kScalarGate ? 0 : channel)),
         row_of<T>(problem.v, span.batch, token, head)[value],
         row_of<Beta>(problem.beta, span.batch, token, head)[kBetaPerChannel ? value : 0]};
   };
-  Token<T, G, Beta, kOwn> upcoming{};
+  Token<T, Gates, Beta, kOwn> upcoming{};
   if (span.begin < span.end) upcoming = read_token(span.begin);
-  Vector<float, kOwn> biases{};
-  if (problem.dt_bias != nullptr) biases = load<kOwn, 4>(problem.dt_bias + head * kHead + channel);
-  const float a_log = problem.a_log != nullptr ? problem.a_log[head] : 0;
+  Vector<float, kOwnGates> biases{};
+  if (problem.dt_bias != nullptr)
+    biases = load<kOwnGates, 4>(problem.dt_bias + (kScalarGate ? head : head * kHead + channel));
+  const float a_log = a_log_of(problem, head);
 
   const i64 accepted = accepted_tokens.data != nullptr ? integer_at(accepted_tokens, sequence) : 1;
   const int columns = larger(problem.initial.indices.columns, 1);
@@ -217,15 +212,18 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
     for (int i = 0; i < kOwn; ++i) {
       q[i] *= query_scale;
       k[i] *= key_scale;
-      decays[i] = decay_of<kGate>(decays[i] + biases[i], __expf(a_log), problem.lower_bound);
     }
+#pragma unroll
+    for (int i = 0; i < kOwnGates; ++i)
+      decays[i] = decay_of(log_decay_of<kGate>(decays[i] + biases[i], __expf(a_log), problem.lower_bound));
 
     // The query reads the state before the update, so that both sums cross the lanes at once.
     Vector<float, Rows::kRows> remembered{}, outputs{};
     Vector<float, Rows::kChannels> keys;
 #pragma unroll
     for (int i = 0; i < Rows::kChannels; ++i) {
-      const float decay = Rows::of_channel(decays, i);
+      float decay = decays[0];
+      if constexpr (!kScalarGate) decay = Rows::of_channel(decays, i);
       const float query = Rows::of_channel(q, i);
       keys[i] = Rows::of_channel(k, i);
 #pragma unroll

@@ -1,10 +1,10 @@
-#include "kda/reference.hpp"
+#include "delta/reference.hpp"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 namespace {
 
-struct Decode final : Operation {
-  Sequences in{*this};
+struct Decode : Operation {
+  Sequences in;
   Size index_columns = count("index_columns", "Columns of state_indices, if it has a slot for each token")
                            .at_most(1 << 20)
                            .optional();
@@ -16,9 +16,9 @@ struct Decode final : Operation {
           .integers(1, or_else(index_columns, 1) + 1);
   Size warp_rows = tunable("warp_rows", "Rows of the state that a warp holds", {8, 16, 32});
 
-  Decode() : Operation("kda.decode", "Kimi Delta Attention for a few tokens of each sequence, in f32") {
+  Decode(Rule rule, const char* name, const char* summary) : Operation(name, summary), in(*this, rule) {
     couple_rows();
-    in.num_tokens.usual(1), in.batch.usual(128), in.heads.usual(32), in.has_pool.usual(true);
+    in.num_tokens.usual(1), in.batch.usual(128), in.set_usual_heads(32), in.has_pool.usual(true);
     for (const Type& type : {in.dtype, in.g_dtype, in.beta_dtype})
       type.one_of({DType::bf16, DType::f16, DType::f32});
     in.beta.or_when(beta_per_channel, in.beta_dtype, {in.batch, in.num_tokens, in.value_heads, in.head_size})
@@ -26,9 +26,7 @@ struct Decode final : Operation {
     in.state_indices.or_when(is_set(index_columns), in.index_dtype, {in.num_sequences, index_columns})
         .any_row_stride();
     cpp("(" + kInputs + ", Options options, out, " + kStates + ")");
-    python(
-        "(q, k, v, g, beta, scale, out, A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens) "
-        "-> out; output_final_state = None; state_dtype = None");
+    python("(q, k, v, g, beta, scale, out, " + kPythonRest + " -> out" + kPythonSettings);
     examples({"num_tokens=1 batch=7 heads=2 num_slots=9",
               "num_tokens=4 batch=6 heads=1 value_heads=2 index_columns=4 num_slots=30 "
               "has_num_accepted_tokens=true "
@@ -57,8 +55,9 @@ struct Decode final : Operation {
     require(plan[in.has_pool] || !plan.has(accepted), "num_accepted_tokens needs state_pool");
     const i64 rows = plan.get_or(warp_rows, plan[in.value_first] ? 16 : 32);
     plan.keep(rows);
-    plan.add(0, "kda_decode", plan[in.head_size], in.gate_argument(plan), plan[in.dtype], plan[in.g_dtype],
-             plan[in.beta_dtype], plan[beta_per_channel], plan[in.state_dtype], plan[in.value_first], rows);
+    plan.add(0, "delta_decode", plan[in.head_size], in.gate_argument(plan), in.has_scalar_gate,
+             plan[in.dtype], plan[in.g_dtype], plan[in.beta_dtype], plan[beta_per_channel],
+             plan[in.state_dtype], plan[in.value_first], rows);
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -109,7 +108,17 @@ struct Decode final : Operation {
   Cost cost(const Call& call) const override { return in.cost(call); }
 };
 
-const Registered<Decode> kDecode;
+struct KdaDecode final : Decode {
+  KdaDecode()
+      : Decode(Rule::kda, "kda.decode", "Kimi Delta Attention for a few tokens of each sequence, in f32") {}
+};
+
+struct GdnDecode final : Decode {
+  GdnDecode() : Decode(Rule::gdn, "gdn.decode", "Gated DeltaNet for a few tokens of each sequence, in f32") {}
+};
+
+const Registered<KdaDecode> kKdaDecode;
+const Registered<GdnDecode> kGdnDecode;
 
 }  // namespace
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

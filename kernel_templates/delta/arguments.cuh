@@ -1,9 +1,9 @@
-// What the host hands to the KDA kernels. Both sides include this file.
+// What the host hands to the kernels of both delta rules. Both sides include this file.
 #pragma once
 
 #include <cukiln/device/arguments.cuh>
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 /// One tensor-core tile, and short enough that a bounded gate's decay over it stays within f32's range.
 inline constexpr int kChunkTokens = 16;
@@ -12,6 +12,10 @@ inline constexpr float kNormEpsilon = 1e-6F;
 
 /// How g becomes the logarithm of the decay.
 enum class Gate { lower_bound, softplus, activated };
+
+/// KDA has a decay for each channel. Where it is `bounded`, a chunk's whole decay is a normal f32. Gated
+/// DeltaNet has one for the whole head.
+enum class Decay { bounded, unbounded, scalar };
 
 /// A tensor of (batch, tokens, heads, ...). Strides count elements.
 struct Rows {
@@ -68,6 +72,14 @@ struct Checkpoints {
   Slots states;
 };
 
+/// The state before every `tokens` tokens, as (batch, states, heads, ...). Packed sequences follow each
+/// other.
+struct Intermediates {
+  void* data;
+  long states;
+  int tokens;
+};
+
 /// A run of one sequence's tokens: all of them, or one piece of a split.
 struct Segment {
   int sequence;
@@ -75,6 +87,8 @@ struct Segment {
   int end;
   /// Its place in `Schedule::piece_states`, or -1 if the sequence is whole.
   int piece;
+  /// Its sequence's place in `Schedule::split_sequences`.
+  int split;
 };
 
 struct SplitSequence {
@@ -91,11 +105,25 @@ struct Queue {
 
 struct ScheduleCounters {
   Queue outputs;
+  Queue windows;
   Queue summaries;
   int split_sequences;
 };
 
-/// The workspace. `kda_schedule` fills in all but `piece_states`.
+inline constexpr int kLargestHead = 128;
+
+/// What decides whether a head of a split sequence forgets; see forgetting.cuh. Each entry is the bits of a
+/// magnitude, starts at zero and only rises.
+struct Evidence {
+  /// The largest entry of any window's transition.
+  unsigned leak;
+  /// By row of the state: the most that the initial state holds or a token writes, and, inverted, the least
+  /// mean size that a window leaves.
+  unsigned largest[kLargestHead];
+  unsigned inverted_least[kLargestHead];
+};
+
+/// The workspace, which `delta_schedule` sets up. Without `counters`, blocks take whole sequences in turn.
 struct Schedule {
   ScheduleCounters* counters;
   /// Longest first.
@@ -103,22 +131,34 @@ struct Schedule {
   /// Every piece that another follows.
   Segment* summary_segments;
   SplitSequence* split_sequences;
-  /// Two square matrices for each piece and head. The first is the state that the piece builds from zero,
-  /// and later the state that it starts from. The second, transposed, is what it does to the state that it is
-  /// given.
+  /// For each split sequence and head.
+  Evidence* evidence;
+  /// Where each packed sequence's intermediate states begin.
+  long* first_intermediates;
+  /// Two square matrices for each piece and head. The first is the state that the piece before builds from
+  /// zero, and later the state that this one starts from. The second, transposed, is what the piece before
+  /// does to the state that it is given.
   float* piece_states;
   /// The longest piece. A sequence is split if it needs more than two.
   int piece_tokens;
+  /// The end of a piece that is tried in place of the whole. With 0, no head forgets.
+  int window_tokens;
   int max_pieces;
   int max_split_sequences;
 };
 
 inline constexpr int kScheduleThreads = 256;
-/// Rows of the state that one block of `kda_chain` carries.
+inline constexpr int kSurveyThreads = 256;
+/// Tokens that one block of `delta_survey` reads.
+inline constexpr int kSurveyTokens = 128;
+/// Rows of the state that one block of `delta_chain` carries.
 inline constexpr int kChainRows = 16;
-/// A stage of `kda_chunks` holds a chunk's bf16 tiles: q, k, v and the two parts of the writing keys.
-inline constexpr int kStageTiles = 5;
-/// What it holds beside them.
-inline constexpr int kStageNoteBytes = 2048;
 
-}  // namespace cukiln::kda
+/// What a stage of `delta_chunks` holds beside its tiles.
+inline constexpr int kStageNoteBytes = 2048;
+/// What a block holds beside its stages.
+inline constexpr int kBlockNoteBytes = 6144;
+/// Where two blocks share a head, the stages of each that take the other's chunks.
+inline constexpr int kGuestStages = 3;
+
+}  // namespace cukiln::delta

@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "tests/kernel_templates/kda/support.hpp"
+#include "tests/kernel_templates/delta/support.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -1,12 +1,11 @@
 // Finds a sequence's tokens and states. Offsets and slots come from device memory, so none is trusted.
 #pragma once
 
-#include <cukiln/device/approximate.cuh>
 #include <cukiln/device/faults.cuh>
 #include <cukiln/device/global_store.cuh>
-#include "kda/arguments.cuh"
+#include "delta/activations.cuh"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 CUKILN_DEVICE i64 integer_at(const Integers& table, int row, int column = 0) {
   const i64 index = row * table.row_stride + column;
@@ -61,9 +60,4 @@ CUKILN_DEVICE float* piece_state_of(const Problem& problem, const Schedule& sche
   return schedule.piece_states + (i64{piece} * problem.value_heads + head) * 2 * kHead * kHead;
 }
 
-CUKILN_DEVICE float activate_beta(const Problem& problem, float beta) {
-  const float sigmoid = approximate_reciprocal(1 + approximate_exp2(-kLog2E * beta));
-  return problem.beta_sigmoid_factor == 0 ? beta : problem.beta_sigmoid_factor * sigmoid;
-}
-
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

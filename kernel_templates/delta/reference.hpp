@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "kda/sequences.hpp"
+#include "delta/sequences.hpp"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 /// One head of one sequence on the host, a token at a time in f64.
 class Recurrence {
@@ -12,6 +12,7 @@ class Recurrence {
   /// Starts from a state of zeros.
   Recurrence(const Sequences& description, const Call& call, i64 sequence, i64 head);
 
+  i64 sequence() const { return sequence_; }
   i64 length() const { return end_ - begin_; }
   /// The entry of this sequence in a table of one or two axes; without a table, the sequence's own number.
   i64 entry(const TensorView& table, i64 column = 0) const;
@@ -20,12 +21,15 @@ class Recurrence {
   bool read(const TensorView& states, i64 slot);
   /// Does nothing if there is no such slot.
   void write(const TensorView& states, i64 slot) const;
+  /// To this place in the sequence's row of the batch, if there is one.
+  void write_intermediate(TensorView states, i64 index) const;
 
   /// Takes in the token at this position of the sequence, and writes its output.
   void step(i64 position);
   void write_zero_outputs() const;
 
  private:
+  void write_at(const TensorView& states, i64 slot) const;
   bool is_padding(const TensorView& states, i64 slot) const;
   std::vector<double> unit_vector(const TensorView& tensor, i64 token) const;
   double decay(i64 token, i64 channel) const;
@@ -54,4 +58,4 @@ void for_each_recurrence(const Sequences& description, const Call& call, Visit v
   }
 }
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

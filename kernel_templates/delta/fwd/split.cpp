@@ -1,37 +1,47 @@
-#include "kda/fwd/split.hpp"
+#include "delta/fwd/split.hpp"
 
 #include <algorithm>
 #include <cukiln/operation/formula.hpp>
 
-#include "kda/arguments.cuh"
+#include "delta/arguments.cuh"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 using kit::ceil_div, kit::round_up;
 namespace {
 
-/// Where pieces begin changes the rounding, so it must not depend on the card or on the SM budget.
+/// Where pieces begin changes the rounding, so it must not depend on the SMs of the card or of the budget.
 constexpr std::int64_t kNominalBlocks = 128;
 constexpr std::int64_t kMostPieces = 64;
 /// The states of the pieces take at most this much for each channel of v.
 constexpr double kWorkspaceBytesPerValue = 3.3;
 
-// Times, with a chunk of the output pass as the unit.
+// Times, with a chunk of one block's output pass as the unit.
+constexpr double kPairedChunkTime = 0.52;
 constexpr double kSummaryChunkTime = 0.85;
 constexpr double kSegmentStartTime = 5;
 constexpr double kChainStepTime = 2;
 constexpr double kExtraLaunchesTime = 8;
 
-/// As if each row of the batch were one sequence, which is when a split matters most.
+/// Trying windows takes two more launches, which only long pieces can win back.
+std::int64_t window_for(std::int64_t piece_tokens) {
+  if (piece_tokens < 512) return 0;
+  return std::max<std::int64_t>(piece_tokens / 16 / kChunkTokens, 3) * kChunkTokens;
+}
+
+/// As if each row of the batch were one sequence, which is when a split matters most, and no head forgot.
 double expected_time(const Workload& workload, std::int64_t pieces) {
-  const auto waves = [&](std::int64_t items_per_head) {
-    return static_cast<double>(
-        ceil_div(items_per_head * workload.rows * workload.value_heads, kNominalBlocks));
+  const std::int64_t heads = workload.rows * workload.value_heads;
+  const auto pass = [&](std::int64_t items_per_head, std::int64_t tokens, double chunk_time) {
+    return static_cast<double>(ceil_div(items_per_head * heads, kNominalBlocks)) *
+           (static_cast<double>(ceil_div(tokens, kChunkTokens)) * chunk_time + kSegmentStartTime);
   };
-  const double piece =
-      static_cast<double>(ceil_div(workload.tokens, pieces * kChunkTokens)) + kSegmentStartTime;
-  if (pieces == 1) return waves(1) * piece;
-  return (waves(2 * (pieces - 1)) * kSummaryChunkTime + waves(pieces)) * piece +
+  const std::int64_t tokens = ceil_div(workload.tokens, pieces), window = window_for(tokens);
+  const bool is_paired = workload.can_pair && 2 * pieces * heads <= kNominalBlocks;
+  const double outputs = pass(pieces, tokens, is_paired ? kPairedChunkTime : 1);
+  if (pieces == 1) return outputs;
+  return outputs + pass(2 * (pieces - 1), tokens, kSummaryChunkTime) +
+         (window == 0 ? 0 : pass(2 * (pieces - 1), window, kSummaryChunkTime)) +
          kChainStepTime * static_cast<double>(pieces) + kExtraLaunchesTime;
 }
 
@@ -43,7 +53,8 @@ Split split_into(const Workload& workload, std::int64_t piece_tokens) {
       std::min(workload.sequences / workload.rows, workload.tokens / (2 * piece_tokens + 1));
   const std::int64_t pieces_per_row =
       (workload.tokens + long_sequences_per_row * (piece_tokens - 1)) / piece_tokens;
-  return {piece_tokens, workload.rows * pieces_per_row, workload.rows * long_sequences_per_row};
+  return {piece_tokens, workload.rows * pieces_per_row, workload.rows * long_sequences_per_row,
+          window_for(piece_tokens)};
 }
 
 Split choose_split(const Workload& workload) {
@@ -70,4 +81,4 @@ std::int64_t piece_state_bytes(const Workload& workload, const Split& split) {
          kBytesPerPairOfFloats;
 }
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

@@ -1,15 +1,16 @@
 // Finds the state at the start of each piece of a split sequence: start' = start * transition + built, from
-// the two matrices that the summary pass left for each piece.
+// the two matrices that the summary pass left for each piece. In a head that forgets, all but the first are
+// there already.
 //
 // A block carries 16 rows of one head's state through all the pieces, and each warp 16 channels of them. The
 // products are on the tensor cores, with every operand as the sum of two bf16 parts. The steps are serial,
 // and reading a transition from L2, which starts a step ahead, bounds each.
 #include <cukiln/device/mma.cuh>
 #include <cukiln/device/pairs.cuh>
-#include "kda/problem.cuh"
+#include "delta/fwd/forgetting.cuh"
 
 using namespace cukiln;
-using namespace cukiln::kda;
+using namespace cukiln::delta;
 
 using Run = Vector<float, 4>;
 
@@ -32,7 +33,7 @@ struct SplitRun {
 // the sums and along the reduced axis. That makes every access 16 bytes wide.
 template <int kHead, class State, bool kValueFirst>
 __global__ void __launch_bounds__(kHead / 16 * kWarpSize)
-    kda_chain(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule) {
+    delta_chain(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule) {
   constexpr int kSteps = kHead / 16;
   constexpr int kBands = kHead / kChainRows;
   // By the piece's parity, the step, and the high or low part.
@@ -72,7 +73,9 @@ __global__ void __launch_bounds__(kHead / 16 * kWarpSize)
     }
     return summary;
   };
-  Summary upcoming = read_summary(0);
+  const bool is_done = forgets<kHead>(problem, schedule, split.sequence, split_index, head);
+  Summary upcoming;
+  if (!is_done) upcoming = read_summary(1);
 
   Run state[2] = {};
   if (const State* initial = state_of<State, kHead>(problem.initial, split.sequence, head)) {
@@ -84,17 +87,23 @@ __global__ void __launch_bounds__(kHead / 16 * kWarpSize)
     }
   }
 
+  // The first piece gets a copy too, since the last may overwrite the initial state before the first starts.
+  const auto keep = [&](int piece) {
+    store_global(own_run(piece, 0), state[0]);
+    store_global(own_run(piece, 1), state[1]);
+  };
+  keep(0);
+  if (is_done) return;
+
 #pragma unroll 1
-  for (int piece = 0; piece + 1 < split.pieces; ++piece) {
+  for (int piece = 1; piece < split.pieces; ++piece) {
     const Summary summary = upcoming;
-    if (piece + 2 < split.pieces) upcoming = read_summary(piece + 1);
+    if (piece + 1 < split.pieces) upcoming = read_summary(piece + 1);
     const SplitRun upper(state[0]);
     const SplitRun lower(state[1]);
     auto& shared = operands[piece % 2];
     shared[warp_index()][0][lane] = {upper.high[0], lower.high[0], upper.high[1], lower.high[1]};
     shared[warp_index()][1][lane] = {upper.low[0], lower.low[0], upper.low[1], lower.low[1]};
-    store_global(own_run(piece, 0), state[0]);
-    store_global(own_run(piece, 1), state[1]);
     __syncthreads();
 
     float sums[2][4] = {};
@@ -116,7 +125,6 @@ __global__ void __launch_bounds__(kHead / 16 * kWarpSize)
       const int half = i / 4, tile = i / 2 % 2, place = 2 * half + i % 2;
       state[half][i % 4] = summary.built[half][i % 4] + (sums[tile][place] + refinements[tile][place]);
     }
+    keep(piece);
   }
-  store_global(own_run(split.pieces - 1, 0), state[0]);
-  store_global(own_run(split.pieces - 1, 1), state[1]);
 }

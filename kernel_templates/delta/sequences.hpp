@@ -1,23 +1,32 @@
-// What kda.fwd and kda.decode share: their inputs, activations and states.
+// What the prefill and decode of both rules share: their inputs, activations and states.
 #pragma once
 
 #include "common/describing.hpp"
-#include "kda/arguments.cuh"
+#include "delta/arguments.cuh"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 /// For signatures. Each operation refuses the states that only the other has.
 inline const std::string kInputs = "Inputs inputs{q, k, v, g, beta, A_log, dt_bias, cu_seqlens}";
 inline const std::string kStates =
     "States states{initial_state, final_state, state_pool, state_indices, initial_state_indices, "
     "checkpoints, "
-    "checkpoint_positions, checkpoint_indices, num_accepted_tokens, padding_slot}";
+    "checkpoint_positions, checkpoint_indices, num_accepted_tokens, padding_slot, "
+    "intermediate_states}";
+
+inline const std::string kPythonRest = "A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens)";
+inline const std::string kPythonSettings = "; output_final_state = None; state_dtype = None";
+
+/// Kimi Delta Attention has a gate for each channel, and Gated DeltaNet one for each head.
+enum class Rule { kda, gdn };
 
 struct Sequences {
-  explicit Sequences(Operation& owner) : op(owner) {}
+  Sequences(Operation& owner, Rule rule) : op(owner), has_scalar_gate(rule == Rule::gdn) {}
 
   static constexpr i64 kMaxHeads = 256;
 
+  /// By the owner's constructor.
+  void set_usual_heads(i64 count) const;
   void infer(Call& call) const;
   /// The part of `prepare` that both operations need.
   void check(const Plan& plan) const;
@@ -43,6 +52,7 @@ struct Sequences {
   }
 
   Operation& op;
+  bool has_scalar_gate;
   Size num_tokens = op.count("num_tokens", "Tokens in each row of the batch").at_most(1 << 30);
   Size batch = op.count("batch", "Rows of the batch").at_most(1 << 20);
   Size num_sequences = op.count("num_sequences", "Sequences, packed or not").at_most(1 << 20).usual(1);
@@ -60,8 +70,7 @@ struct Sequences {
                          .one_of({DType::f32, DType::bf16})
                          .defaults_to(DType::f32);
   Real scale = op.real("scale", "Multiplies q; head_size^-1/2 if absent").optional();
-  Real lower_bound =
-      op.real("lower_bound", "The least log of a decay; softplus gate if absent").optional().usual(-5);
+  Real lower_bound = op.real("lower_bound", "The least log of a decay; softplus gate if absent").optional();
   Size padding_slot =
       op.integer("padding_slot", "A slot that stands for none, as negative ones do").optional().per_call();
   Flag normalises = op.flag("use_qk_l2norm_in_kernel", "Normalise q and k", true);
@@ -75,7 +84,8 @@ struct Sequences {
   Tensor q = by_token("q", "Queries", dtype, heads);
   Tensor k = by_token("k", "Keys", dtype, heads);
   Tensor v = by_token("v", "Values", dtype, value_heads);
-  Tensor g = by_token("g", "Gates", g_dtype, value_heads);
+  Tensor g = has_scalar_gate ? op.input("g", "Gates", g_dtype, {batch, num_tokens, value_heads}).any_strides()
+                             : by_token("g", "Gates", g_dtype, value_heads);
   Tensor beta =
       op.input("beta", "Write strengths", beta_dtype, {batch, num_tokens, value_heads}).any_strides();
   // Some channels forget within a token and others remember for thousands, so that every term counts.
@@ -83,7 +93,8 @@ struct Sequences {
                      .optional()
                      .usually_given()
                      .uniform(0, 1);
-  Tensor dt_bias = op.input("dt_bias", "Added to g", DType::f32, {value_heads, head_size})
+  Tensor dt_bias = op.input("dt_bias", "Added to g", DType::f32,
+                            has_scalar_gate ? Shape{value_heads} : Shape{value_heads, head_size})
                        .optional()
                        .usually_given()
                        .uniform(-6, 1);
@@ -117,4 +128,4 @@ struct Sequences {
        has_indices = state_indices.given();
 };
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

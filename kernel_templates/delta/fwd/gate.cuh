@@ -3,9 +3,9 @@
 
 #include <cukiln/device/approximate.cuh>
 #include <cukiln/device/pairs.cuh>
-#include "kda/fwd/stage.cuh"
+#include "delta/fwd/stage.cuh"
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 /// A lane works on channel `lane / 4` of every eight.
 template <class C>
@@ -19,7 +19,7 @@ struct ChunkGate {
   CUKILN_DEVICE void select_head(const Problem& problem, int new_head) {
     if (C::kGate == Gate::activated || new_head == head) return;
     head = new_head;
-    const float a = problem.a_log != nullptr ? __expf(problem.a_log[head]) : 1;
+    const float a = __expf(a_log_of(problem, head));
     slope = C::kGate == Gate::softplus ? kLog2E : -a * kLog2E;
     factor = C::kGate == Gate::softplus ? -a : 1 / (fminf(problem.lower_bound, -1e-30F) * kLog2E);
     const int channel = lane_index() / 16 * 16 + lane_index() % 2 * 8 + lane_index() % 16 / 2;
@@ -47,17 +47,16 @@ struct ChunkGate {
 
  private:
   static CUKILN_DEVICE Vector<float, 8> load_step(const Stage<C>& stage, int step) {
-    if constexpr (kSameType<typename C::G, bf16>) {
+    if constexpr (sizeof(typename C::G) == 2) {
       const Blocks g = load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates(0), step));
-      return widen(bit_cast<Vector<bf16, 8>>(g));
+      return widen(bit_cast<Vector<typename C::G, 8>>(g));
     } else {
       Vector<float, 8> g;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int token = lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8;
         const int channel = step % 2 * 16 + i / 4 * 8 + lane_index() / 4;
-        g[i] = reinterpret_cast<const float*>(stage.gates(step / 2) +
-                                              swizzle128(token, channel / 4))[channel % 4];
+        g[i] = *stage.template at<float>(stage.gates(step / 2), token, channel);
       }
       return g;
     }
@@ -79,22 +78,18 @@ struct ChunkGate {
     }
   }
 
-  /// The 15 decays between a chunk's tokens must fit the 2 kBias binades that its factors may span. Each is
-  /// held above a floor that f32 could not tell from 0, or, in a channel where that is not enough, above an
-  /// equal share. The decay of the first token reaches only the state, and need only stay finite.
+  /// A chunk's decays must fit the 2 kBias binades that its factors may span. Each is held above a floor that
+  /// f32 could not tell from 0, or, in a channel where that is not enough, above an equal share.
   static CUKILN_DEVICE Blocks within_range(Blocks log_decays) {
     constexpr float kBudget = -2.0F * C::kBias;
     constexpr float kDeepFloor = -28;
-    constexpr float kEqualShare = kBudget / (kChunkTokens - 1);
-    const auto pair_of = [](int block, float value, float for_first_token) {
-      return pack_pair<f16>(block % 2 == 0 && lane_index() % 4 == 0 ? for_first_token : value, value);
-    };
+    constexpr float kEqualShare = kBudget / kChunkTokens;
     const auto raise = [&](int block, float floor) {
-      return max_f16_pairs(log_decays[block], pair_of(block, floor, -1000));
+      return max_f16_pairs(log_decays[block], pack_pair<f16>(floor, floor));
     };
     const Blocks deep{raise(0, kDeepFloor), raise(2, kDeepFloor), raise(1, kDeepFloor), raise(3, kDeepFloor)};
     float totals[4] = {};
-    mma_16x8x16<f16>(totals, deep, pair_of(0, 1, 0), pair_of(1, 1, 0));
+    mma_16x8x16<f16>(totals, deep, pack_pair<f16>(1, 1), pack_pair<f16>(1, 1));
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
       log_decays[block] =
@@ -104,4 +99,4 @@ struct ChunkGate {
   }
 };
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

@@ -1,10 +1,10 @@
-#include "kda/reference.hpp"
+#include "delta/reference.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 namespace {
 
 using host::Elements;
@@ -55,7 +55,18 @@ bool Recurrence::read(const TensorView& states, i64 slot) {
 }
 
 void Recurrence::write(const TensorView& states, i64 slot) const {
-  if (!has_slot(states, slot) || is_padding(states, slot)) return;
+  if (has_slot(states, slot) && !is_padding(states, slot)) write_at(states, slot);
+}
+
+void Recurrence::write_intermediate(TensorView states, i64 index) const {
+  states.data = static_cast<char*>(states.data) + batch_ * states.strides[0] * size_of(states.dtype);
+  --states.rank;
+  std::shift_left(std::begin(states.shape), std::end(states.shape), 1);
+  std::shift_left(std::begin(states.strides), std::end(states.strides), 1);
+  if (has_slot(states, index)) write_at(states, index);
+}
+
+void Recurrence::write_at(const TensorView& states, i64 slot) const {
   const Elements stored(states);
   for (i64 i = 0; i < size_; ++i) {
     for (i64 j = 0; j < size_; ++j) {
@@ -75,6 +86,7 @@ std::vector<double> Recurrence::unit_vector(const TensorView& tensor, i64 token)
 }
 
 double Recurrence::decay(i64 token, i64 channel) const {
+  if (op_.has_scalar_gate) channel = 0;
   double x = Elements(call_[op_.g]).get(batch_, token, head_, channel);
   if (!call_[op_.activates_gate]) return std::exp(x);
   if (call_[op_.has_dt_bias]) x += Elements(call_[op_.dt_bias]).get(head_, channel);
@@ -116,4 +128,4 @@ void Recurrence::write_zero_outputs() const {
   }
 }
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

@@ -1,10 +1,15 @@
-#include "kda/sequences.hpp"
+#include "delta/sequences.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-namespace cukiln::kda {
+namespace cukiln::delta {
+
+void Sequences::set_usual_heads(i64 count) const {
+  heads.usual(count);
+  if (!has_scalar_gate) lower_bound.usual(-5);
+}
 
 void Sequences::infer(Call& call) const {
   op.require(call.has(beta), "beta is missing");
@@ -142,4 +147,4 @@ Problem Sequences::problem_of(const Call& call, const Launches& launches) const 
   };
 }
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

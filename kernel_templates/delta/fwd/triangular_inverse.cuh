@@ -8,7 +8,7 @@
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/mma.cuh>
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 /// A lane's pair from each 8x8 block on or below the diagonal.
 struct LowerTriangle {
@@ -78,4 +78,4 @@ CUKILN_DEVICE LowerTriangle invert_identity_minus(const LowerTriangle& matrix) {
   return {{diagonal[0], diagonal[1]}, {corner[0], corner[1]}, {diagonal[2], diagonal[3]}};
 }
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace cukiln::kda {
+namespace cukiln::delta {
 
 struct Workload {
   /// Of each row of the batch. A packed batch has one row.
@@ -12,6 +12,8 @@ struct Workload {
   std::int64_t sequences;
   std::int64_t value_heads;
   std::int64_t head_size;
+  /// Whether two blocks can share a head.
+  bool can_pair;
 };
 
 /// All zero if no sequence is split.
@@ -20,6 +22,8 @@ struct Split {
   /// Bounds that hold whatever the lengths of a packed batch are.
   std::int64_t max_pieces = 0;
   std::int64_t max_split_sequences = 0;
+  /// As in `Schedule`.
+  std::int64_t window_tokens = 0;
 };
 
 /// Sequences of more than two such pieces are split. 0 splits none.
@@ -30,4 +34,4 @@ Split choose_split(const Workload& workload);
 
 std::int64_t piece_state_bytes(const Workload& workload, const Split& split);
 
-}  // namespace cukiln::kda
+}  // namespace cukiln::delta

@@ -1,12 +1,12 @@
 // Turns the sequences of a call into segments: long ones are cut into pieces, and all are put in order of
-// falling length, so that the blocks of `kda_chunks` finish together.
+// falling length, so that the blocks of `delta_chunks` finish together.
 //
 // One block, a thread for each sequence, and a counting sort. It reads so little that latency bounds it.
 // Atomics decide where a segment is listed, which no result depends on.
-#include "kda/problem.cuh"
+#include "delta/problem.cuh"
 
 using namespace cukiln;
-using namespace cukiln::kda;
+using namespace cukiln::delta;
 
 /// Eight classes to each doubling of the length; the longest come first.
 CUKILN_DEVICE int class_of(int tokens) {
@@ -25,8 +25,27 @@ CUKILN_DEVICE int piece_begin(const Span& span, int piece, int pieces) {
   return smaller(span.begin + chunks * piece / pieces * kChunkTokens, span.end);
 }
 
+/// By one warp.
+CUKILN_DEVICE void place_intermediates(const Problem& problem, long* firsts, int intermediate_tokens) {
+  i64 before = 0;
+  for (int first = 0; first < problem.sequences; first += kWarpSize) {
+    const int sequence = first + lane_index();
+    const Span span = sequence < problem.sequences ? span_of(problem, sequence) : Span{};
+    const i64 own = ceil_div(i64{span.end - span.begin}, intermediate_tokens);
+    i64 end = own;
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const i64 earlier = __shfl_up_sync(kFullWarp, end, distance);
+      if (lane_index() >= distance) end += earlier;
+    }
+    if (sequence < problem.sequences) firsts[sequence] = before + end - own;
+    before += __shfl_sync(kFullWarp, end, kWarpSize - 1);
+  }
+}
+
 __global__ void __launch_bounds__(kScheduleThreads)
-    kda_schedule(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule) {
+    delta_schedule(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule,
+                   int intermediate_tokens) {
   __shared__ int class_sizes[kScheduleThreads];
   __shared__ int class_cursors[kScheduleThreads];
   __shared__ unsigned long long all_pieces_wanted, all_splits_wanted;
@@ -74,13 +93,21 @@ __global__ void __launch_bounds__(kScheduleThreads)
     }
     const int first_piece = atomicAdd(&pieces_given, pieces);
     const int first_summary = atomicAdd(&summaries, pieces - 1);
-    schedule.split_sequences[atomicAdd(&splits, 1)] = {sequence, first_piece, pieces};
+    const int split = atomicAdd(&splits, 1);
+    schedule.split_sequences[split] = {sequence, first_piece, pieces};
     for (int piece = 0, begin = span.begin; piece < pieces; ++piece) {
-      const Segment segment{sequence, begin, piece_begin(span, piece + 1, pieces), first_piece + piece};
+      const Segment segment{sequence, begin, piece_begin(span, piece + 1, pieces), first_piece + piece,
+                            split};
       schedule.output_segments[place + piece] = segment;
       if (piece + 1 < pieces) schedule.summary_segments[first_summary + piece] = segment;
       begin = segment.end;
     }
   });
-  if (threadIdx.x == 0) *schedule.counters = {{segments, 0}, {summaries, 0}, splits};
+  if (threadIdx.x == 0) *schedule.counters = {{segments, 0}, {summaries, 0}, {summaries, 0}, splits};
+
+  const i64 heads = schedule.window_tokens == 0 ? 0 : i64{splits} * problem.value_heads;
+  for (i64 word = threadIdx.x; word < heads * (sizeof(Evidence) / sizeof(u32)); word += kScheduleThreads)
+    reinterpret_cast<u32*>(schedule.evidence)[word] = 0;
+  if (intermediate_tokens != 0 && warp_index() == 0)
+    place_intermediates(problem, schedule.first_intermediates, intermediate_tokens);
 }

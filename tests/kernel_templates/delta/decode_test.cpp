@@ -1,4 +1,4 @@
-#include "tests/kernel_templates/kda/support.hpp"
+#include "tests/kernel_templates/delta/support.hpp"
 
 namespace cukiln::test {
 namespace {

@@ -1,0 +1,199 @@
+// Turns a chunk's q and k into the bf16 operands that read and write the state, in place, and takes their
+// products with each other. They stay unnormalised: norms become scales of tokens.
+//
+// With G the log2 of the decay from the chunk's start through a token, and C its last token, keys and queries
+// read the state as k 2^G, and keys write it as k 2^(G_C - G). Neither factor exceeds 1, so the state has the
+// whole range of f32. Only the products between tokens need k 2^-G. Under a scalar gate the operands have no
+// factors.
+#pragma once
+
+#include "delta/fwd/gate.cuh"
+#include "delta/fwd/triangular_inverse.cuh"
+
+namespace cukiln::delta {
+
+/// A 16x16 product of tokens with tokens, summed over the channels, as its left and right halves.
+struct TokenProduct {
+  float halves[2][4];
+
+  /// Both are a step in `Order::tokens_first`.
+  template <class T = bf16>
+  CUKILN_DEVICE void add(const Blocks& rows, const Blocks& columns) {
+    mma_16x8x16<T>(halves[0], rows, columns[0], columns[2]);
+    mma_16x8x16<T>(halves[1], rows, columns[1], columns[3]);
+  }
+  CUKILN_DEVICE LowerTriangle lower_triangle() const {
+    return {{halves[0][0], halves[0][1]}, {halves[0][2], halves[0][3]}, {halves[1][2], halves[1][3]}};
+  }
+  /// For this lane's two rows.
+  CUKILN_DEVICE Vector<float, 2> diagonal() const {
+    const int row = lane_index() / 4;
+    const auto of = [&](const float* pair) {
+      return __shfl_sync(kFullWarp, row % 2 == 0 ? pair[0] : pair[1], 4 * row + row / 2);
+    };
+    return {of(halves[0]), of(halves[1] + 2)};
+  }
+};
+
+/// Of the keys and of the queries: with the keys, or each with itself.
+struct TokenProducts {
+  TokenProduct keys, queries;
+};
+
+enum Tile { kKeys, kQueries };
+
+template <class C>
+CUKILN_DEVICE u32 operand_address(const Stage<C>& stage, Tile tile, int step) {
+  return step_address<Order::tokens_first, 2 * kPanelBytes>(stage, stage.keys_and_queries[0][tile], step);
+}
+
+/// Of q and k as they were given. The diagonals are their squared norms.
+template <class C>
+CUKILN_DEVICE TokenProducts products_with_themselves(const Stage<C>& stage) {
+  TokenProducts products{};
+#pragma unroll
+  for (int step = 0; step < C::kSteps; ++step) {
+    const Blocks k = load_blocks(operand_address(stage, kKeys, step));
+    products.keys.add<typename C::T>(k, k);
+    if constexpr (!C::kSummary) {
+      const Blocks q = load_blocks(operand_address(stage, kQueries, step));
+      products.queries.add<typename C::T>(q, q);
+    }
+  }
+  return products;
+}
+
+using WideStep = Vector<float, 8>;
+
+template <class T>
+CUKILN_DEVICE WideStep widen_step(const Blocks& step) {
+  return widen(bit_cast<Vector<T, 8>>(step));
+}
+CUKILN_DEVICE Blocks narrow_step(const WideStep& step) { return bit_cast<Blocks>(narrow<bf16>(step)); }
+
+CUKILN_DEVICE Blocks multiply(Blocks a, const Blocks& b) {
+#pragma unroll
+  for (int block = 0; block < 4; ++block) a[block] = multiply_bf16_pairs(a[block], b[block]);
+  return a;
+}
+CUKILN_DEVICE WideStep multiply(WideStep a, const WideStep& b) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) a[i] *= b[i];
+  return a;
+}
+
+template <class C>
+CUKILN_DEVICE void store_writing_keys(Stage<C>& stage, int step, WideStep keys) {
+  const Blocks rounded = narrow_step(keys);
+  const WideStep kept = widen_step<bf16>(rounded);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) keys[i] -= kept[i];
+  store_blocks(writing_address<Order::tokens_first>(stage, 0, step), rounded);
+  store_blocks(writing_address<Order::tokens_first>(stage, 1, step), narrow_step(keys));
+}
+
+template <class C>
+CUKILN_DEVICE TokenProducts prepare_plain_operands(Stage<C>& stage) {
+  using T = typename C::T;
+  TokenProducts products{};
+#pragma unroll 4
+  for (int step = 0; step < C::kSteps; ++step) {
+    Blocks k = load_blocks(operand_address(stage, kKeys, step));
+    Blocks q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, step));
+    if constexpr (kSameType<T, bf16>) {
+      store_blocks(writing_address<Order::tokens_first>(stage, 0, step), k);
+    } else {
+      __syncwarp();
+      store_writing_keys(stage, step, widen_step<T>(k));
+      k = narrow_step(widen_step<T>(k)), q = narrow_step(widen_step<T>(q));
+      store_blocks(operand_address(stage, kKeys, step), k);
+      if constexpr (!C::kSummary) store_blocks(operand_address(stage, kQueries, step), q);
+    }
+    products.keys.add(k, k);
+    if constexpr (!C::kSummary) products.queries.add(q, k);
+  }
+  return products;
+}
+
+/// Two f16 matrices that add up a chunk's log decays: each row through its own token, and each row over all.
+struct Summers {
+  Blocks so_far, whole;
+
+  /// `share` is the part of the whole that is wanted.
+  CUKILN_DEVICE Summers(int tokens, float share) {
+#pragma unroll
+    for (int block = 0; block < 4; ++block) {
+      const int last = smaller(lane_index() / 4 + block % 2 * 8, tokens - 1);
+      const int token = lane_index() % 4 * 2 + block / 2 * 8;
+      so_far[block] = pack_pair<f16>(token <= last, token + 1 <= last);
+      whole[block] = pack_pair<f16>(token < tokens ? share : 0, token + 1 < tokens ? share : 0);
+    }
+  }
+};
+
+/// An unbounded chunk's whole decay may be too small for f32, but its root is not.
+template <class C>
+constexpr float kWholeShare = C::kUnbounded ? 0.5F : 1;
+
+/// Also writes the chunk's decays.
+template <class C>
+CUKILN_DEVICE TokenProducts prepare_decayed_operands(Stage<C>& stage, const ChunkGate<C>& gate,
+                                                     const Summers& summers) {
+  using T = typename C::T;
+  constexpr u32 kUnbias = (127 - C::kBias) * 0x00800080;  // a pair of bf16
+
+  TokenProducts products{};
+  // Loaded a step ahead, since the compiler cannot move a load over the stores.
+  Blocks next_log_decays = gate.log_decays(stage, 0);
+  Blocks next_k = load_blocks(operand_address(stage, kKeys, 0));
+  Blocks next_q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, 0));
+  // More would spill. Range checks on a bounded gate, or f32 gates, leave even fewer registers.
+  constexpr bool kIsCrowded = (C::kUnbounded && C::kGate != Gate::softplus) || sizeof(typename C::G) == 4;
+  constexpr int kStepsAtOnce = kIsCrowded ? 2 : 4;
+#pragma unroll kStepsAtOnce
+  for (int step = 0; step < C::kSteps; ++step) {
+    const Blocks log_decays = next_log_decays;
+    const Blocks k = next_k;
+    const Blocks q = next_q;
+    if (step + 1 < C::kSteps) {
+      next_log_decays = gate.log_decays(stage, step + 1);
+      next_k = load_blocks(operand_address(stage, kKeys, step + 1));
+      if constexpr (!C::kSummary) next_q = load_blocks(operand_address(stage, kQueries, step + 1));
+    }
+    // 2^(G + kBias), its inverse, and 2^(G_C + kBias).
+    WideStep so_far, undone, to_end;
+    Vector<float, 4> whole_decays;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      float x[] = {C::kBias, C::kBias, C::kBias, C::kBias};
+      mma_16x8x16<f16>(x, summers.so_far, log_decays[2 * half], log_decays[2 * half + 1]);
+      // Beside the bias, a slow gate's sum would be rounded the same way in every chunk.
+      float whole[4] = {};
+      mma_16x8x16<f16>(whole, summers.whole, log_decays[2 * half], log_decays[2 * half + 1]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float factor = approximate_exp2(whole[i % 2]), other = C::kUnbounded ? factor : 1;
+        whole_decays[2 * half + i % 2] = factor * other;
+        to_end[4 * half + i] = factor * power_of_two(C::kBias) * other;
+        so_far[4 * half + i] = approximate_exp2(x[i]);
+        undone[4 * half + i] = approximate_exp2(-x[i]);
+      }
+    }
+    if (lane_index() < 4) store(&stage.decays[step][lane_index() * 4], whole_decays);
+    const WideStep columns = multiply(widen_step<T>(k), undone);
+
+    __syncwarp();
+    store_writing_keys(stage, step, multiply(columns, to_end));
+    const auto read_with = [&](Tile tile, const Blocks& raw, TokenProduct& product) {
+      const Blocks rows = kSameType<T, bf16> ? multiply(raw, narrow_step(so_far))
+                                             : narrow_step(multiply(widen_step<T>(raw), so_far));
+      store_blocks(operand_address(stage, tile, step), multiply(rows, {kUnbias, kUnbias, kUnbias, kUnbias}));
+      product.add(rows, narrow_step(columns));
+    };
+    read_with(kKeys, k, products.keys);
+    if constexpr (!C::kSummary) read_with(kQueries, q, products.queries);
+  }
+  return products;
+}
+
+}  // namespace cukiln::delta

@@ -1,0 +1,28 @@
+// The size of a block of `delta_chunks`, as `Config` and `Shared` in stage.cuh work it out.
+#pragma once
+
+#include <algorithm>
+
+#include "common/describing.hpp"
+#include "delta/arguments.cuh"
+
+namespace cukiln::delta {
+
+struct Ring {
+  i64 blocks, stage_bytes, stages, prepare_warps;
+
+  /// With the state warps, the loader and the storing warp, six preparing warps fill whole warpgroups. They
+  /// need as many stages, and a few more to load, compute and store.
+  static Ring within(i64 shared_bytes, i64 tile_bytes, i64 blocks) {
+    const i64 stage_bytes = tile_bytes + kStageNoteBytes;
+    const i64 stages = std::min<i64>((shared_bytes - kBlockNoteBytes) / stage_bytes, 12);
+    return {blocks, stage_bytes, stages, stages >= 10 ? 6 : 4};
+  }
+
+  i64 threads(i64 head_size) const {
+    return round_up(head_size / blocks / 16 + prepare_warps + 2, 4) * kWarp;
+  }
+  i64 shared_bytes() const { return stages * stage_bytes + kBlockNoteBytes; }
+};
+
+}  // namespace cukiln::delta
