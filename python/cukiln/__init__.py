@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cukiln import attention as attention
     from cukiln import compat as compat
     from cukiln import engram as engram
+    from cukiln import gdn as gdn
     from cukiln import gemm as gemm
     from cukiln import kda as kda
     from cukiln import mhc as mhc

@@ -1,7 +1,7 @@
 // Every operation with elements past 2^31. Each stride that a caller may choose is widened until its last row
 // lies there. Where rows are independent, a block of them is also repeated that far, which reaches packed
 // tensors.
-#include "every_operation.hpp"
+#include "repeated_rows.hpp"
 
 namespace cukiln::test {
 namespace {
@@ -9,48 +9,8 @@ namespace {
 constexpr std::int64_t kLimit = std::int64_t{1} << 31;
 constexpr std::size_t kNeededBytes = std::size_t{40} << 30;
 
-constexpr const char* kRepeatSource = R"cuda(
-struct View { char* data; int dtype, rank, device; long shape[6], strides[6]; };
-// Fills `to` from `from`, wrapping around along each axis.
-template <class Element>
-__global__ void repeat(View to, View from, long count) {
-  for (long flat = blockIdx.x * 256L + threadIdx.x; flat < count; flat += gridDim.x * 256L) {
-    long rest = flat, to_offset = 0, from_offset = 0;
-    for (int axis = to.rank - 1; axis >= 0; rest /= to.shape[axis--]) {
-      to_offset += rest % to.shape[axis] * to.strides[axis];
-      from_offset += rest % to.shape[axis] % from.shape[axis] * from.strides[axis];
-    }
-    reinterpret_cast<Element*>(to.data)[to_offset] = reinterpret_cast<Element*>(from.data)[from_offset];
-  }
-}
-)cuda";
-
-void repeat_into(const TensorView& to, const TensorView& from) {
-  constexpr DType kOfSize[] = {DType::u8, DType::u16, DType::u32, DType::u64};
-  runtime()
-      .kernel(Template::from_string(kRepeatSource)
-                  .specialize("repeat", kOfSize[__builtin_ctz(size_of(to.dtype))]))
-      .launch({.grid = 4096, .block = 256}, to, from, to.numel());
-}
-
-/// The one axis along which `large` is `small` repeated, or -1.
-int repeated_axis(const TensorView& large, const TensorView& small, std::int64_t repeats) {
-  for (int axis = 0; axis < large.rank; ++axis) {
-    if (large.shape[axis] == small.shape[axis] * repeats && large.numel() == small.numel() * repeats)
-      return axis;
-  }
-  return -1;
-}
-
-class LargeOffsetsGpu : public OperationTest {
+class LargeOffsetsGpu : public RepeatedRowsTest {
  protected:
-  void SetUp() override {
-    CUKILN_SKIP_WITHOUT_GPU();
-    const ops::Support support =
-        ops::check_support(op.name(), op.settings_of(op.usual()), device_of().target);
-    if (!support.supported) GTEST_SKIP() << support.reason;
-  }
-
   /// Calls `visit(info, view)` for each tensor of a call of this many rows.
   template <class Visit>
   void for_each_layout(std::int64_t rows, Visit visit) const {
@@ -58,48 +18,6 @@ class LargeOffsetsGpu : public OperationTest {
     for (const kit::TensorInfo* info : op.tensors()) {
       for (const TensorView& view : shapes.views[info->index]) visit(*info, view);
     }
-  }
-
-  /// Runs `repeats` copies of the block, and compares the results of some of them with the block's own.
-  testing::Comparison run_repeated(const HostCase& block, const HostCase& alone, std::int64_t repeats,
-                                   std::initializer_list<std::int64_t> checked) const {
-    const std::int64_t rows = block.call().values.bits(op.leading_count()->index);
-    kit::ShapeOnlyCall large(op, with_count("", rows * repeats));
-    std::vector<testing::DeviceTensor> memory;
-    for (const kit::TensorInfo* info : op.tensors()) {
-      for (std::size_t item = 0; item < large.views[info->index].size(); ++item) {
-        TensorView& view = large.views[info->index][item];
-        view = memory.emplace_back(view).view();
-        if (info->role == kit::TensorRole::output) continue;
-        testing::DeviceTensor small(block.view(info->name, item));
-        small.upload(block.view(info->name, item));
-        repeat_into(view, small.view());
-        synchronize(nullptr);
-      }
-    }
-    const DeviceBuffer workspace(kit::workspace_bytes(runtime(), nullptr, op, large.call.values));
-    large.call.workspace = {workspace.data(), workspace.size()};
-    kit::run(runtime(), nullptr, large.call);
-
-    for (const std::int64_t copy : checked) {
-      const HostCase found(alone);
-      for (const kit::TensorInfo* info : op.tensors()) {
-        for (std::size_t item = 0; item < large.views[info->index].size(); ++item) {
-          const TensorView& host = found.view(info->name, item);
-          TensorView part = large.views[info->index][item];
-          const int axis = repeated_axis(part, host, repeats);
-          if (axis < 0) continue;
-          part.shape[axis] = host.shape[axis];
-          part.data = static_cast<char*>(part.data) +
-                      copy * host.shape[axis] * part.strides[axis] * size_of(part.dtype);
-          const testing::DeviceTensor gathered(host);
-          repeat_into(gathered.view(), part);
-          host::copy(gathered.download().view(), host);
-        }
-      }
-      if (testing::Comparison same = found.compare_with(alone); !same) return same;
-    }
-    return {};
   }
 
   /// The elements of the largest tensor of a call, and the bytes of all.

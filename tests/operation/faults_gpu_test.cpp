@@ -50,6 +50,9 @@ const Plant kPlants[] = {
     {"gemm.fp8_grouped", "m=256 n=128 k=256 num_groups=2 grouping=row_groups", "row_groups", 255, 2, -5, bad_group},
     {"kda.fwd", kPool, "state_indices", 1, 2, -3, bad_slot},
     {"kda.fwd", kPacked, "cu_seqlens", 2, 41, -1, bad_offsets},
+    {"gdn.fwd", kPool, "state_indices", 1, 2, -3, bad_slot},
+    {"gdn.fwd", kPacked, "cu_seqlens", 2, 41, -1, bad_offsets},
+    {"gdn.decode", kPool, "state_indices", 1, 2, -3, bad_slot},
     {"kda.decode", kPool, "state_indices", 1, 2, -3, bad_slot},
     {"kda.decode", kPacked, "cu_seqlens", 2, 41, -1, bad_offsets},
     {"kda.decode", kDrafts, "num_accepted_tokens", 1, 3, 0, bad_slot},
@@ -94,7 +97,7 @@ TEST_F(FaultsGpu, OneBadValueIsReportedAndPaddingIsNot) {
 }
 
 TEST_F(FaultsGpu, TheCallersPaddingSlotIsNoFaultAndIsNotTouched) {
-  for (const char* operation : {"kda.fwd", "kda.decode"}) {
+  for (const char* operation : {"kda.fwd", "kda.decode", "gdn.fwd", "gdn.decode"}) {
     for (const int slot : {0, 99}) {
       const HostCase inputs(operation, detail::concat(kPool, " padding_slot=", slot));
       planted(planted(inputs, "state_indices", 0, slot), "state_indices", 1, 1);

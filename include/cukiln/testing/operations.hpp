@@ -21,6 +21,12 @@ inline RuntimeOptions test_options(bool portable) {
   return options;
 }
 
+inline RuntimeOptions batch_invariant_options() {
+  RuntimeOptions options = test_options(false);
+  options.batch_invariant = true;
+  return options;
+}
+
 /// Shared by a program's tests, so that each kernel is loaded once.
 inline Runtime& runtime() {
   static Runtime tuned(test_options(false));

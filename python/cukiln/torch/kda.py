@@ -1,4 +1,4 @@
-"""Kimi Delta Attention as its recurrence, a token at a time."""
+"""The delta rule as its recurrence, a token at a time."""
 
 from itertools import pairwise
 
@@ -27,7 +27,9 @@ def kda_recurrence(
     state_v_first: bool = True,
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and final states for the arguments of `cukiln.kda.fwd`, computed in `dtype`."""
+    """The outputs and final states for the arguments of `cukiln.kda.fwd` or `gdn.fwd`, computed in `dtype`."""
+    if g.dim() == 3:
+        g, dt_bias = g[..., None], None if dt_bias is None else dt_bias[:, None]
     q, k, v, g, beta = (x.to(dtype) for x in (q, k, v, g, beta))
     if use_qk_l2norm_in_kernel:
         q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))

@@ -130,13 +130,15 @@ TEST_F(PagedDecodeGpu, QueriesOutsideTheRangeOfF16MeetAnE4m3Cache) {
 }
 
 TEST_F(PagedDecodeGpu, FixedPiecesMakeARequestIndependentOfItsBatch) {
-  for (const char* pieces : {"0", "200"}) {
-    const HostCase inputs(kPagedDecode, kBlockTables + "batch_size=90 s_kv=1500 piece_tokens=" + pieces);
-    const HostCase crowded = results_of(inputs);
+  Runtime invariant(batch_invariant_options());
+  for (const std::string pieces : {"0", "200", "none"}) {
+    Runtime& on = pieces == "none" ? invariant : runtime();
+    const HostCase inputs(kPagedDecode, kBlockTables + "batch_size=90 s_kv=2500 piece_tokens=" + pieces);
+    const HostCase crowded = results_of(inputs, on);
     std::vector<std::int32_t> lengths(90, 0);
-    lengths[0] = 1500;
+    lengths[0] = 2500;
     set_entries(inputs, "seq_lens", lengths);
-    const HostCase alone = results_of(inputs);
+    const HostCase alone = results_of(inputs, on);
     for (const char* result : {"out", "lse"}) {
       EXPECT_TRUE(
           passes(testing::compare(first_row_of(alone.view(result)), first_row_of(crowded.view(result)))))

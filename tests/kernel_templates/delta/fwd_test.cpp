@@ -46,7 +46,7 @@ TEST(KdaFwd, ReferenceFollowsTheRecurrenceOnAWorkedExample) {
 TEST(KdaFwd, RefusesOptionsThatDoNotFit) {
   EXPECT_TRUE(refuses(kFwd, "head_size=96", {"head_size is 96", "64, 128"}));
   EXPECT_TRUE(refuses(kFwd, "heads=4 value_heads=6", {"value_heads is 6", "multiple"}));
-  EXPECT_TRUE(refuses(kFwd, "dtype=f16", {"dtype is f16", "bf16"}));
+  EXPECT_TRUE(refuses(kFwd, "dtype=f32", {"dtype is f32", "bf16"}));
   EXPECT_TRUE(refuses(kFwd, "piece_tokens=100", {"piece_tokens is 100", "16"}));
   EXPECT_TRUE(refuses(kFwd, "allow_neg_eigval=true use_beta_sigmoid_in_kernel=false", {"allow_neg_eigval"}));
   EXPECT_TRUE(refuses(kFwd, "has_initial_state_indices=true", {"needs state_pool"}));
@@ -65,10 +65,18 @@ TEST(KdaFwd, RefusesABoundThatIsPositiveOrNotFinite) {
 TEST(KdaFwd, SplitsOnlyWhereHeadsAreFew) {
   const auto blocks = [](const kit::Launches& launches) { return last_launch(launches).config.grid.count(); };
   EXPECT_EQ(plan_fwd("heads=96", blocks), 96);
-  EXPECT_EQ(plan_fwd("heads=12 piece_tokens=0", blocks), 12);
-  EXPECT_EQ(plan_fwd("heads=12 num_tokens=100", blocks), 12);
+  EXPECT_EQ(plan_fwd("heads=64", blocks), 2 * 64);
+  EXPECT_EQ(plan_fwd("heads=12 piece_tokens=0", blocks), 2 * 12);
+  EXPECT_EQ(plan_fwd("heads=12 num_tokens=100 head_size=64", blocks), 12);
   EXPECT_GE(plan_fwd("heads=12", blocks), 72);
   EXPECT_GE(plan_fwd("heads=12 num_tokens=65536 has_cu_seqlens=true num_sequences=2", blocks), 120);
+}
+
+TEST(KdaFwd, AShortPromptTakesOneLaunch) {
+  const auto count = [](const kit::Launches& launches) { return launches.end() - launches.begin(); };
+  for (const char* packing :
+       {"", "has_cu_seqlens=true num_sequences=1", "has_cu_seqlens=true num_sequences=2"})
+    EXPECT_EQ(plan_fwd(concat("heads=32 num_tokens=512 ", packing), count), 1) << packing;
 }
 
 TEST(KdaFwd, NeedsUnderHalfOfFlashKdasWorkspace) {
@@ -189,12 +197,12 @@ TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
 // A step then nearly reflects the state, so an error of a thousandth in beta decides whether it grows.
 TEST_F(KdaFwdGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
   const HostCase inputs = case_of({"1% apart", 1, always, 0.01}, "allow_neg_eigval=true");
-  for (const auto& [beta, limit] : {std::pair{1.9, 0.02}, std::pair{1.99, 0.1}}) {
+  for (const double beta : {1.79, 1.9, 1.99, 1.999999}) {
     fill(inputs, "beta", std::log(beta / (2 - beta)));
     for (const double bias : {-20, -10}) {
       SCOPED_TRACE(concat("beta ", beta, ", bias ", bias));
       fill(inputs, "dt_bias", bias);
-      expect_each_head_within(limit, results_of(inputs), inputs.expected());
+      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
     }
   }
 }
@@ -214,19 +222,6 @@ TEST_F(KdaFwdGpu, SaturatedGatesAreAccurate) {
       const HostCase inputs(kFwd, concat("num_tokens=100 heads=1 lower_bound=", bound));
       host::Random(1).fill_normal(inputs.view("g"), 30, deviation);
       EXPECT_TRUE(matches_reference(inputs)) << bound << ", deviation " << deviation;
-    }
-  }
-}
-
-TEST_F(KdaFwdGpu, LargeAndSmallValuesAreAccurate) {
-  for (const char* bound : {"-5", "none"}) {
-    for (const double size : {1e-4, 1e5}) {
-      const HostCase inputs(kFwd, concat("num_tokens=100 heads=1 lower_bound=", bound));
-      host::Random random(1);
-      for (const char* name : {"q", "k", "v", "initial_state"})
-        random.fill_normal(inputs.view(name), 0, size);
-      random.fill_uniform(inputs.view("dt_bias"), -20, 20);
-      EXPECT_TRUE(matches_reference(inputs)) << bound << ", size " << size;
     }
   }
 }

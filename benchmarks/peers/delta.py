@@ -1,14 +1,15 @@
-"""Times cukiln.kda beside its installed peers, and compares its error with FlashKDA's.
+"""Times cukiln.kda and cukiln.gdn beside their installed peers, and measures their errors.
 
-    python benchmarks/peers/kda.py prefill softplus decode accuracy
+    python benchmarks/peers/delta.py prefill more softplus gdn decode accuracy --rivals vllm cudnn
 
-`prefill` and `accuracy` need flash_kda; `softplus` and `decode` need flash-linear-attention. Calls are timed
+`softplus`, `gdn` and `decode` need flash-linear-attention, and `gdn` takes FlashQLA if it is there. Calls are timed
 in turn, as graphs, by CUPTI with a cold L2, from the start of the first kernel to the end of the last.
 """
 
 import argparse
 import fcntl
 import importlib
+import importlib.util
 import itertools
 import os
 from collections.abc import Callable, Iterator
@@ -19,18 +20,28 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
-from kda_rivals import RIVALS
+from delta_rivals import RIVALS
 from torch import Tensor
 
-from cukiln import kda
+from cukiln import gdn, kda
 from cukiln.testing import Timer
 from cukiln.torch.kda import kda_recurrence
 
 D = 128
 MIXED = [1300, 547, 2048, 963, 271, 3063]
-SIX_SHAPES = [(heads, lengths) for heads in (96, 64) for lengths in ([8192], MIXED, [1024] * 8)]
 SHORT = [1 + 53 * i % 128 for i in range(256)]
-OTHER_SHAPES = [(12, [8192]), (12, [65536]), (12, MIXED), (32, SHORT), (96, SHORT)]
+Shapes = list[tuple[int, list[int]]]
+NINE_SHAPES: Shapes = [(heads, [8192]) for heads in (96, 64, 32, 24, 12)]
+NINE_SHAPES += [(96, [1024] * 8), (48, [5000, 77, 3000, 115]), (32, [512]), (8, [2048])]
+MORE_SHAPES: Shapes = [
+    (96, MIXED),
+    (64, MIXED),
+    (64, [1024] * 8),
+    (12, [65536]),
+    (12, MIXED),
+    (32, SHORT),
+    (96, SHORT),
+]
 #: Added to dt_bias: a channel forgets within a token, or over thousands.
 GATES = {"strong": 0.0, "weak": -6.0}
 
@@ -65,7 +76,7 @@ def inputs(heads: int, lengths: list[int], gate: str = "strong") -> Arguments:
     }
 
 
-def prefill_call(fwd: Callable[..., None], arguments: Arguments, **options: Any) -> Callable[[], Any]:
+def prefill_call(fwd: Callable[..., object], arguments: Arguments, **options: Any) -> Callable[[], Any]:
     out, final_state = torch.empty_like(arguments["v"]), torch.empty_like(arguments["initial_state"])
 
     def call() -> tuple[Tensor, Tensor]:
@@ -79,11 +90,10 @@ def case_name(heads: int, lengths: list[int], gate: str) -> str:
     return f"{heads} heads, {sum(lengths)} tokens in {len(lengths)}, {gate}"
 
 
-def prefill_cases(rivals: list[str]) -> Iterator[Case]:
-    forwards = {"cukiln": kda.fwd, "flash_kda": importlib.import_module("flash_kda").fwd}
-    for (heads, lengths), gate in itertools.product(SIX_SHAPES + OTHER_SHAPES, GATES):
+def prefill_cases(shapes: Shapes, rivals: list[str]) -> Iterator[Case]:
+    for (heads, lengths), gate in itertools.product(shapes, GATES):
         arguments = inputs(heads, lengths, gate)
-        calls = {name: prefill_call(fwd, arguments, lower_bound=-5.0) for name, fwd in forwards.items()}
+        calls = {"cukiln": prefill_call(kda.fwd, arguments, lower_bound=-5.0)}
         calls |= {name: RIVALS[name](arguments, -5.0) for name in rivals}
         yield Case(
             case_name(heads, lengths, gate), calls, heads * (1282 * sum(lengths) + 131072 * len(lengths))
@@ -101,11 +111,65 @@ def softplus_cases() -> Iterator[Case]:
         arguments = inputs(heads, [8192], gate)
         theirs = partial(chunk_kda, **arguments, **FLA_OPTIONS, output_final_state=True)
         yield Case(
-            case_name(heads, [8192], gate), {"cukiln": prefill_call(kda.fwd, arguments), "fla": theirs}
+            case_name(heads, [8192], gate),
+            {
+                "cukiln": prefill_call(kda.fwd, arguments),
+                "fla": theirs,
+                "bounded": prefill_call(kda.fwd, arguments, lower_bound=-5.0),
+            },
         )
 
 
-def decode_cases() -> Iterator[Case]:
+def gdn_inputs(key_heads: int, heads: int, lengths: list[int], gate: str = "strong") -> Arguments:
+    arguments = inputs(heads, lengths, gate)
+    arguments |= {name: arguments[name][:, :, :key_heads].contiguous() for name in "qk"}
+    return arguments | {name: arguments[name][..., 0].contiguous() for name in ("g", "dt_bias")}
+
+
+def flash_qla_call(arguments: Arguments) -> Callable[[], object]:
+    """Its norms and activations are done beforehand, and not timed."""
+    gates = -arguments["A_log"].exp() * torch.nn.functional.softplus(arguments["g"] + arguments["dt_bias"])
+    return partial(
+        importlib.import_module("flash_qla").chunk_gated_delta_rule,
+        *(torch.nn.functional.normalize(arguments[name], dim=-1) for name in "qk"),
+        arguments["v"],
+        gates,
+        arguments["beta"].float().sigmoid(),
+        initial_state=arguments["initial_state"],
+        output_final_state=True,
+    )
+
+
+def gdn_cases() -> Iterator[Case]:
+    chunk = importlib.import_module("fla.ops.gated_delta_rule").chunk_gated_delta_rule
+    for (key_heads, heads, tokens), gate in itertools.product([(16, 32, 8192), (2, 8, 32768)], GATES):
+        arguments = gdn_inputs(key_heads, heads, [tokens], gate)
+        calls = {"cukiln": prefill_call(gdn.fwd, arguments)}
+        calls["fla"] = partial(chunk, **arguments, **FLA_OPTIONS, output_final_state=True)
+        if importlib.util.find_spec("flash_qla"):
+            calls["flash_qla"] = flash_qla_call(arguments)
+        yield Case(
+            f"{key_heads}/{case_name(heads, [tokens], gate)}", calls, tokens * (512 * key_heads + 516 * heads)
+        )
+
+
+def gdn_decode_cases() -> Iterator[Case]:
+    module = importlib.import_module("fla.ops.gated_delta_rule.fused_recurrent")
+    for sequences, value_first in itertools.product([128, 8], [True, False]):
+        arguments = gdn_inputs(16, 32, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
+        arguments["out"] = torch.empty_like(arguments["v"])
+        del arguments["use_gate_in_kernel"]
+        calls: dict[str, Callable[[], object]] = {
+            "cukiln": partial(gdn.decode, **arguments, final_state=arguments["initial_state"]),
+            "fla": partial(
+                module.fused_recurrent_gated_delta_rule_fwd, **arguments, inplace_final_state=True
+            ),
+        }
+        name = f"gdn, {sequences} sequences, {'value' if value_first else 'key'} first"
+        yield Case(name, calls, sequences * (512 * 16 + (516 + 131072) * 32))
+
+
+def kda_decode_cases() -> Iterator[Case]:
     recurrent = importlib.import_module("fla.ops.kda.fused_recurrent").fused_recurrent_kda_fwd
     for (sequences, heads), value_first in itertools.product([(128, 32), (8, 12)], [True, False]):
         arguments: Arguments = inputs(heads, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
@@ -155,7 +219,7 @@ def report(cases: Iterator[Case], samples: int, lock_file: str | None) -> list[f
             f"{copy / ours:.3f} of a copy" * bool(copy),
             sep="  ",
         )
-        ratios.append(peers[0] / ours)
+        ratios += [time / ours for time in peers[:1]]
     return ratios
 
 
@@ -177,8 +241,7 @@ def accuracy_inputs(tokens: int) -> tuple[list[str], Arguments]:
         "nine keys": normal(1, 9, len(gates), D)[:, torch.arange(tokens) % 9],
     }
     kinds = ["normal", "uniform", *repeating_keys]
-    names = [f"{kind}, {gate}" for kind in kinds for gate in gates]
-    arguments: Arguments = inputs(len(names), [tokens]) | {"lower_bound": -5.0}
+    arguments: Arguments = inputs(len(kinds) * len(gates), [tokens]) | {"lower_bound": -5.0}
     arguments["g"] = torch.stack(len(kinds) * list(gates.values()), dim=1)[None].bfloat16()
     arguments["A_log"].zero_()
     arguments["dt_bias"].zero_()
@@ -187,14 +250,14 @@ def accuracy_inputs(tokens: int) -> tuple[list[str], Arguments]:
     for index, keys in enumerate(repeating_keys.values(), start=2):
         arguments["k"][:, :, index * len(gates) : (index + 1) * len(gates)] = keys
     arguments["beta"][:, :, 2 * len(gates) :] = 8
-    return names, arguments
+    return kinds, arguments
 
 
-def errors(arguments: Arguments, forwards: list[Callable[..., None]]) -> Tensor:
+def errors(arguments: Arguments, forwards: list[Callable[..., object]]) -> Tensor:
     """The relative RMS error by head, then forward, then output or state."""
     exact = kda_recurrence(**arguments)
 
-    def of(fwd: Callable[..., None]) -> Tensor:
+    def of(fwd: Callable[..., object]) -> Tensor:
         results = zip(prefill_call(fwd, arguments)(), exact, [(0, 1, 3), (0, 2, 3)], strict=True)
         return torch.stack(
             [((x - y).square().sum(axes) / y.square().sum(axes)).sqrt() for x, y, axes in results], 1
@@ -204,27 +267,24 @@ def errors(arguments: Arguments, forwards: list[Callable[..., None]]) -> Tensor:
 
 
 def report_accuracy(tokens: int, seeds: int) -> None:
-    """FlashKDA has no betas over 1, so only cuKiln runs with those."""
-    ours: list[Callable[..., None]] = [partial(kda.fwd, piece_tokens=length) for length in (0, 512)]
-    peer = importlib.import_module("flash_kda").fwd
-    beside_peer = []
-    with_large_beta: dict[float, list[Tensor]] = {1.9: [], 1.99: [], 2.0: []}
+    """The worst over each kind's gates, the seeds, and whole or split sequences."""
+    worst: dict[str, Tensor] = {}
     for seed in range(seeds):
         torch.manual_seed(seed)
-        names, arguments = accuracy_inputs(tokens)
-        beside_peer.append(errors(arguments, [*ours, peer]))
-        for beta, tables in with_large_beta.items():
-            arguments["beta"].fill_(torch.tensor(beta / 2).logit(eps=1e-6))
-            tables.append(errors(arguments | {"allow_neg_eigval": True}, ours).amax(1, keepdim=True))
-
-    table = torch.stack(beside_peer)
-    worst = torch.cat([table, *map(torch.stack, with_large_beta.values())], 2).amax(0)
-    columns = ["cukiln", "cukiln, split", "flash_kda", *(f"beta {beta}" for beta in with_large_beta)]
-    print(f"{'Worst RMS error of output, state':38}", *(f"{column:>15}" for column in columns))
-    for name, row in zip(names, worst.flatten(1).tolist(), strict=True):
-        print(f"{name:38}", *(f"{error:7.4f}" for error in row))
-    ratio = (table[:, :, :2].amax(2) / table[:, :, 2].nan_to_num(torch.inf)).max()
-    print(f"At worst {ratio:.2f} times FlashKDA's error, over {seeds} seeds")
+        kinds, arguments = accuracy_inputs(tokens)
+        scalar = {name: arguments[name][..., 0].contiguous() for name in ("g", "dt_bias")}
+        variants = {"kda": arguments, "gdn": arguments | scalar}
+        for beta in (1.79, 1.99, 2.0):
+            logits = torch.full_like(arguments["beta"], torch.tensor(beta / 2).logit(eps=1e-6).item())
+            variants[f"kda, beta {beta}"] = arguments | {"beta": logits, "allow_neg_eigval": True}
+        for name, variant in variants.items():
+            fwd = gdn.fwd if name == "gdn" else kda.fwd
+            found = errors(variant, [partial(fwd, piece_tokens=length) for length in (0, 512)])
+            found = found.amax(1).unflatten(0, (len(kinds), -1)).amax(1)
+            worst[name] = torch.maximum(found, worst.get(name, found))
+    print(f"{'Worst RMS error of output, state':34}", *(f"{name:>15}" for name in worst))
+    for kind, row in zip(kinds, torch.cat([*worst.values()], 1).tolist(), strict=True):
+        print(f"{kind:34}", *(f"{error:7.4f}" for error in row))
 
 
 @torch.inference_mode()
@@ -232,9 +292,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("parts", nargs="+", choices=["prefill", "softplus", "decode", "accuracy"])
     parser.add_argument(
-        "--rivals", nargs="*", default=[], choices=list(RIVALS), help="more peers for prefill"
+        "parts", nargs="+", choices=["prefill", "more", "softplus", "gdn", "decode", "accuracy"]
+    )
+    parser.add_argument(
+        "--rivals", nargs="*", default=["vllm"], choices=list(RIVALS), help="for prefill and more"
     )
     parser.add_argument("--samples", type=int, default=15)
     parser.add_argument("--seeds", type=int, default=5, help="for accuracy")
@@ -247,14 +309,17 @@ def main() -> None:
             report_accuracy(8192, options.seeds)
             continue
         cases = {
-            "prefill": prefill_cases(options.rivals),
+            "prefill": prefill_cases(NINE_SHAPES, options.rivals),
+            "more": prefill_cases(MORE_SHAPES, options.rivals),
             "softplus": softplus_cases(),
-            "decode": decode_cases(),
+            "gdn": gdn_cases(),
+            "decode": itertools.chain(kda_decode_cases(), gdn_decode_cases()),
         }[part]
         ratios = report(cases, options.samples, options.lock_file)
-        for offset, gate in enumerate(GATES if part == "prefill" else []):
-            six = ratios[offset :: len(GATES)][: len(SIX_SHAPES)]
-            print(f"Geometric mean of the first six shapes, {gate}: {geometric_mean(six):.2f}x")
+        for offset, gate in enumerate(GATES if part == "prefill" and ratios else []):
+            print(
+                f"Geometric mean against the first peer, {gate}: {geometric_mean(ratios[offset :: len(GATES)]):.2f}x"
+            )
 
 
 if __name__ == "__main__":

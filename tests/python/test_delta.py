@@ -5,9 +5,9 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import cukiln
-from cukiln import kda
-from cukiln.kda._fla import CukilnBackend
-from cukiln.kda._fla_calls import ChunkCall, RecurrentCall
+from cukiln import gdn, kda
+from cukiln._fla.backend import CukilnBackend
+from cukiln._fla.calls import GdnChunkCall, GdnRecurrentCall, KdaChunkCall, KdaRecurrentCall
 from cukiln.torch.kda import kda_recurrence
 from support import assert_captures, assert_compiles, assert_each_row_near, assert_same
 
@@ -33,9 +33,13 @@ def inputs(tokens=100, heads=2, value_heads=None, size=128, batch=1, sequences=N
     }
 
 
+def with_scalar_gate(arguments):
+    return arguments | {name: arguments[name][..., 0].contiguous() for name in ("g", "dt_bias")}
+
+
 def prefill(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens=None, lower_bound=-5.0, **options):
     out, final_state = v.new_empty(v.shape), torch.empty_like(initial_state)
-    kda.fwd(
+    (gdn if g.dim() == 3 else kda).fwd(
         q,
         k,
         v,
@@ -100,7 +104,7 @@ def test_wrong_arguments_are_refused_by_name(change, fragment):
     [
         (lambda x: {"q": x["q"].requires_grad_()}, "gradients"),
         (lambda x: {"A_log": x["A_log"].requires_grad_()}, "gradients"),
-        (lambda x: {name: x[name].half() for name in "qkv"}, "bfloat16"),
+        (lambda x: {name: x[name].float() for name in "qkv"}, "bfloat16"),
         (lambda x: inputs(size=96), "64"),
         (lambda x: {"cp_context": object()}, "context parallelism"),
         (lambda x: {"return_intermediate_states": True}, "intermediate"),
@@ -116,7 +120,7 @@ def test_the_fla_back_end_declines_with_a_reason(change, reason):
     backend = CukilnBackend()
     with FakeTensorMode():
         arguments = inputs() | FUSED
-        assert ChunkCall(**arguments).objection() is None
+        assert KdaChunkCall(**arguments).objection() is None
         accepted, why = backend.chunk_kda_verifier(**arguments | change(arguments))
     assert not accepted
     assert reason in why
@@ -127,11 +131,11 @@ def test_the_current_fla_registers_the_back_end_and_asks_its_verifier(monkeypatc
     chunk = pytest.importorskip("fla.ops.kda.chunk")
     from fla.ops.kda.fused_recurrent import fused_recurrent_kda_fwd
 
-    for function, call in ((chunk.chunk_kda, ChunkCall), (fused_recurrent_kda_fwd, RecurrentCall)):
+    for function, call in ((chunk.chunk_kda, KdaChunkCall), (fused_recurrent_kda_fwd, KdaRecurrentCall)):
         theirs = [name for name in inspect.signature(function).parameters if name != "kwargs"]
         assert list(inspect.signature(call).parameters)[: len(theirs)] == theirs
         monkeypatch.setattr(call, "run", lambda self: "cukiln")
-    monkeypatch.setattr("cukiln.kda._fla._has_bf16_tensor_cores", lambda device: True)
+    monkeypatch.setattr("cukiln._fla.backend._has_bf16_tensor_cores", lambda device: True)
     monkeypatch.setattr(chunk.ChunkKDAFunction, "apply", lambda *_: "fla")
     backend = kda.register_fla_backend()
     with FakeTensorMode():
@@ -150,8 +154,8 @@ def test_the_current_fla_registers_the_back_end_and_asks_its_verifier(monkeypatc
 def test_the_fla_back_end_declines_a_pool_with_too_few_slots_for_its_tokens():
     with FakeTensorMode():
         slots = torch.empty(1, 3, dtype=torch.int32, device="cuda")
-        assert RecurrentCall(**inputs(tokens=3), ssm_state_indices=slots).objection() is None
-        assert "more tokens" in RecurrentCall(**inputs(tokens=4), ssm_state_indices=slots).objection()
+        assert KdaRecurrentCall(**inputs(tokens=3), ssm_state_indices=slots).objection() is None
+        assert "more tokens" in KdaRecurrentCall(**inputs(tokens=4), ssm_state_indices=slots).objection()
 
 
 @pytest.mark.gpu
@@ -246,3 +250,70 @@ def test_fla_dispatches_to_the_back_end_once_it_is_registered():
     for function in (fla.chunk_kda, fla.fused_recurrent_kda):
         assert_near(function(**arguments, **FUSED, output_final_state=True), expected)
     assert backend.calls == {"chunk_kda": 1, "fused_recurrent_kda_fwd": 1}
+
+
+def test_the_reference_gives_a_scalar_gate_to_every_channel():
+    scalar = with_scalar_gate(inputs(tokens=5, size=64, device="cpu"))
+    spread = {name: scalar[name][..., None].repeat_interleave(64, -1) for name in ("g", "dt_bias")}
+    torch.testing.assert_close(kda_recurrence(**scalar), kda_recurrence(**scalar | spread))
+
+
+def test_the_current_fla_hands_gated_deltanet_to_the_back_end(monkeypatch):
+    chunk = pytest.importorskip("fla.ops.gated_delta_rule.chunk")
+    from fla.ops.gated_delta_rule import fused_recurrent
+
+    backend = gdn.register_fla_backend()
+    decode = fused_recurrent.fused_recurrent_gated_delta_rule_fwd
+    for function, call in ((chunk.chunk_gated_delta_rule, GdnChunkCall), (decode, GdnRecurrentCall)):
+        theirs = [name for name in inspect.signature(function).parameters if name != "kwargs"]
+        assert list(inspect.signature(call).parameters)[: len(theirs)] == theirs
+        monkeypatch.setattr(call, "run", lambda self: "cukiln")
+    monkeypatch.setattr("cukiln._fla.backend._has_bf16_tensor_cores", lambda device: True)
+    monkeypatch.setattr(chunk.ChunkGatedDeltaRuleFunction, "apply", lambda *_: "fla")
+    with FakeTensorMode():
+        arguments = with_scalar_gate(inputs())
+        assert chunk.chunk_gated_delta_rule(**arguments, **FUSED) == "cukiln"
+        assert decode(**arguments) == "cukiln"
+        assert chunk.chunk_gated_delta_rule(**with_scalar_gate(inputs(size=96)), **FUSED) == "fla"
+        accepted, why = backend.fused_recurrent_gated_delta_rule_fwd_verifier(**arguments, gk=arguments["v"])
+    assert not accepted
+    assert "each key or value channel" in why
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_gated_deltanet_prefills_and_decodes_as_the_recurrence(dtype):
+    arguments = with_scalar_gate(inputs(1300, value_heads=4, sequences=4))
+    arguments |= {name: arguments[name].to(dtype) for name in "qkv"}
+    arguments["cu_seqlens"] = torch.tensor([0, 1, 1, 1200, 1300], device="cuda")
+    expected = kda_recurrence(**arguments)
+    for run in (gdn.fwd, gdn.decode):
+        final_state = torch.empty_like(arguments["initial_state"])
+        assert_near((run(**arguments, final_state=final_state), final_state), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_scalar", [False, True])
+def test_the_fla_back_end_returns_the_state_before_each_chunk(is_scalar):
+    arguments = inputs(sequences=2) | {"cu_seqlens": torch.tensor([0, 70, 100], device="cuda")}
+    arguments = with_scalar_gate(arguments) if is_scalar else arguments
+    call = GdnChunkCall if is_scalar else KdaChunkCall
+    *_, states = call(**arguments, **FUSED, return_intermediate_states=True).run()
+    shortened = arguments | {"cu_seqlens": torch.tensor([0, 64, 64], device="cuda")}
+    _, later = kda_recurrence(**shortened, state_v_first=False)
+    assert states.dtype == torch.bfloat16
+    assert_near([states[0]], [torch.stack([arguments["initial_state"][0], later[0], later[1]])])
+
+
+@pytest.mark.gpu
+def test_fla_runs_gated_deltanet_on_the_back_end_also_with_mixed_dtypes():
+    fla = pytest.importorskip("fla.ops.gated_delta_rule")
+    backend = gdn.register_fla_backend()
+    backend.calls.clear()
+    arguments = with_scalar_gate(inputs(value_heads=4))
+    expected = kda_recurrence(**arguments, state_v_first=False)
+    options = FUSED | {"output_final_state": True}
+    assert_near(fla.chunk_gated_delta_rule(**arguments, **options), expected)
+    arguments["q"] = arguments["q"].float()
+    assert_near(fla.fused_recurrent_gated_delta_rule(**arguments, **options), expected)
+    assert backend.calls == {"chunk_gated_delta_rule": 1, "fused_recurrent_gated_delta_rule_fwd": 1}

@@ -1,4 +1,4 @@
-"""The Hopper kernels of cuDNN's frontend and of cuLA, as bare as they can be called.
+"""The Hopper kernels of KDA's peers, as bare as they can be called.
 
 Whatever a kernel cannot do itself is done beforehand and not timed: for cuDNN, g and beta as float32;
 for cuLA, all normalisation, activation and the gate's running sums.
@@ -7,7 +7,9 @@ for cuLA, all normalisation, activation and the gate's running sums.
 import importlib
 import itertools
 import math
+import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,4 +56,26 @@ def cula_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], obj
     return lambda: prefill(out, final_state, q, k, v, state, sums, beta, offsets, workspace, scale, True)
 
 
-RIVALS = {"cudnn": cudnn_call, "cula": cula_call}
+def vllm_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:
+    """VLLM_FLASHKDA may name `_flashkda_C.abi3.so`, which loads without the rest of vLLM."""
+    if "VLLM_FLASHKDA" in os.environ:
+        torch.ops.load_library(os.environ["VLLM_FLASHKDA"])
+    else:
+        importlib.import_module("vllm._flashkda_C")
+    library, v, state = torch.ops._flashkda_C, arguments["v"], arguments["initial_state"]
+    workspace = v.new_empty(library.get_workspace_size(v.shape[1], v.shape[2], len(state)), dtype=torch.uint8)
+    tensors = [arguments[name] for name in ("q", "k", "v", "g", "beta", "scale")]
+    tensors += [torch.empty_like(v), workspace, arguments["A_log"], arguments["dt_bias"]]
+    states = {"initial_state": state, "final_state": torch.empty_like(state)}
+    return partial(library.fwd, *tensors, lower_bound, **states, cu_seqlens=arguments["cu_seqlens"])
+
+
+def flash_kda_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:
+    results = {
+        "out": torch.empty_like(arguments["v"]),
+        "final_state": torch.empty_like(arguments["initial_state"]),
+    }
+    return partial(importlib.import_module("flash_kda").fwd, **arguments, **results, lower_bound=lower_bound)
+
+
+RIVALS = {"vllm": vllm_call, "flash_kda": flash_kda_call, "cudnn": cudnn_call, "cula": cula_call}
