@@ -2,8 +2,8 @@
 
     python benchmarks/peers/delta.py prefill more softplus gdn decode accuracy --rivals vllm cudnn
 
-`softplus`, `gdn` and `decode` need flash-linear-attention, and `gdn` takes FlashQLA if it is there. Calls are timed
-in turn, as graphs, by CUPTI with a cold L2, from the start of the first kernel to the end of the last.
+`softplus`, `gdn` and `decode` need flash-linear-attention; `gdn` takes FlashQLA too, if it is there. Calls
+are timed in turn, as graphs, by CUPTI with a cold L2, from the first kernel's start to the last one's end.
 """
 
 import argparse
@@ -317,9 +317,8 @@ def main() -> None:
         }[part]
         ratios = report(cases, options.samples, options.lock_file)
         for offset, gate in enumerate(GATES if part == "prefill" and ratios else []):
-            print(
-                f"Geometric mean against the first peer, {gate}: {geometric_mean(ratios[offset :: len(GATES)]):.2f}x"
-            )
+            mean = geometric_mean(ratios[offset :: len(GATES)])
+            print(f"Geometric mean against the first peer, {gate}: {mean:.2f}x")
 
 
 if __name__ == "__main__":
