@@ -9,7 +9,7 @@ namespace cukiln {
 /// For each row, a thread has `kPieces` pieces of 16 bytes and one float. It reads only what it copied
 /// itself, so no barrier is needed. Call `fill` `kStages` times; then for each row `wait`, read, and `fill`
 /// again.
-template <int kStages, int kPieces, int kThreads>
+template <int kStages, int kPieces, int kThreads, bool kEvictsFirst = false>
 class RowRing {
  public:
   /// `source(piece)` is an address, and `has(piece)` says whether this thread has that piece.
@@ -18,7 +18,9 @@ class RowRing {
     if (has_row) {
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        if (has(piece)) copy_async_16(shared_address(&stage().pieces[piece][threadIdx.x]), source(piece));
+        if (!has(piece)) continue;
+        const u32 place = shared_address(&stage().pieces[piece][threadIdx.x]);
+        kEvictsFirst ? copy_async_16_once(place, source(piece)) : copy_async_16(place, source(piece));
       }
       copy_async_4(shared_address(&stage().scalars[threadIdx.x]), scalar);
     }

@@ -69,8 +69,8 @@ struct CastInput {
     return op.output(name, doc, type, {num_tokens, stored(type, hidden)}).aligned(16);
   }
 
-  std::string type(const Plan& plan, Patches::Variant variant) const {
-    return input_type(plan[dtype], plan[hidden], variant.is_aligned());
+  std::string type(const Plan& plan, Patches::Variant variant, bool evicts_first = false) const {
+    return input_type(plan[dtype], plan[hidden], variant.is_aligned(), evicts_first);
   }
   Patches::Variant choose(const Call& call, const Launches& launches) const {
     return Patches::choose(launches, call[num_tokens], alignment_of(call[x]) >= 16);

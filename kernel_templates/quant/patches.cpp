@@ -29,9 +29,9 @@ LaunchConfig Patch::launch(i64 matrix_rows, i64 columns) const {
   return {.grid = {ceil_div(tiles, threads / (across * down)), bands}, .block = threads};
 }
 
-std::string input_type(DType dtype, i64 columns, bool is_aligned) {
+std::string input_type(DType dtype, i64 columns, bool is_aligned, bool evicts_first) {
   const int least = dtype == DType::u8 ? 4 : size_of(dtype);
-  return device_type("Matrix", format_type(dtype), columns, is_aligned ? 16 : least);
+  return device_type("Matrix", format_type(dtype), columns, is_aligned ? 16 : least, evicts_first);
 }
 
 std::string output_type(DType dtype, i64 columns) {

@@ -70,7 +70,7 @@ constexpr i64 bits_per_value(DType dtype) {
 }
 
 std::string format_type(DType dtype);
-std::string input_type(DType dtype, i64 columns, bool is_aligned);
+std::string input_type(DType dtype, i64 columns, bool is_aligned, bool evicts_first = false);
 /// Packed, and starting on 16 bytes.
 std::string output_type(DType dtype, i64 columns);
 

@@ -86,8 +86,8 @@ CUKILN_DEVICE Run evaluate(const Run& run) {
   return run;
 }
 
-/// Rows that start on `kAlignment` bytes.
-template <class Format_, int kColumns_, int kAlignment>
+/// Rows that start on `kAlignment` bytes. `kEvictsFirst` pays where a kernel reads far more than it writes.
+template <class Format_, int kColumns_, int kAlignment, bool kEvictsFirst = false>
 struct Matrix : MatrixData {
   using Format = Format_;
   using Unit = typename Format::Unit;
@@ -110,6 +110,9 @@ struct Matrix : MatrixData {
       const u32 is_odd = u32(spot.column) / 4 % 2;
       const auto words = load_read_only<2, 4>(at(spot.row, spot.column & ~7) + is_odd);
       return {{__funnelshift_l(words[1], words[0], 16 * is_odd), words[1] << 16 * is_odd}};
+    } else if constexpr (kEvictsFirst) {
+      return PlainRun<Format, kRun>::of(
+          load_once<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column)));
     } else {
       return PlainRun<Format, kRun>::of(
           load_read_only<kUnits, kAlignment>(at(spot.row, spot.column), units_from<kRun>(spot.column)));

@@ -23,8 +23,8 @@ struct SwigluInput {
     return call[clamped] ? std::optional(call.narrow(clamp_value)) : std::nullopt;
   }
 
-  std::string type(const Plan& plan, Patches::Variant variant) const {
-    return device_type("SwigluSource", in.type(plan, variant), plan[clamped]);
+  std::string type(const Plan& plan, Patches::Variant variant, bool evicts_first = false) const {
+    return device_type("SwigluSource", in.type(plan, variant, evicts_first), plan[clamped]);
   }
   Patches::Variant choose(const Call& call, const Launches& launches) const {
     return Patches::choose(

@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(Row::kThreads, kBlocksOnSm)
                   float* column_partials, i64 rows) {
   __shared__ float partials[2][Row::kThreads / kWarpSize];
   const i64 step = i64{gridDim.x} * Row::kTeams;
-  RowRing<kStages, Row::kQuads, Row::kThreads> ring;
+  RowRing<kStages, Row::kQuads, Row::kThreads, true> ring;
   const auto request = [&](i64 row) {
     ring.fill(
         row < rows, row_scale + row, [](int i) { return Row::has(i); },

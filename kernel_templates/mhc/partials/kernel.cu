@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kWorkers + kWarpSize)
   const auto fetch = [&](int column) {
 #pragma unroll
     for (int i = 0; i < kHeld; ++i) {
-      if (column + i * kStep < kHidden) held[i] = residual.runs<kStreams>(token, column + i * kStep);
+      if (column + i * kStep < kHidden) held[i] = residual.runs<kStreams, true>(token, column + i * kStep);
     }
   };
   if (first >= 0) {

@@ -34,7 +34,7 @@ struct PerBlockCast final : Operation {
     const Patches patches{block[0] == 128 ? Patch{.run = run, .rows = 4, .across = 128 / run, .down = 32}
                                           : Patch{.run = 8, .rows = block[0] / 8, .across = 32, .down = 8}};
     patches.list(plan, [&](Patches::Variant variant) {
-      plan.add(variant.id, "per_block_cast", in.type(plan, variant),
+      plan.add(variant.id, "per_block_cast", in.type(plan, variant, plan[to.fmt] == e2m1),
                output_type(storage_of(plan[to.fmt]), columns), variant.patch.type(columns), block[0],
                block[1], plan[to.scales.flags.round], to.scales.storage(plan), !plan[to.sf_only]);
     });

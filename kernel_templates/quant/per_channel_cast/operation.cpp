@@ -200,9 +200,12 @@ struct SwigluPerChannel final : Operation {
     // Short tiles spread the arithmetic evenly, but a transposed one should still write 64 bytes together.
     const i64 tile_rows = std::max<i64>(plan[to.num_per_tokens], plan[without_transpose] ? 32 : 64);
     to.list(plan,
-            {{.run = 16 / size_of(plan[in.dtype]), .rows = 4, .across = 8, .down = tile_rows / 4},
+            {{.run = 16 / size_of(plan[in.dtype]),
+              .rows = 4,
+              .across = plan[without_transpose] ? 16 : 8,
+              .down = tile_rows / 4},
              {.run = 4, .rows = 2, .across = 8, .down = 64}},
-            [&](Patches::Variant variant) { return swiglu.type(plan, variant); });
+            [&](Patches::Variant variant) { return swiglu.type(plan, variant, true); });
   }
 
   void bind(const Call& call, Launches& launches) const override {

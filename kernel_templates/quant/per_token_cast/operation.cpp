@@ -61,8 +61,10 @@ struct PerTokenCast final : Operation {
                                               group, plan[to.scales.flags.round], to.scales.storage(plan),
                                               !plan[to.sf_only], plan[rounding.is_stochastic]);
     patches(plan).list(plan, [&](Patches::Variant variant) {
-      plan.add(variant.id, takes_rows(plan) ? "per_row_cast" : "per_token_cast",
-               x_sf.source_type(plan, in.type(plan, variant)), quantiser, variant.patch.type(columns));
+      plan.add(
+          variant.id, takes_rows(plan) ? "per_row_cast" : "per_token_cast",
+          x_sf.source_type(plan, in.type(plan, variant, plan[to.fmt] == e2m1 && !is_fp4(plan[in.dtype]))),
+          quantiser, variant.patch.type(columns));
     });
   }
 
