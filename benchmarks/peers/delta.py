@@ -2,7 +2,7 @@
 
     python benchmarks/peers/delta.py prefill more softplus gdn decode accuracy --rivals vllm cudnn
 
-`softplus`, `gdn` and `decode` need flash-linear-attention; `gdn` takes FlashQLA too, if it is there. Calls
+`gdn` and `decode` need flash-linear-attention; `gdn` takes FlashQLA too, if it is there. Calls
 are timed in turn, as graphs, by CUPTI with a cold L2, from the first kernel's start to the last one's end.
 """
 
@@ -106,18 +106,11 @@ FLA_OPTIONS = dict.fromkeys(
 
 
 def softplus_cases() -> Iterator[Case]:
-    chunk_kda = importlib.import_module("fla.ops.kda").chunk_kda
-    for heads, gate in itertools.product((32, 4), GATES):
+    for heads, gate in itertools.product((96, 32, 4), GATES):
         arguments = inputs(heads, [8192], gate)
-        theirs = partial(chunk_kda, **arguments, **FLA_OPTIONS, output_final_state=True)
-        yield Case(
-            case_name(heads, [8192], gate),
-            {
-                "cukiln": prefill_call(kda.fwd, arguments),
-                "fla": theirs,
-                "bounded": prefill_call(kda.fwd, arguments, lower_bound=-5.0),
-            },
-        )
+        calls = {"cukiln": prefill_call(kda.fwd, arguments)}
+        calls["bounded"] = prefill_call(kda.fwd, arguments, lower_bound=-5.0)
+        yield Case(case_name(heads, [8192], gate), calls)
 
 
 def gdn_inputs(key_heads: int, heads: int, lengths: list[int], gate: str = "strong") -> Arguments:
@@ -274,7 +267,7 @@ def report_accuracy(tokens: int, seeds: int) -> None:
         kinds, arguments = accuracy_inputs(tokens)
         scalar = {name: arguments[name][..., 0].contiguous() for name in ("g", "dt_bias")}
         variants = {"kda": arguments, "gdn": arguments | scalar}
-        for beta in (1.79, 1.99, 2.0):
+        for beta in (1.85, 1.99, 2.0):
             logits = torch.full_like(arguments["beta"], torch.tensor(beta / 2).logit(eps=1e-6).item())
             variants[f"kda, beta {beta}"] = arguments | {"beta": logits, "allow_neg_eigval": True}
         for name, variant in variants.items():

@@ -67,7 +67,7 @@ def vllm_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], obj
     tensors = [arguments[name] for name in ("q", "k", "v", "g", "beta", "scale")]
     tensors += [torch.empty_like(v), workspace, arguments["A_log"], arguments["dt_bias"]]
     states = {"initial_state": state, "final_state": torch.empty_like(state)}
-    return partial(library.fwd, *tensors, lower_bound, **states, cu_seqlens=arguments["cu_seqlens"])
+    return partial(library.fwd, *tensors, lower_bound, _offsets(arguments), **states)
 
 
 def flash_kda_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:

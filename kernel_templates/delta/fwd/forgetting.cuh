@@ -20,13 +20,8 @@ CUKILN_DEVICE Evidence& evidence_of(const Problem& problem, const Schedule& sche
   return schedule.evidence[i64{split} * problem.value_heads + head];
 }
 
-/// The bound on S P for a `largest` of 1, in units of rounding. Unless it is under 1, nothing is surveyed.
-template <int kHead>
-CUKILN_DEVICE float leak_in_roundings(const Evidence& evidence, const Span& span) {
-  constexpr u32 kLeastNormal = 0x00800000;
-  return __uint_as_float(max(evidence.leak, kLeastNormal)) * (0x1p24F * kHead) *
-         (span.end - span.begin + 1.0F);
-}
+/// Once the survey has run: whether the windows can still be of use.
+CUKILN_DEVICE bool may_forget(const Evidence& evidence) { return evidence.largest[0] != kEndless; }
 
 /// The whole warp must call it.
 template <int kHead>
@@ -34,8 +29,12 @@ CUKILN_DEVICE bool forgets(const Problem& problem, const Schedule& schedule, int
                            int head) {
   if (schedule.window_tokens == 0) return false;
   const Evidence& evidence = evidence_of(problem, schedule, split, head);
-  const float leak = leak_in_roundings<kHead>(evidence, span_of(problem, sequence));
-  bool holds = leak < 1;
+  const Span span = span_of(problem, sequence);
+  constexpr u32 kLeastNormal = 0x00800000;
+  // The bound on S P for a `largest` of 1, in units of rounding.
+  const float leak =
+      __uint_as_float(max(evidence.leak, kLeastNormal)) * (0x1p24F * kHead) * (span.end - span.begin + 1.0F);
+  bool holds = true;
 #pragma unroll
   for (int row = 0; row < kHead; row += kWarpSize) {
     holds &= leak * __uint_as_float(evidence.largest[row + lane_index()]) <=

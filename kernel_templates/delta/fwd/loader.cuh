@@ -77,7 +77,9 @@ struct Loader {
 
   /// A piece is linear in the state: from the identity and without values, it leaves its transition.
   CUKILN_DEVICE void load_summary(const Segment& segment, int head, bool of_transition) {
-    if (!takes_windows && forgets<C::kHead>(problem, schedule, segment.sequence, segment.split, head)) return;
+    if (takes_windows ? !may_forget(evidence_of(problem, schedule, segment.split, head))
+                      : forgets<C::kHead>(problem, schedule, segment.sequence, segment.split, head))
+      return;
     float* const matrices = piece_state_of<C::kHead>(problem, schedule, segment.piece + 1, head);
     ChunkHeader header{
         .start = of_transition ? Start::identity : Start::zero, .has_values = !of_transition, .head = head};

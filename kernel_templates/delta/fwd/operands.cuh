@@ -12,6 +12,12 @@
 
 namespace cukiln::delta {
 
+CUKILN_DEVICE Blocks multiply(Blocks a, const Blocks& b) {
+#pragma unroll
+  for (int block = 0; block < 4; ++block) a[block] = multiply_bf16_pairs(a[block], b[block]);
+  return a;
+}
+
 /// A 16x16 product of tokens with tokens, summed over the channels, as its left and right halves.
 struct TokenProduct {
   float halves[2][4];
@@ -35,9 +41,34 @@ struct TokenProduct {
   }
 };
 
-/// Of the keys and of the queries: with the keys, or each with itself.
+/// What a chunk's tokens add up to over the channels.
+template <class C>
 struct TokenProducts {
+  /// Each with the keys.
   TokenProduct keys, queries;
+
+  /// Of a step as it was given.
+  CUKILN_DEVICE void note(const Blocks& k, const Blocks& q) {
+    key_bits_[0] |= k[0] | k[2], key_bits_[1] |= k[1] | k[3];
+    constexpr u32 kOnes = 0x3F803F80;  // a pair of bf16
+    if (C::kSummary) return;
+    if constexpr (kSameType<typename C::T, bf16>) {
+      mma_16x8x16<bf16>(squares_.halves[0], multiply(q, q), kOnes, kOnes);
+    } else {
+      squares_.add<f16>(q, q);
+    }
+  }
+
+  /// These are for this lane's two rows.
+  CUKILN_DEVICE Vector<float, 2> squared_queries() const {
+    if (kSameType<typename C::T, bf16>) return {squares_.halves[0][0], squares_.halves[0][2]};
+    return squares_.diagonal();
+  }
+  CUKILN_DEVICE bool holds_some_key(int half) const { return (key_bits_[half] & 0x7FFF7FFF) != 0; }
+
+ private:
+  TokenProduct squares_;
+  u32 key_bits_[2];
 };
 
 enum Tile { kKeys, kQueries };
@@ -45,22 +76,6 @@ enum Tile { kKeys, kQueries };
 template <class C>
 CUKILN_DEVICE u32 operand_address(const Stage<C>& stage, Tile tile, int step) {
   return step_address<Order::tokens_first, 2 * kPanelBytes>(stage, stage.keys_and_queries[0][tile], step);
-}
-
-/// Of q and k as they were given. The diagonals are their squared norms.
-template <class C>
-CUKILN_DEVICE TokenProducts products_with_themselves(const Stage<C>& stage) {
-  TokenProducts products{};
-#pragma unroll
-  for (int step = 0; step < C::kSteps; ++step) {
-    const Blocks k = load_blocks(operand_address(stage, kKeys, step));
-    products.keys.add<typename C::T>(k, k);
-    if constexpr (!C::kSummary) {
-      const Blocks q = load_blocks(operand_address(stage, kQueries, step));
-      products.queries.add<typename C::T>(q, q);
-    }
-  }
-  return products;
 }
 
 using WideStep = Vector<float, 8>;
@@ -71,11 +86,6 @@ CUKILN_DEVICE WideStep widen_step(const Blocks& step) {
 }
 CUKILN_DEVICE Blocks narrow_step(const WideStep& step) { return bit_cast<Blocks>(narrow<bf16>(step)); }
 
-CUKILN_DEVICE Blocks multiply(Blocks a, const Blocks& b) {
-#pragma unroll
-  for (int block = 0; block < 4; ++block) a[block] = multiply_bf16_pairs(a[block], b[block]);
-  return a;
-}
 CUKILN_DEVICE WideStep multiply(WideStep a, const WideStep& b) {
 #pragma unroll
   for (int i = 0; i < 8; ++i) a[i] *= b[i];
@@ -93,13 +103,14 @@ CUKILN_DEVICE void store_writing_keys(Stage<C>& stage, int step, WideStep keys) 
 }
 
 template <class C>
-CUKILN_DEVICE TokenProducts prepare_plain_operands(Stage<C>& stage) {
+CUKILN_DEVICE TokenProducts<C> prepare_plain_operands(Stage<C>& stage) {
   using T = typename C::T;
-  TokenProducts products{};
+  TokenProducts<C> products{};
 #pragma unroll 4
   for (int step = 0; step < C::kSteps; ++step) {
     Blocks k = load_blocks(operand_address(stage, kKeys, step));
     Blocks q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, step));
+    products.note(k, q);
     if constexpr (kSameType<T, bf16>) {
       store_blocks(writing_address<Order::tokens_first>(stage, 0, step), k);
     } else {
@@ -115,34 +126,56 @@ CUKILN_DEVICE TokenProducts prepare_plain_operands(Stage<C>& stage) {
   return products;
 }
 
-/// Two f16 matrices that add up a chunk's log decays: each row through its own token, and each row over all.
-struct Summers {
-  Blocks so_far, whole;
-
-  /// `share` is the part of the whole that is wanted.
-  CUKILN_DEVICE Summers(int tokens, float share) {
+/// The f16 matrix whose row i adds up the tokens through i.
+CUKILN_DEVICE Blocks prefix_summer(int tokens) {
+  Blocks matrix;
 #pragma unroll
-    for (int block = 0; block < 4; ++block) {
-      const int last = smaller(lane_index() / 4 + block % 2 * 8, tokens - 1);
-      const int token = lane_index() % 4 * 2 + block / 2 * 8;
-      so_far[block] = pack_pair<f16>(token <= last, token + 1 <= last);
-      whole[block] = pack_pair<f16>(token < tokens ? share : 0, token + 1 < tokens ? share : 0);
+  for (int block = 0; block < 4; ++block) {
+    const int last = smaller(lane_index() / 4 + block % 2 * 8, tokens - 1);
+    const int token = lane_index() % 4 * 2 + block / 2 * 8;
+    matrix[block] = pack_pair<f16>(token <= last, token + 1 <= last);
+  }
+  return matrix;
+}
+
+/// Each channel's decay over the chunk. Beside the bias, a slow gate's sum would be rounded the same way in
+/// every chunk, so it is added up apart: a row for each channel of a step, and a column for each step.
+template <class C>
+struct WholeDecays {
+  /// Ones for the chunk's tokens.
+  BlockPair ones;
+  float sums[4] = {};
+
+  CUKILN_DEVICE explicit WholeDecays(int tokens) {
+    const int first = lane_index() % 4 * 2;
+    ones = {pack_pair<f16>(first < tokens, first + 1 < tokens),
+            pack_pair<f16>(first + 8 < tokens, first + 9 < tokens)};
+  }
+  CUKILN_DEVICE void add(int step, const Blocks& log_decays) {
+    const bool is_own = lane_index() / 4 == step;
+    mma_16x8x16<f16>(sums, {log_decays[0], log_decays[2], log_decays[1], log_decays[3]}, is_own ? ones[0] : 0,
+                     is_own ? ones[1] : 0);
+  }
+  CUKILN_DEVICE void store_in(Stage<C>& stage) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int step = lane_index() % 4 * 2 + i % 2;
+      if (step < C::kSteps)
+        stage.decays[step][token_place(lane_index() / 4 + i / 2 * 8)] = approximate_exp2(sums[i]);
     }
   }
 };
 
-/// An unbounded chunk's whole decay may be too small for f32, but its root is not.
-template <class C>
-constexpr float kWholeShare = C::kUnbounded ? 0.5F : 1;
-
 /// Also writes the chunk's decays.
 template <class C>
-CUKILN_DEVICE TokenProducts prepare_decayed_operands(Stage<C>& stage, const ChunkGate<C>& gate,
-                                                     const Summers& summers) {
+CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const ChunkGate<C>& gate,
+                                                        int tokens) {
   using T = typename C::T;
   constexpr u32 kUnbias = (127 - C::kBias) * 0x00800080;  // a pair of bf16
 
-  TokenProducts products{};
+  TokenProducts<C> products{};
+  const Blocks summer = prefix_summer(tokens);
+  WholeDecays<C> whole(tokens);
   // Loaded a step ahead, since the compiler cannot move a load over the stores.
   Blocks next_log_decays = gate.log_decays(stage, 0);
   Blocks next_k = load_blocks(operand_address(stage, kKeys, 0));
@@ -160,27 +193,25 @@ CUKILN_DEVICE TokenProducts prepare_decayed_operands(Stage<C>& stage, const Chun
       next_k = load_blocks(operand_address(stage, kKeys, step + 1));
       if constexpr (!C::kSummary) next_q = load_blocks(operand_address(stage, kQueries, step + 1));
     }
-    // 2^(G + kBias), its inverse, and 2^(G_C + kBias).
-    WideStep so_far, undone, to_end;
-    Vector<float, 4> whole_decays;
+    // 2^(G + kBias) and its inverse.
+    WideStep so_far, undone;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float x[] = {C::kBias, C::kBias, C::kBias, C::kBias};
-      mma_16x8x16<f16>(x, summers.so_far, log_decays[2 * half], log_decays[2 * half + 1]);
-      // Beside the bias, a slow gate's sum would be rounded the same way in every chunk.
-      float whole[4] = {};
-      mma_16x8x16<f16>(whole, summers.whole, log_decays[2 * half], log_decays[2 * half + 1]);
+      mma_16x8x16<f16>(x, summer, log_decays[2 * half], log_decays[2 * half + 1]);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float factor = approximate_exp2(whole[i % 2]), other = C::kUnbounded ? factor : 1;
-        whole_decays[2 * half + i % 2] = factor * other;
-        to_end[4 * half + i] = factor * power_of_two(C::kBias) * other;
-        so_far[4 * half + i] = approximate_exp2(x[i]);
-        undone[4 * half + i] = approximate_exp2(-x[i]);
-      }
+      for (int i = 0; i < 4; ++i)
+        so_far[4 * half + i] = approximate_exp2(x[i]), undone[4 * half + i] = approximate_exp2(-x[i]);
     }
-    if (lane_index() < 4) store(&stage.decays[step][lane_index() * 4], whole_decays);
+    whole.add(step, log_decays);
+    products.note(k, q);
     const WideStep columns = multiply(widen_step<T>(k), undone);
+    WideStep to_end;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int upper = i / 2 * 4 + i % 2, last_row = kWarpSize - 4 + lane_index() % 4;
+      to_end[upper] = to_end[upper + 2] = __shfl_sync(kFullWarp, so_far[upper + 2], last_row);
+    }
 
     __syncwarp();
     store_writing_keys(stage, step, multiply(columns, to_end));
@@ -193,6 +224,7 @@ CUKILN_DEVICE TokenProducts prepare_decayed_operands(Stage<C>& stage, const Chun
     read_with(kKeys, k, products.keys);
     if constexpr (!C::kSummary) read_with(kQueries, q, products.queries);
   }
+  whole.store_in(stage);
   return products;
 }
 

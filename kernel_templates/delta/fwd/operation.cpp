@@ -142,12 +142,12 @@ struct Fwd : Operation {
       schedule.counters = nullptr;
     }
     if (schedule.window_tokens != 0) {
-      add_pass(Role::summary, i64{2} * schedule.max_pieces, true);
       launches.add(kSurvey,
                    {.grid = schedule.max_pieces * heads * ceil_div(schedule.piece_tokens, kSurveyTokens),
                     .block = kSurveyThreads,
                     .pdl = true},
                    problem, schedule);
+      add_pass(Role::summary, i64{2} * schedule.max_pieces, true);
     }
     add_pass(Role::summary, i64{2} * schedule.max_pieces);
     launches.add(kChain,

@@ -1,6 +1,6 @@
-// Chunks that 16-bit operands would get wrong go a token at a time in f32, at about a seventh of the speed.
+// Chunks that 16-bit operands would get wrong go a token at a time in f32, at about a twentieth of the speed.
 //
-// q, k and v then stay as they were loaded. Scales are listed in the order of the tokens, `update_scales` is
+// q, k and v are then as they were given. Scales are listed in the order of the tokens, `update_scales` is
 // beta itself, and every token's decays take the place of the writing keys.
 #pragma once
 
@@ -11,58 +11,63 @@
 namespace cukiln::delta {
 
 /// As beta |k|^2 nears 2 a step becomes a reflection, under which errors no longer die away. And the products
-/// between tokens leave only so many binades for q and k themselves.
-CUKILN_DEVICE bool needs_precision(const Problem& problem, float beta, float squared_key,
+/// between tokens leave only so many binades for q and k themselves; past them, a square may be NaN or zero.
+CUKILN_DEVICE bool needs_precision(const Problem& problem, float beta, float squared_key, bool has_key,
                                    float squared_query) {
-  const auto is_extreme = [](float squared) {
-    return squared > 0x1p32F || (squared < 0x1p-28F && squared > 0);
-  };
+  constexpr float kStrongest = 1.875F, kLeast = 0x1p-28F, kMost = 0x1p32F;
   const float strength = problem.normalises ? beta : beta * squared_key;
-  return strength > 1.8F || strength < 0 || is_extreme(squared_key) || is_extreme(squared_query);
+  const bool is_ordinary = strength >= 0 && strength <= kStrongest && squared_key <= kMost &&
+                           squared_query <= kMost && (squared_key >= kLeast || !has_key) &&
+                           (squared_query >= kLeast || squared_query == 0);
+  return !is_ordinary;
 }
 
-/// Of the channels that a lane has in the precise preparation.
-template <class C>
-CUKILN_DEVICE void write_precise_decays(Stage<C>& stage, const Problem& problem, int token) {
-  constexpr int kOwn = C::kHead / kWarpSize;
-  const int head = stage.header.head, channel = lane_index() * kOwn;
-  auto decays = widen(load<kOwn>(stage.template at<typename C::G>(stage.gates(0), token, channel)));
-#pragma unroll
-  for (int i = 0; i < kOwn; ++i) {
-    const float bias = problem.dt_bias != nullptr ? problem.dt_bias[head * C::kHead + channel + i] : 0;
-    decays[i] = decay_of(
-        log_decay_of<C::kGate>(decays[i] + bias, __expf(a_log_of(problem, head)), problem.lower_bound));
-  }
-  // A token's decays overwrite only its own g.
-  __syncwarp();
-  store(stage.template at<float>(stage.writing[0], token, channel), decays);
-}
-
-/// `beta` and a scalar gate's `log_decay` are those of token `lane % 16`.
+/// Reads q, k and g again, since the usual preparation has overwritten them. `beta` and a scalar gate's
+/// `log_decay` are those of token `lane % 16`.
 template <class C>
 CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, float beta, float log_decay) {
+  using T = typename C::T;
   constexpr int kOwn = C::kHead / kWarpSize;
+  ChunkHeader& header = stage.header;
+  const u32 lane = fresh_lane_index(), channel = lane * kOwn;
+  __syncwarp();
 #pragma unroll 1
-  for (int token = 0; token < stage.header.tokens; ++token) {
-    const auto inverse_norm = [&](int tile) {
-      const auto own = widen(load<kOwn>(stage.template at<typename C::T, 2 * kPanelBytes>(
-          stage.keys_and_queries[0][tile], token, lane_index() * kOwn)));
+  for (int token = 0; token < header.tokens; ++token) {
+    const auto read = [&](auto element, const Rows& rows, int head) {
+      return load<kOwn>(row_of<decltype(element)>(rows, header.batch, header.first_token + token, head) +
+                        channel);
+    };
+    const int key_head = header.head / problem.value_heads_per_key_head;
+    const Vector<T, kOwn> given[] = {read(T{}, problem.k, key_head), read(T{}, problem.q, key_head)};
+    if constexpr (!C::kScalarGate) {
+      auto decays = widen(read(typename C::G{}, problem.g, header.head));
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i) {
+        const float bias =
+            problem.dt_bias != nullptr ? problem.dt_bias[header.head * C::kHead + channel + i] : 0;
+        decays[i] = decay_of(log_decay_of<C::kGate>(decays[i] + bias, __expf(a_log_of(problem, header.head)),
+                                                    problem.lower_bound));
+      }
+      store(stage.template at<float>(stage.writing[0], token, channel), decays);
+    }
+    const auto keep = [&](int tile) {
+      store(stage.template at<T, 2 * kPanelBytes>(stage.keys_and_queries[0][tile], token, channel),
+            given[tile]);
       float squares = 0;
 #pragma unroll
-      for (const float value : own.items) squares += value * value;
+      for (const float value : widen(given[tile]).items) squares += value * value;
       squares = reduce_lanes(squares, Sum{});
       return problem.normalises ? __frsqrt_rn(squares + kNormEpsilon) : 1;
     };
-    const float key_scale = inverse_norm(0), query_scale = C::kSummary ? 0 : problem.scale * inverse_norm(1);
-    if (lane_index() == token) {
+    const float key_scale = keep(0), query_scale = C::kSummary ? 0 : problem.scale * keep(1);
+    if (lane == token) {
       stage.key_scales[token] = key_scale;
       stage.query_scales[token] = query_scale;
       stage.update_scales[token] = beta;
       if constexpr (C::kScalarGate) stage.write_scales[token] = decay_of(log_decay);
     }
-    if constexpr (!C::kScalarGate) write_precise_decays(stage, problem, token);
   }
-  if (lane_index() == 0) stage.header.is_precise = true, stage.header.is_plain = false;
+  if (lane == 0) header.is_precise = true, header.is_plain = false;
 }
 
 /// For a warp's 16 rows of the state, as `StateRows` holds them.

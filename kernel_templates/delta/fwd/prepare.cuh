@@ -62,17 +62,15 @@ struct ScalarDecays {
   }
 };
 
-/// Writes the scales of the tokens and the two matrices that tie them together. `betas` and `squared_queries`
+/// Writes the scales of the tokens and the two matrices that tie them together. `betas` and the squares
 /// are those of this lane's two rows.
 template <class C>
-CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const TokenProducts& products,
-                                 const Vector<float, 2>& betas, const Vector<float, 2>& squared_queries,
-                                 float log_decay) {
+CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const TokenProducts<C>& products,
+                                 const Vector<float, 2>& betas, const Vector<float, 2>& squared_keys,
+                                 const Vector<float, 2>& squared_queries, float log_decay) {
   const auto inverse_norm = [&](float squared) {
     return problem.normalises ? approximate_rsqrt(squared + kNormEpsilon) : 1.0F;
   };
-  // The decay cancels on the diagonal, which leaves the squared norm of the keys as they were rounded.
-  const Vector<float, 2> squared_keys = products.keys.diagonal();
   const float key_scales[] = {inverse_norm(squared_keys[0]), inverse_norm(squared_keys[1])};
   const float query_scales[] = {problem.scale * inverse_norm(squared_queries[0]),
                                 problem.scale * inverse_norm(squared_queries[1])};
@@ -127,8 +125,15 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, ChunkG
     gate.select_head(problem, head);
   }
   if (tokens < kChunkTokens) clear_rows_from(stage, tokens);
-  const TokenProducts squares = products_with_themselves(stage);
-  const Vector<float, 2> squared_keys = squares.keys.diagonal(), squared_queries = squares.queries.diagonal();
+  TokenProducts<C> products;
+  if constexpr (C::kScalarGate) {
+    products = prepare_plain_operands(stage);
+  } else {
+    products = prepare_decayed_operands(stage, gate, tokens);
+  }
+  // The decay cancels on the diagonal, which leaves the squared norm of the keys as they were rounded.
+  const Vector<float, 2> squared_keys = products.keys.diagonal(),
+                         squared_queries = products.squared_queries();
 
   const float beta = has_token ? activate_beta(problem, given_beta) : 0;
   const float log_decay =
@@ -136,18 +141,13 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, ChunkG
           ? log_decay_of<C::kGate>(float(given_gate) + bias, __expf(a_log), problem.lower_bound)
           : 0;
   const Vector<float, 2> betas = of_rows(beta);
-  const bool is_upper = lane_index() % 2 == 0;
-  const auto own = [&](const Vector<float, 2>& rows) { return is_upper ? rows[0] : rows[1]; };
-  if (__any_sync(kFullWarp, needs_precision(problem, own(betas), own(squared_keys), own(squared_queries))))
-    return prepare_precisely(stage, problem, beta, log_decay);
-
-  TokenProducts products;
-  if constexpr (C::kScalarGate) {
-    products = prepare_plain_operands(stage);
-  } else {
-    products = prepare_decayed_operands(stage, gate, Summers(tokens, kWholeShare<C>));
-  }
-  couple_tokens(stage, problem, products, betas, squared_queries, log_decay);
+  const auto is_hard = [&](int half) {
+    return needs_precision(problem, betas[half], squared_keys[half], products.holds_some_key(half),
+                           squared_queries[half]);
+  };
+  const bool is_precise = __any_sync(kFullWarp, is_hard(0) | is_hard(1));
+  couple_tokens(stage, problem, products, betas, squared_keys, squared_queries, log_decay);
+  if (is_precise) prepare_precisely(stage, problem, beta, log_decay);
 }
 
 /// Warps take chunks as they come free, since those that share a scheduler with another are slower.

@@ -278,8 +278,10 @@ struct StateRows {
         !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
     const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
     Operands rounded = operands();
+    // A scalar decay is cheaper ahead of the products. One for each channel must first be loaded.
+    if constexpr (C::kScalarGate) decay(stage);
     read(stage, rounded, readings);
-    decay(stage);
+    if constexpr (!C::kScalarGate) decay(stage);
     const Tile given = widen(bit_cast<Vector<typename C::T, 8>>(values));
     finish(readings);
 

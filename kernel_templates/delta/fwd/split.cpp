@@ -17,7 +17,7 @@ constexpr std::int64_t kMostPieces = 64;
 constexpr double kWorkspaceBytesPerValue = 3.3;
 
 // Times, with a chunk of one block's output pass as the unit.
-constexpr double kPairedChunkTime = 0.52;
+constexpr double kPairedChunkTime = 0.58;
 constexpr double kSummaryChunkTime = 0.85;
 constexpr double kSegmentStartTime = 5;
 constexpr double kChainStepTime = 2;
@@ -41,8 +41,7 @@ double expected_time(const Workload& workload, std::int64_t pieces) {
   const double outputs = pass(pieces, tokens, is_paired ? kPairedChunkTime : 1);
   if (pieces == 1) return outputs;
   return outputs + pass(2 * (pieces - 1), tokens, kSummaryChunkTime) +
-         (window == 0 ? 0 : pass(2 * (pieces - 1), window, kSummaryChunkTime)) +
-         kChainStepTime * static_cast<double>(pieces) + kExtraLaunchesTime;
+         kChainStepTime * static_cast<double>(pieces) + kExtraLaunchesTime * (window == 0 ? 1 : 2);
 }
 
 }  // namespace

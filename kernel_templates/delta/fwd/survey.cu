@@ -9,6 +9,22 @@
 using namespace cukiln;
 using namespace cukiln::delta;
 
+/// A guess from a piece's last tokens that one channel outlasts the window, which spares such heads all
+/// further trial. A wrong guess only costs time.
+template <int kHead, Gate kGate, bool kScalarGate, class G>
+CUKILN_DEVICE bool looks_slow(const Problem& problem, const Schedule& schedule, int batch, int end, int head,
+                              int channel) {
+  const int place = kScalarGate ? head : head * kHead + channel;
+  const float bias = problem.dt_bias != nullptr ? problem.dt_bias[place] : 0;
+  const float a = __expf(a_log_of(problem, head));
+  float sum = 0;
+#pragma unroll
+  for (int back = 1; back <= kChunkTokens; ++back)
+    sum += log_decay_of<kGate>(float(row_of<G>(problem.g, batch, end - back, head)[channel]) + bias, a,
+                               problem.lower_bound);
+  return sum * kLog2E * (schedule.window_tokens / kChunkTokens) > -24;
+}
+
 template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, class State,
           bool kValueFirst>
 __global__ void __launch_bounds__(kSurveyThreads)
@@ -27,9 +43,15 @@ __global__ void __launch_bounds__(kSurveyThreads)
   const Span span = span_of(problem, segment.sequence);
   const int offset = blockIdx.x / problem.value_heads % parts * kSurveyTokens;
   Evidence& evidence = evidence_of(problem, schedule, segment.split, head);
-  if (offset >= segment.end - segment.begin || !(leak_in_roundings<kHead>(evidence, span) < 1)) return;
+  if (offset >= segment.end - segment.begin) return;
   if (threadIdx.x < kHead) block_largest[threadIdx.x] = 0;
-  __syncthreads();
+  const bool is_slow =
+      threadIdx.x < (kScalarGate ? 1 : kHead) &&
+      looks_slow<kHead, kGate, kScalarGate, G>(problem, schedule, span.batch, segment.end, head, threadIdx.x);
+  if (__syncthreads_or(is_slow)) {
+    if (threadIdx.x == 0) atomicMax(&evidence.largest[0], kEndless);
+    return;
+  }
 
   const int key_head = head / problem.value_heads_per_key_head;
   const int channel = threadIdx.x % kTokenLanes * kRun;

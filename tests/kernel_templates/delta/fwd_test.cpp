@@ -197,7 +197,7 @@ TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
 // A step then nearly reflects the state, so an error of a thousandth in beta decides whether it grows.
 TEST_F(KdaFwdGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
   const HostCase inputs = case_of({"1% apart", 1, always, 0.01}, "allow_neg_eigval=true");
-  for (const double beta : {1.79, 1.9, 1.99, 1.999999}) {
+  for (const double beta : {1.85, 1.9, 1.99, 1.999999}) {
     fill(inputs, "beta", std::log(beta / (2 - beta)));
     for (const double bias : {-20, -10}) {
       SCOPED_TRACE(concat("beta ", beta, ", bias ", bias));
