@@ -159,6 +159,6 @@ inline constexpr int kStageNoteBytes = 2048;
 /// What a block holds beside its stages.
 inline constexpr int kBlockNoteBytes = 6144;
 /// Where two blocks share a head, the stages of each that take the other's chunks.
-inline constexpr int kGuestStages = 3;
+inline constexpr int kGuestStages = 2;
 
 }  // namespace cukiln::delta

@@ -14,6 +14,9 @@ CUKILN_DEVICE void copy_async_16(u32 destination, const void* source, bool prese
 
 /// The same for data that is read once: its lines are the first to leave L2.
 CUKILN_DEVICE void copy_async_16_once(u32 destination, const void* source, bool present = true) {
+  // CUDA 13.0 assembles an illegal instruction if it can split a uniform part off this address. The mask
+  // hides it.
+  destination &= 0x7FFFFFFF;
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(destination),

@@ -99,7 +99,6 @@ struct Loader {
     } else {
       header.source = state_of<State, C::kHead>(problem.initial, segment.sequence, head);
       header.start = header.source != nullptr ? Start::given_state : Start::zero;
-      if (header.source != nullptr && is_own_turn) prefetch_state(static_cast<const u8*>(header.source));
     }
     void* const final_state =
         segment.end == span.end ? state_of<State, C::kHead>(problem.final, segment.sequence, head) : nullptr;
@@ -120,14 +119,6 @@ struct Loader {
                   span.begin, first_intermediate);
       token = stop;
     }
-  }
-
-  /// The state warps ask for it only once the first chunk is prepared.
-  static CUKILN_DEVICE void prefetch_state(const u8* state) {
-#pragma unroll 4
-    for (int line = lane_index(); line < C::kHead * C::kHead * sizeof(typename C::State) / 128;
-         line += kWarpSize)
-      prefetch_to_l2(state + 128 * line);
   }
 
   static constexpr i64 kNoCheckpoint = ~u64{0} >> 1;

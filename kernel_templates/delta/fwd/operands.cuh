@@ -45,30 +45,24 @@ struct TokenProduct {
 template <class C>
 struct TokenProducts {
   /// Each with the keys.
-  TokenProduct keys, queries;
+  TokenProduct keys{}, queries{};
+
+  /// The least decay of a channel over the chunk, where the operands have no bias.
+  float least_decay = 1;
 
   /// Of a step as it was given.
   CUKILN_DEVICE void note(const Blocks& k, const Blocks& q) {
     key_bits_[0] |= k[0] | k[2], key_bits_[1] |= k[1] | k[3];
-    constexpr u32 kOnes = 0x3F803F80;  // a pair of bf16
-    if (C::kSummary) return;
-    if constexpr (kSameType<typename C::T, bf16>) {
-      mma_16x8x16<bf16>(squares_.halves[0], multiply(q, q), kOnes, kOnes);
-    } else {
-      squares_.add<f16>(q, q);
-    }
+    if constexpr (!C::kSummary) squares_.add<typename C::T>(q, q);
   }
 
   /// These are for this lane's two rows.
-  CUKILN_DEVICE Vector<float, 2> squared_queries() const {
-    if (kSameType<typename C::T, bf16>) return {squares_.halves[0][0], squares_.halves[0][2]};
-    return squares_.diagonal();
-  }
+  CUKILN_DEVICE Vector<float, 2> squared_queries() const { return squares_.diagonal(); }
   CUKILN_DEVICE bool holds_some_key(int half) const { return (key_bits_[half] & 0x7FFF7FFF) != 0; }
 
  private:
-  TokenProduct squares_;
-  u32 key_bits_[2];
+  TokenProduct squares_{};
+  u32 key_bits_[2] = {};
 };
 
 enum Tile { kKeys, kQueries };
@@ -138,8 +132,8 @@ CUKILN_DEVICE Blocks prefix_summer(int tokens) {
   return matrix;
 }
 
-/// Each channel's decay over the chunk. Beside the bias, a slow gate's sum would be rounded the same way in
-/// every chunk, so it is added up apart: a row for each channel of a step, and a column for each step.
+/// Each channel's decay over an unbounded chunk. Beside the bias, a slow gate's sum would be rounded the same
+/// way in every chunk, so it is added up apart: a row for each channel of a step, and a column for each step.
 template <class C>
 struct WholeDecays {
   /// Ones for the chunk's tokens.
@@ -203,28 +197,38 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
       for (int i = 0; i < 4; ++i)
         so_far[4 * half + i] = approximate_exp2(x[i]), undone[4 * half + i] = approximate_exp2(-x[i]);
     }
-    whole.add(step, log_decays);
+    if constexpr (C::kUnbounded) whole.add(step, log_decays);
     products.note(k, q);
     const WideStep columns = multiply(widen_step<T>(k), undone);
-    WideStep to_end;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int upper = i / 2 * 4 + i % 2, last_row = kWarpSize - 4 + lane_index() % 4;
-      to_end[upper] = to_end[upper + 2] = __shfl_sync(kFullWarp, so_far[upper + 2], last_row);
-    }
-
+    // Without a bias, the last row's factors are the decays themselves.
+    if (lane_index() / 4 == 7)
+      store(&stage.decays[step][lane_index() % 4 * 4],
+            Vector<float, 4>{so_far[2], so_far[3], so_far[6], so_far[7]});
     __syncwarp();
-    store_writing_keys(stage, step, multiply(columns, to_end));
+    const Vector<float, 4> last = tokens_of_lane(stage.decays[step]);
+    store_writing_keys(
+        stage, step,
+        multiply(columns, {last[0], last[1], last[0], last[1], last[2], last[3], last[2], last[3]}));
     const auto read_with = [&](Tile tile, const Blocks& raw, TokenProduct& product) {
       const Blocks rows = kSameType<T, bf16> ? multiply(raw, narrow_step(so_far))
                                              : narrow_step(multiply(widen_step<T>(raw), so_far));
-      store_blocks(operand_address(stage, tile, step), multiply(rows, {kUnbias, kUnbias, kUnbias, kUnbias}));
+      store_blocks(operand_address(stage, tile, step),
+                   C::kUnbounded ? multiply(rows, {kUnbias, kUnbias, kUnbias, kUnbias}) : rows);
       product.add(rows, narrow_step(columns));
     };
     read_with(kKeys, k, products.keys);
     if constexpr (!C::kSummary) read_with(kQueries, q, products.queries);
   }
-  whole.store_in(stage);
+  __syncwarp();
+  if constexpr (C::kUnbounded) {
+    whole.store_in(stage);
+  } else {
+    constexpr int kOwn = C::kHead / kWarpSize;
+    for (const float decay : load<kOwn>(stage.decays[0] + lane_index() * kOwn).items)
+      products.least_decay = fminf(products.least_decay, decay);
+    products.least_decay =
+        __uint_as_float(__reduce_min_sync(kFullWarp, __float_as_uint(products.least_decay)));
+  }
   return products;
 }
 

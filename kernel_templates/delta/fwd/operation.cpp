@@ -9,8 +9,8 @@ struct Fwd : Operation {
   enum Variant { kSchedule, kSurvey, kChain, kFirstChunks };
   /// What `delta_chunks` does, and how many blocks share a head.
   enum class Role { summary, outputs, paired_outputs };
-  /// At this bound, 16 tokens decay by 2^-125.
-  static constexpr double kLeastBoundedGate = -5.4;
+  /// At this bound, 16 tokens decay by 2^-115, which leaves room in bf16 for the size of a key.
+  static constexpr double kLeastBoundedGate = -5;
 
   Sequences in;
   Size num_checkpoints =
@@ -235,7 +235,10 @@ struct Fwd : Operation {
     if (!can_pair(plan) || launches.sm_count() < 2) return false;
     if (plan.has(head_blocks)) return plan[head_blocks] == 2;
     const i64 pieces = schedule.max_pieces == 0 ? 1 : ceil_div(call[in.num_tokens], schedule.piece_tokens);
-    return 2 * call[in.batch] * pieces * call[in.value_heads] <= launches.sm_count();
+    const i64 blocks = 2 * call[in.batch] * pieces * call[in.value_heads];
+    // On a full GPU a pair is slower than two single blocks. Many packed sequences will likely fill it.
+    const bool may_be_full = call[in.num_sequences] * call[in.value_heads] > 2 * launches.sm_count();
+    return blocks * (may_be_full ? 2 : 1) <= launches.sm_count();
   }
 
   Ring ring_of(const Plan& plan, Role role) const {

@@ -13,12 +13,13 @@ namespace cukiln::delta {
 /// As beta |k|^2 nears 2 a step becomes a reflection, under which errors no longer die away. And the products
 /// between tokens leave only so many binades for q and k themselves; past them, a square may be NaN or zero.
 CUKILN_DEVICE bool needs_precision(const Problem& problem, float beta, float squared_key, bool has_key,
-                                   float squared_query) {
-  constexpr float kStrongest = 1.875F, kLeast = 0x1p-28F, kMost = 0x1p32F;
+                                   float squared_query, float least_decay) {
+  constexpr float kStrongest = 1.875F, kMost = 0x1p32F;
+  const float least = least_decay < 0x1p-107F ? 0x1p-14F : 0x1p-28F;
   const float strength = problem.normalises ? beta : beta * squared_key;
   const bool is_ordinary = strength >= 0 && strength <= kStrongest && squared_key <= kMost &&
-                           squared_query <= kMost && (squared_key >= kLeast || !has_key) &&
-                           (squared_query >= kLeast || squared_query == 0);
+                           squared_query <= kMost && (squared_key >= least || !has_key) &&
+                           (squared_query >= least || squared_query == 0);
   return !is_ordinary;
 }
 

@@ -143,7 +143,7 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, ChunkG
   const Vector<float, 2> betas = of_rows(beta);
   const auto is_hard = [&](int half) {
     return needs_precision(problem, betas[half], squared_keys[half], products.holds_some_key(half),
-                           squared_queries[half]);
+                           squared_queries[half], products.least_decay);
   };
   const bool is_precise = __any_sync(kFullWarp, is_hard(0) | is_hard(1));
   couple_tokens(stage, problem, products, betas, squared_keys, squared_queries, log_decay);

@@ -188,7 +188,7 @@ struct StateRows {
 #pragma unroll
       for (int step = 1; step < C::kSteps; ++step) {
         wgmma_bf16<true, false>(readings, rounded[step],
-                                advance_operand(tiles, step / 4 * 2 * kPanelBytes + step % 4 * 32));
+                                further(tiles, step / 4 * 2 * kPanelBytes + step % 4 * 32));
       }
       wgmma_commit();
     } else {
@@ -228,9 +228,9 @@ struct StateRows {
     }
     const auto add_block = [&](int to, int from, PreciseTokenMatrix::Block block) {
       if constexpr (kUsesWgmma) {
-        wgmma_tf32(halves[to], operands[from],
-                   advance_operand(blocked_operand(shared_address(&corrections)),
-                                   block * sizeof corrections.entries[0]));
+        wgmma_tf32(
+            halves[to], operands[from],
+            further(blocked_operand(shared_address(&corrections)), block * sizeof corrections.entries[0]));
       } else {
         mma_tf32(halves[to], operands[from], corrections.get(block));
       }
@@ -256,7 +256,7 @@ struct StateRows {
       const u64 keys = blocked_operand(shared_address(stage.writing), C::kParts * kPartBytes);
 #pragma unroll
       for (int part = 0; part < C::kParts; ++part)
-        wgmma_bf16<true, true>(state, updates, advance_operand(keys, part * kPartBytes));
+        wgmma_bf16<true, true>(state, updates, further(keys, part * kPartBytes));
       wgmma_commit();
     } else {
 #pragma unroll
@@ -313,6 +313,13 @@ struct StateRows {
       finish<1>(outputs);
       store_blocks<true>(values_address, bit_cast<Blocks>(narrow<typename C::T>(outputs)));
     }
+  }
+
+  /// Like `advance_operand`. With the operand's bits hidden from the compiler, it takes one instruction and
+  /// not three.
+  static CUKILN_DEVICE u64 further(u64 operand, u32 bytes) {
+    asm volatile("" : "+l"(operand));
+    return operand + (bytes >> 4);
   }
 
   /// Waits for all products but the latest `kPending`.

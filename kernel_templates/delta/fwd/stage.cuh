@@ -53,13 +53,12 @@ struct Config {
   /// With the loader and the storing warp, in whole warpgroups.
   static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;
 
-  /// A chunk decays by at most twice this many binades. Its factors are centred on 1 by this power of two.
-  static constexpr int kBias = kUnbounded ? 100 : 63;
+  /// An unbounded chunk decays by at most twice this many binades, and this power of two centres its factors
+  /// on 1.
+  static constexpr int kBias = kUnbounded ? 100 : 0;
 
   static CUKILN_DEVICE int rank() { return blockIdx.x % kBlocks; }
 };
-
-CUKILN_DEVICE float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 
 /// What a segment's first chunk starts from.
 enum class Start : u8 { carried, zero, identity, given_state, piece_state };

@@ -69,7 +69,7 @@ TEST_P(BothRulesGpu, ValuesAndStatesOfAnySizeAreAccurate) {
 
 TEST_P(BothRulesGpu, KeysAndQueriesOfAnySizeAreAccurate) {
   for (const char* bound : {"-5", "none"}) {
-    for (const double size : {1e-12, 1e-4, 1e3, 1e5, 1e17}) {
+    for (const double size : {1e-12, 1e-4, 1e-3, 1e3, 1e5, 1e17}) {
       const HostCase inputs = make(concat("num_tokens=100 heads=1 lower_bound=", bound));
       host::Random random(1);
       for (const char* name : {"q", "k"}) random.fill_normal(inputs.view(name), 0, size);

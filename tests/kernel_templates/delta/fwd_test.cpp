@@ -217,7 +217,7 @@ TEST_F(KdaFwdGpu, RepeatedKeysStayFiniteInWholeChunks) {
 }
 
 TEST_F(KdaFwdGpu, SaturatedGatesAreAccurate) {
-  for (const char* bound : {"0", "-5", "-5.4", "-5.5", "-20", "-1000", "none"}) {
+  for (const char* bound : {"0", "-5", "-5.01", "-5.4", "-5.5", "-20", "-1000", "none"}) {
     for (const double deviation : {0.0, 40.0}) {
       const HostCase inputs(kFwd, concat("num_tokens=100 heads=1 lower_bound=", bound));
       host::Random(1).fill_normal(inputs.view("g"), 30, deviation);
