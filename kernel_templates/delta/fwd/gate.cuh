@@ -51,11 +51,12 @@ struct ChunkGate {
       const Blocks g = load_blocks<true>(step_address<Order::tokens_first>(stage, stage.gates(0), step));
       return widen(bit_cast<Vector<typename C::G, 8>>(g));
     } else {
+      const u32 lane = fresh_lane_index();
       Vector<float, 8> g;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const int token = lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8;
-        const int channel = step % 2 * 16 + i / 4 * 8 + lane_index() / 4;
+        const int token = lane % 4 * 2 + i % 2 + i / 2 % 2 * 8;
+        const int channel = step % 2 * 16 + i / 4 * 8 + lane / 4;
         g[i] = *stage.template at<float>(stage.gates(step / 2), token, channel);
       }
       return g;

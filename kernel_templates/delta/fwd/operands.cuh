@@ -122,11 +122,12 @@ CUKILN_DEVICE TokenProducts<C> prepare_plain_operands(Stage<C>& stage) {
 
 /// The f16 matrix whose row i adds up the tokens through i.
 CUKILN_DEVICE Blocks prefix_summer(int tokens) {
+  const int lane = fresh_lane_index();
   Blocks matrix;
 #pragma unroll
   for (int block = 0; block < 4; ++block) {
-    const int last = smaller(lane_index() / 4 + block % 2 * 8, tokens - 1);
-    const int token = lane_index() % 4 * 2 + block / 2 * 8;
+    const int last = smaller(lane / 4 + block % 2 * 8, tokens - 1);
+    const int token = lane % 4 * 2 + block / 2 * 8;
     matrix[block] = pack_pair<f16>(token <= last, token + 1 <= last);
   }
   return matrix;
@@ -151,11 +152,11 @@ struct WholeDecays {
                      is_own ? ones[1] : 0);
   }
   CUKILN_DEVICE void store_in(Stage<C>& stage) const {
+    const int lane = fresh_lane_index();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int step = lane_index() % 4 * 2 + i % 2;
-      if (step < C::kSteps)
-        stage.decays[step][token_place(lane_index() / 4 + i / 2 * 8)] = approximate_exp2(sums[i]);
+      const int step = lane % 4 * 2 + i % 2;
+      if (step < C::kSteps) stage.decays[step][token_place(lane / 4 + i / 2 * 8)] = approximate_exp2(sums[i]);
     }
   }
 };
@@ -174,9 +175,8 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
   Blocks next_log_decays = gate.log_decays(stage, 0);
   Blocks next_k = load_blocks(operand_address(stage, kKeys, 0));
   Blocks next_q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, 0));
-  // More would spill. Range checks on a bounded gate, or f32 gates, leave even fewer registers.
-  constexpr bool kIsCrowded = (C::kUnbounded && C::kGate != Gate::softplus) || sizeof(typename C::G) == 4;
-  constexpr int kStepsAtOnce = kIsCrowded ? 2 : 4;
+  // More would spill. Range checks, or f32 gates, leave even fewer registers.
+  constexpr int kStepsAtOnce = C::kUnbounded || sizeof(typename C::G) == 4 ? 2 : 4;
 #pragma unroll kStepsAtOnce
   for (int step = 0; step < C::kSteps; ++step) {
     const Blocks log_decays = next_log_decays;

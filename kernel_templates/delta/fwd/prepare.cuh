@@ -11,11 +11,12 @@ namespace cukiln::delta {
 template <class C>
 CUKILN_DEVICE void clear_rows_from(Stage<C>& stage, int first_row) {
   u32* const words = reinterpret_cast<u32*>(&stage);
+  const int lane = fresh_lane_index();
 #pragma unroll 1
-  for (int row = first_row + lane_index() / 8; row < kChunkTokens; row += 4) {
+  for (int row = first_row + lane / 8; row < kChunkTokens; row += 4) {
 #pragma unroll
     for (int panel = 0; panel < Stage<C>::kAllPanels; ++panel) {
-      store(words + (panel * kPanelBytes + row * 128 + lane_index() % 8 * 16) / 4, Vector<u32, 4>{});
+      store(words + (panel * kPanelBytes + row * 128 + lane % 8 * 16) / 4, Vector<u32, 4>{});
     }
   }
   __syncwarp();
@@ -86,10 +87,10 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     }
     if (lane_index() == 0) stage.whole_decay = approximate_exp2(decays.whole);
   }
-  if (lane_index() % 4 == 0) {
+  if (const int lane = fresh_lane_index(); lane % 4 == 0) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int place = token_place(lane_index() / 4 + 8 * half);
+      const int place = token_place(lane / 4 + 8 * half);
       stage.key_scales[place] = key_scales[half] * so_far[half];
       stage.update_scales[place] = key_scales[half] * betas[half];
       if constexpr (C::kScalarGate) stage.write_scales[place] = key_scales[half] * betas[half] * to_end[half];

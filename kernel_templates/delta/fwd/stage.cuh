@@ -89,6 +89,14 @@ struct alignas(16) ChunkHeader {
   Evidence* evidence;
 };
 
+/// Where registers are short. From `lane_index`, the compiler would work out its addresses once and spill
+/// them.
+CUKILN_DEVICE u32 fresh_lane_index() {
+  u32 lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane % kWarpSize;
+}
+
 /// Where token `token`'s number goes in a list of 16 that lanes read as `tokens_of_lane`.
 CUKILN_DEVICE int token_place(int token) { return token % 8 / 2 * 4 + token / 8 * 2 + token % 2; }
 
@@ -217,14 +225,6 @@ struct Turns {
     now = next, next = later;
   }
 };
-
-/// For rare paths. The compiler would work out their addresses from `lane_index` once, and keep them in
-/// registers.
-CUKILN_DEVICE u32 fresh_lane_index() {
-  u32 lane;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  return lane;
-}
 
 /// The order in which `load_blocks` and `store_blocks` take the four blocks of 16 tokens by 16 channels.
 enum class Order { tokens_first, channels_first };

@@ -7,6 +7,7 @@
 
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/mma.cuh>
+#include "delta/fwd/stage.cuh"
 
 namespace cukiln::delta {
 
@@ -55,8 +56,7 @@ CUKILN_DEVICE BlockPair to_blocks(const Vector<float, 4>& values) {
 
 /// The inverse of I - strictly_lower(matrix). Nothing on or above the diagonal is used, NaN included.
 CUKILN_DEVICE LowerTriangle invert_identity_minus(const LowerTriangle& matrix) {
-  const int row = lane_index() / 4;
-  const int column = lane_index() % 4 * 2;
+  const int lane = fresh_lane_index(), row = lane / 4, column = lane % 4 * 2;
   const BlockPair given = to_blocks({matrix.top[0], matrix.top[1], matrix.bottom[0], matrix.bottom[1]});
 
   Vector<float, 4> diagonal{};
