@@ -149,7 +149,8 @@ def gdn_cases() -> Iterator[Case]:
 def gdn_decode_cases() -> Iterator[Case]:
     module = importlib.import_module("fla.ops.gated_delta_rule.fused_recurrent")
     for sequences, value_first in itertools.product([128, 8], [True, False]):
-        arguments = gdn_inputs(16, 32, [1] * sequences) | FLA_OPTIONS | {"state_v_first": value_first}
+        arguments = gdn_inputs(16, 32, [1] * sequences)
+        arguments.update(FLA_OPTIONS, state_v_first=value_first)
         arguments["out"] = torch.empty_like(arguments["v"])
         del arguments["use_gate_in_kernel"]
         calls: dict[str, Callable[[], object]] = {

@@ -31,6 +31,16 @@ class OperationTest : public ::testing::TestWithParam<std::string> {
   }
 };
 
+class OperationGpuTest : public OperationTest {
+ protected:
+  void SetUp() override {
+    CUKILN_SKIP_WITHOUT_GPU();
+    const ops::Support support =
+        ops::check_support(op.name(), op.settings_of(op.usual()), device_of().target);
+    if (!support.supported) GTEST_SKIP() << support.reason;
+  }
+};
+
 /// Those of the families that `cukiln_add_operation_tests` names, or else all.
 inline std::vector<std::string> tested_operations() {
   std::vector<std::string> names = ops::catalogue().operation_names();

@@ -4,15 +4,7 @@
 namespace cukiln::test {
 namespace {
 
-class EveryOperationGpu : public OperationTest {
- protected:
-  void SetUp() override {
-    CUKILN_SKIP_WITHOUT_GPU();
-    const ops::Support support =
-        ops::check_support(op.name(), op.settings_of(op.usual()), device_of().target);
-    if (!support.supported) GTEST_SKIP() << support.reason;
-  }
-};
+using EveryOperationGpu = OperationGpuTest;
 
 TEST_P(EveryOperationGpu, MatchesItsReference) {
   for (const kit::Values& values : examples()) {

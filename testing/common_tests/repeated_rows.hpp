@@ -38,15 +38,8 @@ inline int repeated_axis(const TensorView& large, const TensorView& small, std::
   return -1;
 }
 
-class RepeatedRowsTest : public OperationTest {
+class RepeatedRowsTest : public OperationGpuTest {
  protected:
-  void SetUp() override {
-    CUKILN_SKIP_WITHOUT_GPU();
-    const ops::Support support =
-        ops::check_support(op.name(), op.settings_of(op.usual()), device_of().target);
-    if (!support.supported) GTEST_SKIP() << support.reason;
-  }
-
   /// Runs `repeats` copies of the block, and compares the results of some of them with the block's own.
   testing::Comparison run_repeated(const HostCase& block, const HostCase& alone, std::int64_t repeats,
                                    std::initializer_list<std::int64_t> checked, Runtime& on = runtime(),

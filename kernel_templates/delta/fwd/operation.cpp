@@ -237,7 +237,7 @@ struct Fwd : Operation {
     const i64 pieces = schedule.max_pieces == 0 ? 1 : ceil_div(call[in.num_tokens], schedule.piece_tokens);
     const i64 blocks = 2 * call[in.batch] * pieces * call[in.value_heads];
     // On a full GPU a pair is slower than two single blocks. Many packed sequences will likely fill it.
-    const bool may_be_full = call[in.num_sequences] * call[in.value_heads] > 2 * launches.sm_count();
+    const bool may_be_full = call[in.num_sequences] * call[in.value_heads] > i64{2} * launches.sm_count();
     return blocks * (may_be_full ? 2 : 1) <= launches.sm_count();
   }
 

@@ -198,7 +198,8 @@ class _RecurrentCall(Call):
     def run(self) -> Result:
         slots = self.ssm_state_indices
         final_state = self.initial_state if self.inplace_final_state else self._new_final_state()
-        arguments = self._shared_arguments() | {"state_v_first": bool(self.state_v_first)}
+        arguments = self._shared_arguments()
+        arguments["state_v_first"] = bool(self.state_v_first)
         if slots is not None:
             accepted = None if self.num_accepted_tokens is None else self.num_accepted_tokens.to(slots.dtype)
             arguments |= {"state_pool": final_state, "state_indices": slots, "num_accepted_tokens": accepted}

@@ -133,7 +133,8 @@ TEST_F(PagedDecodeGpu, FixedPiecesMakeARequestIndependentOfItsBatch) {
   Runtime invariant(batch_invariant_options());
   for (const std::string pieces : {"0", "200", "none"}) {
     Runtime& on = pieces == "none" ? invariant : runtime();
-    const HostCase inputs(kPagedDecode, kBlockTables + "batch_size=90 s_kv=2500 piece_tokens=" + pieces);
+    const HostCase inputs(kPagedDecode,
+                          detail::concat(kBlockTables, "batch_size=90 s_kv=2500 piece_tokens=", pieces));
     const HostCase crowded = results_of(inputs, on);
     std::vector<std::int32_t> lengths(90, 0);
     lengths[0] = 2500;
