@@ -20,7 +20,7 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
-from delta_rivals import RIVALS
+from delta_rivals import RIVALS, activated_gdn_inputs
 from torch import Tensor
 
 from cukiln import gdn, kda
@@ -120,17 +120,8 @@ def gdn_inputs(key_heads: int, heads: int, lengths: list[int], gate: str = "stro
 
 
 def flash_qla_call(arguments: Arguments) -> Callable[[], object]:
-    """Its norms and activations are done beforehand, and not timed."""
-    gates = -arguments["A_log"].exp() * torch.nn.functional.softplus(arguments["g"] + arguments["dt_bias"])
-    return partial(
-        importlib.import_module("flash_qla").chunk_gated_delta_rule,
-        *(torch.nn.functional.normalize(arguments[name], dim=-1) for name in "qk"),
-        arguments["v"],
-        gates,
-        arguments["beta"].float().sigmoid(),
-        initial_state=arguments["initial_state"],
-        output_final_state=True,
-    )
+    chunk = importlib.import_module("flash_qla").chunk_gated_delta_rule
+    return partial(chunk, **activated_gdn_inputs(arguments), output_final_state=True)
 
 
 def gdn_cases() -> Iterator[Case]:

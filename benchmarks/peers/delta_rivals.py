@@ -1,7 +1,7 @@
 """The Hopper kernels of KDA's peers, as bare as they can be called.
 
 Whatever a kernel cannot do itself is done beforehand and not timed: for cuDNN, g and beta as float32;
-for cuLA, all normalisation, activation and the gate's running sums.
+for its backward pass and FlashQLA, all norms and activations; for cuLA, also the gate's running sums.
 """
 
 import importlib
@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, softplus
 
 
 def _offsets(arguments: dict[str, Any]) -> torch.Tensor:
@@ -38,6 +38,43 @@ def cudnn_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], ob
         gate_lower_bound=lower_bound,
         flags=host.FLAG_L2NORM | host.FLAG_SAFE_GATE | host.FLAG_BETA_SIGMOID,
     )
+
+
+def cudnn_backward_call(arguments: dict[str, Any], grad_out: torch.Tensor) -> Callable[[], object]:
+    host = importlib.import_module("cudnn.linear_attention.hopper.cuda_bwd_host")
+    _, tokens, heads, size = grad_out.shape
+    slope = arguments["A_log"].exp()[:, None]
+    given = [normalize(arguments[name], dim=-1) for name in "qk"] + [arguments["v"]]
+    given.append(arguments["lower_bound"] * torch.sigmoid(slope * (arguments["g"] + arguments["dt_bias"])))
+    given.append(arguments["beta"].float().sigmoid())
+    state = torch.zeros(heads, size, size, device="cuda")
+    workspace = torch.empty(host.workspace_bytes(tokens, heads, 1), dtype=torch.uint8, device="cuda")
+    tensors = [
+        workspace,
+        grad_out,
+        *given,
+        _offsets(arguments),
+        state,
+        state,
+        *map(torch.empty_like, [*given, state]),
+    ]
+    return lambda: host.launch(
+        grad_out.device.index,
+        torch.cuda.current_stream().cuda_stream,
+        *(tensor.data_ptr() for tensor in tensors),
+        tokens,
+        heads,
+        1,
+        arguments["scale"],
+    )
+
+
+def activated_gdn_inputs(arguments: dict[str, Any]) -> dict[str, Any]:
+    """For FlashQLA."""
+    rest = {name: value for name, value in arguments.items() if name not in ("A_log", "dt_bias")}
+    rest |= {name: normalize(arguments[name], dim=-1) for name in "qk"}
+    gates = -arguments["A_log"].exp() * softplus(arguments["g"] + arguments["dt_bias"])
+    return rest | {"g": gates, "beta": arguments["beta"].float().sigmoid()}
 
 
 def cula_call(arguments: dict[str, Any], lower_bound: float) -> Callable[[], object]:

@@ -17,6 +17,13 @@ CUKILN_DEVICE float softplus(float x) {
   return fmaxf(x, 0) + (small < 0.05F ? series : __logf(1 + small));
 }
 
+/// log2(1 + 2^x), given 2^-|x|. As a polynomial it keeps its relative precision, 6e-5, for the weakest gates.
+CUKILN_DEVICE float quick_softplus2(float x, float small) {
+  const float ratio =
+      (((0.0596515F * small - 0.2271195F) * small + 0.4418990F) * small - 0.7169875F) * small + 1.4426132F;
+  return fmaf(small, ratio, fmaxf(x, 0));
+}
+
 /// `x` is g with its bias, and `a` the exponential of A_log.
 template <Gate kGate>
 CUKILN_DEVICE float log_decay_of(float x, float a, float lower_bound) {

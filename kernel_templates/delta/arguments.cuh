@@ -7,6 +7,8 @@ namespace cukiln::delta {
 
 /// One tensor-core tile, and short enough that a bounded gate's decay over it stays within f32's range.
 inline constexpr int kChunkTokens = 16;
+/// A stretch: training keeps a state for each, and works out their gradients independently.
+inline constexpr int kStretchTokens = 64;
 /// Added to a squared norm before its root is taken.
 inline constexpr float kNormEpsilon = 1e-6F;
 
@@ -73,7 +75,7 @@ struct Checkpoints {
 };
 
 /// The state before every `tokens` tokens, as (batch, states, heads, ...). Packed sequences follow each
-/// other.
+/// other. Training's are laid out as in stretches.cuh.
 struct Intermediates {
   void* data;
   long states;

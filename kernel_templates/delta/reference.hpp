@@ -2,18 +2,17 @@
 
 #include <vector>
 
+#include "delta/head_tokens.hpp"
 #include "delta/sequences.hpp"
 
 namespace cukiln::delta {
 
 /// One head of one sequence on the host, a token at a time in f64.
-class Recurrence {
+class Recurrence : public HeadTokens {
  public:
   /// Starts from a state of zeros.
   Recurrence(const Sequences& description, const Call& call, i64 sequence, i64 head);
 
-  i64 sequence() const { return sequence_; }
-  i64 length() const { return end_ - begin_; }
   /// The entry of this sequence in a table of one or two axes; without a table, the sequence's own number.
   i64 entry(const TensorView& table, i64 column = 0) const;
 
@@ -31,19 +30,8 @@ class Recurrence {
  private:
   void write_at(const TensorView& states, i64 slot) const;
   bool is_padding(const TensorView& states, i64 slot) const;
-  std::vector<double> unit_vector(const TensorView& tensor, i64 token) const;
-  double decay(i64 token, i64 channel) const;
-  double strength(i64 token, i64 row) const;
 
   const Sequences& op_;
-  const Call& call_;
-  i64 sequence_;
-  i64 head_;
-  i64 size_;
-  i64 batch_;
-  i64 begin_ = 0;
-  i64 end_;
-  /// Value rows of key channels.
   std::vector<double> state_;
 };
 

@@ -1,51 +1,25 @@
 #include "delta/sequences.hpp"
 
-#include <algorithm>
-#include <cmath>
 #include <numeric>
 
 namespace cukiln::delta {
 
-void Sequences::set_usual_heads(i64 count) const {
-  heads.usual(count);
-  if (!has_scalar_gate) lower_bound.usual(-5);
-}
-
 void Sequences::infer(Call& call) const {
-  op.require(call.has(beta), "beta is missing");
-  call.set(beta_dtype, call[beta].dtype);
-  call.set(num_sequences, call[batch]);
-  if (call.has(cu_seqlens)) {
-    op.require(call[batch] == 1, "q has a batch of ", call[batch], "; with cu_seqlens expected 1");
-    op.require(call.ranked(cu_seqlens, 1).shape[0] > 0,
-               "cu_seqlens is empty; expected at least its first entry");
-    call.set(num_sequences, call[cu_seqlens].shape[0] - 1);
-  }
+  Tokens::infer(call);
   if (call.has(initial_state)) call.set(state_dtype, call[initial_state].dtype);
   if (call.has(state_pool)) call.set(state_dtype, call[state_pool].dtype);
   if (call.has(state_indices)) call.set(index_dtype, call[state_indices].dtype);
-  op.require(call[lower_bound] <= 0 && call[lower_bound] >= -1e30, "lower_bound is ", call[lower_bound],
-             "; expected a number from -1e30 to 0");
 }
 
 void Sequences::check(const Plan& plan) const {
-  op.require(plan[value_heads] % plan[heads] == 0, "value_heads is ", plan[value_heads],
-             "; expected a multiple of heads, ", plan[heads]);
-  op.require(plan[activates_gate] || !(plan[has_a_log] || plan[has_dt_bias] || plan[has_lower_bound]),
-             "A_log, dt_bias and lower_bound need use_gate_in_kernel");
-  op.require(plan[activates_beta] || !plan[doubles_beta],
-             "allow_neg_eigval needs use_beta_sigmoid_in_kernel");
+  Tokens::check(plan);
   op.require(plan[has_pool] == plan[has_indices], "state_pool and state_indices need each other");
   op.require(!plan[has_pool] || !(plan[has_initial] || plan[writes_final]),
              "state_pool takes the place of initial_state and final_state");
 }
 
 void Sequences::derive(Values& values) const {
-  values[is_packed] ? values.set(batch, 1) : values.set(num_sequences, values[batch]);
-  if (!values[activates_gate]) {
-    values.clear(lower_bound.index());
-    for (const auto& unused : {has_lower_bound, has_a_log, has_dt_bias}) values.set(unused, false);
-  }
+  Tokens::derive(values);
   values.set(has_indices, values[has_pool]);
   if (values[has_pool]) {
     values.set(has_initial, false);
@@ -70,19 +44,8 @@ void Sequences::fill_slots(const TensorView& table, i64 slots, host::Random& ran
 }
 
 void Sequences::generate(const Call& call, host::Random& random) const {
-  if (!call[activates_gate]) host::Random::fill(call[g], [&] { return -std::exp(random.normal(-5, 3)); });
-  if (!call[activates_beta]) random.fill_uniform(call[beta], 0, 1);
-  if (!call[normalises]) random.fill_normal(call[k], 0, 1 / std::sqrt(static_cast<double>(call[head_size])));
+  Tokens::generate(call, random);
   if (call[has_pool]) fill_slots(call[state_indices], call[num_slots], random);
-  if (call[is_packed]) {
-    std::vector<i64> offsets(call[num_sequences] + 1);
-    for (i64& offset : offsets) offset = random.integer(0, call[num_tokens] + 1);
-    offsets.back() = call[num_tokens];
-    offsets.front() = 0;
-    std::sort(offsets.begin(), offsets.end());
-    auto next = offsets.begin();
-    host::Random::fill(call[cu_seqlens], [&] { return static_cast<double>(*next++); });
-  }
 }
 
 Cost Sequences::cost(const Call& call) const {
@@ -96,20 +59,6 @@ Cost Sequences::cost(const Call& call) const {
   return total;
 }
 
-Gate Sequences::gate_of(const Values& values) const {
-  if (!values[activates_gate]) return Gate::activated;
-  return values[has_lower_bound] ? Gate::lower_bound : Gate::softplus;
-}
-
-const char* Sequences::gate_argument(const Plan& plan) const {
-  constexpr const char* kNames[] = {"Gate::lower_bound", "Gate::softplus", "Gate::activated"};
-  return kNames[static_cast<int>(gate_of(plan))];
-}
-
-Integers Sequences::integers_of(const TensorView& table) {
-  return {table.data, table.strides[0], static_cast<int>(table.shape[1]), table.dtype == DType::i64};
-}
-
 Slots Sequences::slots_of(const Call& call, const Tensor& states, const Tensor& indices) const {
   const TensorView& view = call[states];
   return {view.data, view.strides[0], view.shape[0], integers_of(call[indices]),
@@ -117,34 +66,11 @@ Slots Sequences::slots_of(const Call& call, const Tensor& states, const Tensor& 
 }
 
 Problem Sequences::problem_of(const Call& call, const Launches& launches) const {
-  const auto rows_of = [&](const Tensor& field) {
-    const TensorView& view = call[field];
-    return Rows{view.data, view.strides[0], view.strides[1], view.strides[2]};
-  };
-  const float sigmoid_factor = call[doubles_beta] ? 2 : 1;
-  return {
-      .q = rows_of(q),
-      .k = rows_of(k),
-      .v = rows_of(v),
-      .g = rows_of(g),
-      .beta = rows_of(beta),
-      .out = rows_of(out),
-      .a_log = static_cast<const float*>(call.data(a_log)),
-      .dt_bias = static_cast<const float*>(call.data(dt_bias)),
-      .offsets = integers_of(call[cu_seqlens]),
-      .initial = slots_of(call, call[has_pool] ? state_pool : initial_state, state_indices),
-      .final = slots_of(call, call[has_pool] ? state_pool : final_state, state_indices),
-      .tokens = call.narrow(num_tokens),
-      .sequences = call.narrow(num_sequences),
-      .value_heads = call.narrow(value_heads),
-      .value_heads_per_key_head = static_cast<int>(call[value_heads] / call[heads]),
-      .scale =
-          static_cast<float>(call.values.get_or(scale, 1 / std::sqrt(static_cast<double>(call[head_size])))),
-      .lower_bound = call.narrow(lower_bound),
-      .normalises = call[normalises],
-      .beta_sigmoid_factor = call[activates_beta] ? sigmoid_factor : 0,
-      .faults = launches.faults(),
-  };
+  Problem problem = Tokens::problem_of(call, launches);
+  problem.out = rows_of(call[out]);
+  problem.initial = slots_of(call, call[has_pool] ? state_pool : initial_state, state_indices);
+  problem.final = slots_of(call, call[has_pool] ? state_pool : final_state, state_indices);
+  return problem;
 }
 
 }  // namespace cukiln::delta

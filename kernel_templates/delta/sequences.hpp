@@ -1,32 +1,23 @@
-// What the prefill and decode of both rules share: their inputs, activations and states.
+// What the prefill and decode of both rules share: their outputs and states.
 #pragma once
 
-#include "common/describing.hpp"
-#include "delta/arguments.cuh"
+#include "delta/tokens.hpp"
 
 namespace cukiln::delta {
 
 /// For signatures. Each operation refuses the states that only the other has.
-inline const std::string kInputs = "Inputs inputs{q, k, v, g, beta, A_log, dt_bias, cu_seqlens}";
 inline const std::string kStates =
     "States states{initial_state, final_state, state_pool, state_indices, initial_state_indices, "
     "checkpoints, "
     "checkpoint_positions, checkpoint_indices, num_accepted_tokens, padding_slot, "
-    "intermediate_states}";
+    "intermediate_states, saved}";
 
 inline const std::string kPythonRest = "A_log, dt_bias, lower_bound, initial_state, final_state, cu_seqlens)";
 inline const std::string kPythonSettings = "; output_final_state = None; state_dtype = None";
 
-/// Kimi Delta Attention has a gate for each channel, and Gated DeltaNet one for each head.
-enum class Rule { kda, gdn };
+struct Sequences : Tokens {
+  using Tokens::Tokens;
 
-struct Sequences {
-  Sequences(Operation& owner, Rule rule) : op(owner), has_scalar_gate(rule == Rule::gdn) {}
-
-  static constexpr i64 kMaxHeads = 256;
-
-  /// By the owner's constructor.
-  void set_usual_heads(i64 count) const;
   void infer(Call& call) const;
   /// The part of `prepare` that both operations need.
   void check(const Plan& plan) const;
@@ -36,72 +27,20 @@ struct Sequences {
   Cost cost(const Call& call) const;
 
   Problem problem_of(const Call& call, const Launches& launches) const;
-  Gate gate_of(const Values& values) const;
-  const char* gate_argument(const Plan& plan) const;
-  static Integers integers_of(const TensorView& table);
   Slots slots_of(const Call& call, const Tensor& states, const Tensor& indices) const;
   /// Fills a table with different slots, and now and then -1.
   static void fill_slots(const TensorView& table, i64 slots, host::Random& random);
 
-  Shape states(const Formula& slots) const { return {slots, value_heads, head_size, head_size}; }
-  Tensor by_token(const char* name, const char* doc, const Type& type, const Size& head_count) const {
-    return op.input(name, doc, type, {batch, num_tokens, head_count, head_size}).any_row_stride().aligned(16);
-  }
-  Type integer_dtype(const char* name, const char* doc, DType usual) const {
-    return op.inferred<DType>(name, doc).one_of({DType::i32, DType::i64}).defaults_to(usual).per_call();
-  }
-
-  Operation& op;
-  bool has_scalar_gate;
-  Size num_tokens = op.count("num_tokens", "Tokens in each row of the batch").at_most(1 << 30);
-  Size batch = op.count("batch", "Rows of the batch").at_most(1 << 20);
-  Size num_sequences = op.count("num_sequences", "Sequences, packed or not").at_most(1 << 20).usual(1);
   Size num_slots = op.count("num_slots", "Slots of state_pool").optional();
-  Size heads = op.size("heads", "Heads of q and k").at_most(kMaxHeads);
-  Size value_heads =
-      op.size("value_heads", "Heads of v, a multiple of heads").at_most(kMaxHeads).derived(heads);
-  Size head_size = op.size("head_size", "Channels of a head").one_of({64, 128}).usual(128);
-  Type dtype = op.inferred<DType>("dtype", "The dtype of q, k, v and out").defaults_to(DType::bf16);
-  Type g_dtype = op.inferred<DType>("g_dtype", "The dtype of g").defaults_to(DType::bf16);
-  Type beta_dtype = op.inferred<DType>("beta_dtype", "The dtype of beta").defaults_to(DType::bf16);
-  Type offset_dtype = integer_dtype("offset_dtype", "The dtype of cu_seqlens", DType::i64);
   Type index_dtype = integer_dtype("index_dtype", "The dtype of slots and positions", DType::i32);
   Type state_dtype = op.option<DType>("state_dtype", "The dtype of states; that of any given one wins")
                          .one_of({DType::f32, DType::bf16})
                          .defaults_to(DType::f32);
-  Real scale = op.real("scale", "Multiplies q; head_size^-1/2 if absent").optional();
-  Real lower_bound = op.real("lower_bound", "The least log of a decay; softplus gate if absent").optional();
   Size padding_slot =
       op.integer("padding_slot", "A slot that stands for none, as negative ones do").optional().per_call();
-  Flag normalises = op.flag("use_qk_l2norm_in_kernel", "Normalise q and k", true);
-  Flag activates_gate = op.flag("use_gate_in_kernel", "Activate g; if not, it is the log of the decay", true);
-  Flag activates_beta = op.flag("use_beta_sigmoid_in_kernel", "Take the sigmoid of beta", true);
-  Flag doubles_beta = op.flag("allow_neg_eigval", "Double the sigmoid of beta");
   Flag value_first = op.flag("state_v_first", "States are (value, key), not (key, value)", true);
   Flag writes_final = op.flag("output_final_state", "Write final_state");
-  Flag has_lower_bound = op.presence("has_lower_bound", lower_bound);
 
-  Tensor q = by_token("q", "Queries", dtype, heads);
-  Tensor k = by_token("k", "Keys", dtype, heads);
-  Tensor v = by_token("v", "Values", dtype, value_heads);
-  Tensor g = has_scalar_gate ? op.input("g", "Gates", g_dtype, {batch, num_tokens, value_heads}).any_strides()
-                             : by_token("g", "Gates", g_dtype, value_heads);
-  Tensor beta =
-      op.input("beta", "Write strengths", beta_dtype, {batch, num_tokens, value_heads}).any_strides();
-  // Some channels forget within a token and others remember for thousands, so that every term counts.
-  Tensor a_log = op.input("A_log", "The logarithm of each value head's gate slope", DType::f32, {value_heads})
-                     .optional()
-                     .usually_given()
-                     .uniform(0, 1);
-  Tensor dt_bias = op.input("dt_bias", "Added to g", DType::f32,
-                            has_scalar_gate ? Shape{value_heads} : Shape{value_heads, head_size})
-                       .optional()
-                       .usually_given()
-                       .uniform(-6, 1);
-  Tensor cu_seqlens = op.input("cu_seqlens", "Where each packed sequence begins, and the last ends",
-                               offset_dtype, {num_sequences + 1})
-                          .any_strides()
-                          .optional();
   Tensor initial_state =
       op.input("initial_state", "Each sequence's state; zero if absent", state_dtype, states(num_sequences))
           .any_stride(0)
@@ -123,8 +62,7 @@ struct Sequences {
                            .shows(writes_final)
                            .shows(state_dtype)
                            .may_be(initial_state);
-  Flag has_a_log = a_log.given(), has_dt_bias = dt_bias.given(), is_packed = cu_seqlens.given(),
-       has_initial = initial_state.given(), has_pool = state_pool.given(),
+  Flag has_initial = initial_state.given(), has_pool = state_pool.given(),
        has_indices = state_indices.given();
 };
 

@@ -1,4 +1,4 @@
-"""Brings the tensors of the engram and mHC layers to the layouts that their operations take."""
+"""Brings the tensors of the layers to the layouts that their operations take."""
 
 from collections.abc import Sequence
 
@@ -56,3 +56,21 @@ def shaped(result: Tensor, leading: Sequence[int], *trailing: int) -> Tensor:
     """A result in the caller's shape. Autograd would forbid changing a plain view in place."""
     view = result.view((*leading, *trailing))
     return view if view.requires_grad and torch.is_grad_enabled() else view.detach()
+
+
+def is_aligned(tensor: Tensor) -> bool:
+    """Whether its rows are packed, apart, and on 16 bytes."""
+    strides = [stride for size, stride in zip(tensor.shape[:-1], tensor.stride(), strict=False) if size > 1]
+    steps = [tensor.storage_offset(), *strides]
+    return (
+        tensor.stride(-1) == 1
+        and all(strides)
+        and all(step * tensor.element_size() % 16 == 0 for step in steps)
+    )
+
+
+def readable(tensor: Tensor) -> Tensor:
+    """The tensor, or an aligned copy."""
+    if torch.compiler.is_compiling():
+        return tensor.contiguous()
+    return tensor if is_aligned(tensor) else tensor.clone(memory_format=torch.contiguous_format)

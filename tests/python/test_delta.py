@@ -102,11 +102,9 @@ def test_wrong_arguments_are_refused_by_name(change, fragment):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda x: {"q": x["q"].requires_grad_()}, "gradients"),
-        (lambda x: {"A_log": x["A_log"].requires_grad_()}, "gradients"),
         (lambda x: {name: x[name].float() for name in "qkv"}, "bfloat16"),
         (lambda x: inputs(size=96), "64"),
-        (lambda x: {"cp_context": object()}, "context parallelism"),
+        (lambda x: {"cp_context": object()}, "cp_context"),
         (lambda x: {"return_intermediate_states": True}, "intermediate"),
         (lambda x: {"safe_gate": True, "lower_bound": -20.0}, "safe_gate"),
         (lambda x: {"A_log": x["A_log"][:1]}, "A_log"),
@@ -149,6 +147,15 @@ def test_the_current_fla_registers_the_back_end_and_asks_its_verifier(monkeypatc
         monkeypatch.setenv("FLA_CUKILN", "0")
         assert chunk.chunk_kda(**arguments) == "fla"
     assert backend.declined["cu_seqlens is not padded to max_num_seqs"] == 1
+
+
+@pytest.mark.parametrize("name", ["q", "A_log"])
+def test_the_fla_back_end_takes_gradients_in_chunks_only(name):
+    with FakeTensorMode():
+        arguments = inputs() | FUSED
+        arguments[name].requires_grad_()
+        assert KdaChunkCall(**arguments).objection() is None
+        assert "gradients" in KdaRecurrentCall(**arguments).objection()
 
 
 def test_the_fla_back_end_declines_a_pool_with_too_few_slots_for_its_tokens():

@@ -52,6 +52,13 @@ CUKILN_DEVICE To bit_cast(const From& from) {
 }
 
 CUKILN_DEVICE int lane_index() { return threadIdx.x % kWarpSize; }
+/// Where registers are short. From `lane_index`, the compiler would work out its addresses once and spill
+/// them.
+CUKILN_DEVICE u32 fresh_lane_index() {
+  u32 lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane % kWarpSize;
+}
 CUKILN_DEVICE int warp_index() { return threadIdx.x / kWarpSize; }
 CUKILN_DEVICE i64 global_thread_index() { return i64{blockIdx.x} * blockDim.x + threadIdx.x; }
 

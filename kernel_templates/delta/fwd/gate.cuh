@@ -69,13 +69,8 @@ struct ChunkGate {
     } else if constexpr (C::kGate == Gate::lower_bound) {
       return approximate_reciprocal(fmaf(approximate_exp2(fmaf(g, slope, intercept)), factor, factor));
     } else {
-      // log2(1 + small) / small as a polynomial keeps its relative precision, 6e-5, for the weakest gates.
       const float x = fmaf(g, slope, intercept);
-      const float small = approximate_exp2(-fabsf(x));
-      const float ratio =
-          (((0.0596515F * small - 0.2271195F) * small + 0.4418990F) * small - 0.7169875F) * small +
-          1.4426132F;
-      return factor * fmaf(small, ratio, fmaxf(x, 0));
+      return factor * quick_softplus2(x, approximate_exp2(-fabsf(x)));
     }
   }
 

@@ -26,7 +26,7 @@ struct Loader {
   bool is_own_turn = C::rank() == 0;
 
   CUKILN_DEVICE void run() {
-    const bool has_queue = C::kSummary || schedule.counters != nullptr;
+    const bool has_queue = schedule.counters != nullptr;
     const auto queue = [&]() -> Queue& {
       ScheduleCounters& counters = *schedule.counters;
       return !C::kSummary ? counters.outputs : takes_windows ? counters.windows : counters.summaries;
@@ -36,10 +36,13 @@ struct Loader {
     const int items = (has_queue ? queue().segments : problem.sequences) * items_per_segment;
     for (int item = blockIdx.x / C::kBlocks, turn = 0; item < items; ++turn) {
       const int index = item / items_per_segment;
+      const Span span = has_queue ? Span{} : span_of(problem, index);
       if constexpr (C::kSummary) {
-        load_summary(schedule.summary_segments[index], item % items_per_segment / 2, item % 2 != 0);
+        // A summary goes to the place of the piece after it.
+        load_summary(
+            has_queue ? schedule.summary_segments[index] : Segment{index, span.begin, span.end, index - 1},
+            item % items_per_segment / 2, item % 2 != 0);
       } else {
-        const Span span = has_queue ? Span{} : span_of(problem, index);
         load_segment(has_queue ? schedule.output_segments[index] : Segment{index, span.begin, span.end, -1},
                      item % items_per_segment);
       }
@@ -53,7 +56,7 @@ struct Loader {
     load_in_turn({kEndOfWork}, 0);
 #pragma unroll 1
     for (int stop = 0; stop < stops; ++stop) load_chunk({kStop}, 0);
-    if constexpr (!C::kSummary) check_sequences();
+    if (!C::kSummary || !has_queue) check_sequences();
   }
 
  private:
@@ -85,9 +88,14 @@ struct Loader {
         .start = of_transition ? Start::identity : Start::zero, .has_values = !of_transition, .head = head};
     header.batch = problem.offsets.data == nullptr ? segment.sequence : 0;
     if (takes_windows) header.evidence = &evidence_of(problem, schedule, segment.split, head);
-    load_tokens(header,
-                takes_windows ? larger(segment.begin, segment.end - schedule.window_tokens) : segment.begin,
-                segment.end, matrices + (of_transition ? C::kHead * C::kHead : 0));
+    float* const destination = matrices + (of_transition ? C::kHead * C::kHead : 0);
+    if constexpr (C::kReverse) {
+      load_tokens_in_reverse(header, segment, destination);
+    } else {
+      load_tokens(header,
+                  takes_windows ? larger(segment.begin, segment.end - schedule.window_tokens) : segment.begin,
+                  segment.end, destination);
+    }
   }
 
   CUKILN_DEVICE void load_segment(const Segment& segment, int head) {
@@ -100,22 +108,27 @@ struct Loader {
       header.source = state_of<State, C::kHead>(problem.initial, segment.sequence, head);
       header.start = header.source != nullptr ? Start::given_state : Start::zero;
     }
+    const bool is_last = C::kReverse ? segment.begin == span.begin : segment.end == span.end;
     void* const final_state =
-        segment.end == span.end ? state_of<State, C::kHead>(problem.final, segment.sequence, head) : nullptr;
-    const i64 first_intermediate = C::kKeepsIntermediates && problem.offsets.data != nullptr
-                                       ? schedule.first_intermediates[segment.sequence]
-                                       : 0;
+        is_last ? state_of<State, C::kHead>(problem.final, segment.sequence, head) : nullptr;
+    i64 first_intermediate = C::kKeepsStretches ? first_stretch_of(problem, segment.sequence, span) : 0;
+    if (C::kKeepsIntermediates && problem.offsets.data != nullptr)
+      first_intermediate = schedule.first_intermediates[segment.sequence];
+    if constexpr (C::kReverse)
+      return load_tokens_in_reverse(header, segment, final_state, span, first_intermediate);
+    if constexpr (C::kSaves)
+      return load_tokens(header, segment.begin, segment.end, final_state, span.begin, first_intermediate);
 
     // A checkpoint on the border of two pieces belongs to the earlier one.
     i64 passed = segment.begin == span.begin ? -1 : checkpoint_key(segment.begin - span.begin + 1, 0) - 1;
     for (int token = segment.begin; passed != kNoCheckpoint;) {
       passed = next_checkpoint(segment.sequence, passed, segment.end - span.begin);
-      const bool is_last = passed == kNoCheckpoint;
-      const int stop = is_last ? segment.end : span.begin + static_cast<int>(passed >> 32);
+      const bool is_end = passed == kNoCheckpoint;
+      const int stop = is_end ? segment.end : span.begin + static_cast<int>(passed >> 32);
       load_tokens(header, token, stop,
-                  is_last ? final_state
-                          : state_of<State, C::kHead>(checkpoints.states, segment.sequence, head,
-                                                      static_cast<int>(passed)),
+                  is_end ? final_state
+                         : state_of<State, C::kHead>(checkpoints.states, segment.sequence, head,
+                                                     static_cast<int>(passed)),
                   span.begin, first_intermediate);
       token = stop;
     }
@@ -154,6 +167,12 @@ struct Loader {
         header.intermediate =
             past == 0 && tokens > 0 ? intermediate_of(header, first_intermediate + index) : nullptr;
       }
+      if constexpr (C::kSaves) {
+        const u32 position = token - sequence_begin;
+        auto* const record = record_of(header, first_intermediate + position / kStretchTokens);
+        header.intermediate = position % kStretchTokens == 0 && tokens > 0 ? record : nullptr;
+        header.residuals = record->residuals[position % kStretchTokens / kChunkTokens];
+      }
       header.tokens = tokens;
       header.first_token = token;
       token += tokens;
@@ -162,6 +181,32 @@ struct Loader {
       load_in_turn(header, key_head);
       header.start = Start::carried, is_first = false;
     } while (token < end);
+  }
+
+  /// The same chunks, from the last to the first.
+  CUKILN_DEVICE void load_tokens_in_reverse(ChunkHeader& header, const Segment& segment, void* destination,
+                                            const Span& sequence = {}, i64 first_stretch = 0) {
+    const int key_head = header.head / problem.value_heads_per_key_head;
+    int end = segment.end;
+    do {
+      header.first_token = segment.begin + larger(end - segment.begin - 1, 0) / kChunkTokens * kChunkTokens;
+      header.tokens = end - header.first_token;
+      if constexpr (C::kKeepsStretches) {
+        const u32 passed = end - sequence.begin;
+        const bool ends_stretch = header.tokens > 0 && (passed % kStretchTokens == 0 || end == sequence.end);
+        header.intermediate =
+            ends_stretch ? record_of(header, first_stretch + (passed - 1) / kStretchTokens) : nullptr;
+      }
+      header.destination = header.first_token == segment.begin ? destination : nullptr;
+      header.is_plain = end != segment.end && header.intermediate == nullptr;
+      load_in_turn(header, key_head);
+      header.start = Start::carried, end = header.first_token;
+    } while (end > segment.begin);
+  }
+
+  CUKILN_DEVICE auto* record_of(const ChunkHeader& header, i64 stretch) const {
+    return static_cast<StretchRecord<C::kHead, C::kSaves>*>(intermediates.data) +
+           stretch * problem.value_heads + header.head;
   }
 
   CUKILN_DEVICE void* intermediate_of(const ChunkHeader& header, i64 index) const {
@@ -198,7 +243,7 @@ struct Loader {
       for (int panel = 0; panel < C::kPanels; ++panel) {
         auto& [keys, queries] = stage.keys_and_queries[panel];
         copy(keys, maps.k, problem.k, kHalf, panel * 64, key_head);
-        if (!C::kSummary) copy(queries, maps.q, problem.q, kHalf, panel * 64, key_head);
+        if (C::kHasQueries) copy(queries, maps.q, problem.q, kHalf, panel * 64, key_head);
         if (header.has_values)
           copy(stage.values[panel], maps.v, problem.v, kHalf, (panel ^ C::rank()) * 64, header.head);
       }
@@ -207,7 +252,7 @@ struct Loader {
       if (!elect_one_lane()) return;
       stage.header = header;
       if (header.tokens <= 0) return loaded.arrive();
-      const int tiles = 1 + !C::kSummary + header.has_values;
+      const int tiles = 1 + C::kHasQueries + header.has_values;
       loaded.arrive_expecting((C::kGatePanels + tiles * C::kPanels) * kPanelBytes);
       for_each_panel([&](const u8* panel, const TensorMap& map, const Rows&, auto, int channel, int head) {
         tma_load(shared_address(panel), map, loaded, channel, head, header.first_token, header.batch);

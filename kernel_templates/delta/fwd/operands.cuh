@@ -4,7 +4,7 @@
 // With G the log2 of the decay from the chunk's start through a token, and C its last token, keys and queries
 // read the state as k 2^G, and keys write it as k 2^(G_C - G). Neither factor exceeds 1, so the state has the
 // whole range of f32. Only the products between tokens need k 2^-G. Under a scalar gate the operands have no
-// factors.
+// factors. In reverse, the reading and the writing operands change places.
 #pragma once
 
 #include "delta/fwd/gate.cuh"
@@ -31,14 +31,7 @@ struct TokenProduct {
   CUKILN_DEVICE LowerTriangle lower_triangle() const {
     return {{halves[0][0], halves[0][1]}, {halves[0][2], halves[0][3]}, {halves[1][2], halves[1][3]}};
   }
-  /// For this lane's two rows.
-  CUKILN_DEVICE Vector<float, 2> diagonal() const {
-    const int row = lane_index() / 4;
-    const auto of = [&](const float* pair) {
-      return __shfl_sync(kFullWarp, row % 2 == 0 ? pair[0] : pair[1], 4 * row + row / 2);
-    };
-    return {of(halves[0]), of(halves[1] + 2)};
-  }
+  CUKILN_DEVICE Vector<float, 2> diagonal() const { return diagonal_of(halves[0], halves[1]); }
 };
 
 /// What a chunk's tokens add up to over the channels.
@@ -53,7 +46,7 @@ struct TokenProducts {
   /// Of a step as it was given.
   CUKILN_DEVICE void note(const Blocks& k, const Blocks& q) {
     key_bits_[0] |= k[0] | k[2], key_bits_[1] |= k[1] | k[3];
-    if constexpr (!C::kSummary) squares_.add<typename C::T>(q, q);
+    if constexpr (C::kHasQueries) squares_.add<typename C::T>(q, q);
   }
 
   /// These are for this lane's two rows.
@@ -65,35 +58,21 @@ struct TokenProducts {
   u32 key_bits_[2] = {};
 };
 
-enum Tile { kKeys, kQueries };
+enum Operand { kKeys, kQueries };
 
 template <class C>
-CUKILN_DEVICE u32 operand_address(const Stage<C>& stage, Tile tile, int step) {
+CUKILN_DEVICE u32 operand_address(const Stage<C>& stage, Operand tile, int step) {
   return step_address<Order::tokens_first, 2 * kPanelBytes>(stage, stage.keys_and_queries[0][tile], step);
 }
 
-using WideStep = Vector<float, 8>;
-
-template <class T>
-CUKILN_DEVICE WideStep widen_step(const Blocks& step) {
-  return widen(bit_cast<Vector<T, 8>>(step));
-}
-CUKILN_DEVICE Blocks narrow_step(const WideStep& step) { return bit_cast<Blocks>(narrow<bf16>(step)); }
-
-CUKILN_DEVICE WideStep multiply(WideStep a, const WideStep& b) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) a[i] *= b[i];
-  return a;
-}
-
 template <class C>
-CUKILN_DEVICE void store_writing_keys(Stage<C>& stage, int step, WideStep keys) {
-  const Blocks rounded = narrow_step(keys);
-  const WideStep kept = widen_step<bf16>(rounded);
+CUKILN_DEVICE void store_writing_keys(Stage<C>& stage, int step, Tile keys) {
+  const Blocks rounded = narrow_tile(keys);
+  const Tile kept = widen_tile<bf16>(rounded);
 #pragma unroll
   for (int i = 0; i < 8; ++i) keys[i] -= kept[i];
   store_blocks(writing_address<Order::tokens_first>(stage, 0, step), rounded);
-  store_blocks(writing_address<Order::tokens_first>(stage, 1, step), narrow_step(keys));
+  store_blocks(writing_address<Order::tokens_first>(stage, 1, step), narrow_tile(keys));
 }
 
 template <class C>
@@ -103,19 +82,26 @@ CUKILN_DEVICE TokenProducts<C> prepare_plain_operands(Stage<C>& stage) {
 #pragma unroll 4
   for (int step = 0; step < C::kSteps; ++step) {
     Blocks k = load_blocks(operand_address(stage, kKeys, step));
-    Blocks q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, step));
+    Blocks q = !C::kHasQueries ? Blocks{} : load_blocks(operand_address(stage, kQueries, step));
     products.note(k, q);
-    if constexpr (kSameType<T, bf16>) {
+    if constexpr (C::kReverse) {
+      if constexpr (!kSameType<T, bf16>) {
+        k = narrow_tile(widen_tile<T>(k)), q = narrow_tile(widen_tile<T>(q));
+        store_blocks(operand_address(stage, kKeys, step), k);
+      }
+      store_blocks(writing_address<Order::tokens_first>(stage, kKeys, step), k);
+      store_blocks(writing_address<Order::tokens_first>(stage, kQueries, step), q);
+    } else if constexpr (kSameType<T, bf16>) {
       store_blocks(writing_address<Order::tokens_first>(stage, 0, step), k);
     } else {
       __syncwarp();
-      store_writing_keys(stage, step, widen_step<T>(k));
-      k = narrow_step(widen_step<T>(k)), q = narrow_step(widen_step<T>(q));
+      store_writing_keys(stage, step, widen_tile<T>(k));
+      k = narrow_tile(widen_tile<T>(k)), q = narrow_tile(widen_tile<T>(q));
       store_blocks(operand_address(stage, kKeys, step), k);
-      if constexpr (!C::kSummary) store_blocks(operand_address(stage, kQueries, step), q);
+      if constexpr (C::kHasQueries) store_blocks(operand_address(stage, kQueries, step), q);
     }
     products.keys.add(k, k);
-    if constexpr (!C::kSummary) products.queries.add(q, k);
+    if constexpr (C::kHasQueries) products.queries.add(q, k);
   }
   return products;
 }
@@ -174,7 +160,7 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
   // Loaded a step ahead, since the compiler cannot move a load over the stores.
   Blocks next_log_decays = gate.log_decays(stage, 0);
   Blocks next_k = load_blocks(operand_address(stage, kKeys, 0));
-  Blocks next_q = C::kSummary ? Blocks{} : load_blocks(operand_address(stage, kQueries, 0));
+  Blocks next_q = !C::kHasQueries ? Blocks{} : load_blocks(operand_address(stage, kQueries, 0));
   // More would spill. Range checks, or f32 gates, leave even fewer registers.
   constexpr int kStepsAtOnce = C::kUnbounded || sizeof(typename C::G) == 4 ? 2 : 4;
 #pragma unroll kStepsAtOnce
@@ -185,10 +171,10 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
     if (step + 1 < C::kSteps) {
       next_log_decays = gate.log_decays(stage, step + 1);
       next_k = load_blocks(operand_address(stage, kKeys, step + 1));
-      if constexpr (!C::kSummary) next_q = load_blocks(operand_address(stage, kQueries, step + 1));
+      if constexpr (C::kHasQueries) next_q = load_blocks(operand_address(stage, kQueries, step + 1));
     }
     // 2^(G + kBias) and its inverse.
-    WideStep so_far, undone;
+    Tile so_far, undone;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float x[] = {C::kBias, C::kBias, C::kBias, C::kBias};
@@ -199,25 +185,29 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
     }
     if constexpr (C::kUnbounded) whole.add(step, log_decays);
     products.note(k, q);
-    const WideStep columns = multiply(widen_step<T>(k), undone);
+    const Tile columns = multiply(widen_tile<T>(k), undone);
     // Without a bias, the last row's factors are the decays themselves.
     if (lane_index() / 4 == 7)
       store(&stage.decays[step][lane_index() % 4 * 4],
             Vector<float, 4>{so_far[2], so_far[3], so_far[6], so_far[7]});
     __syncwarp();
     const Vector<float, 4> last = tokens_of_lane(stage.decays[step]);
-    store_writing_keys(
-        stage, step,
-        multiply(columns, {last[0], last[1], last[0], last[1], last[2], last[3], last[2], last[3]}));
-    const auto read_with = [&](Tile tile, const Blocks& raw, TokenProduct& product) {
-      const Blocks rows = kSameType<T, bf16> ? multiply(raw, narrow_step(so_far))
-                                             : narrow_step(multiply(widen_step<T>(raw), so_far));
-      store_blocks(operand_address(stage, tile, step),
+    const Tile to_end = scale_columns(columns, last);
+    if constexpr (C::kReverse) {
+      store_blocks(operand_address(stage, kKeys, step), narrow_tile(to_end));
+    } else {
+      store_writing_keys(stage, step, to_end);
+    }
+    const auto read_with = [&](Operand tile, const Blocks& raw, TokenProduct& product) {
+      const Blocks rows = kSameType<T, bf16> ? multiply(raw, narrow_tile(so_far))
+                                             : narrow_tile(multiply(widen_tile<T>(raw), so_far));
+      store_blocks(C::kReverse ? writing_address<Order::tokens_first>(stage, tile, step)
+                               : operand_address(stage, tile, step),
                    C::kUnbounded ? multiply(rows, {kUnbias, kUnbias, kUnbias, kUnbias}) : rows);
-      product.add(rows, narrow_step(columns));
+      product.add(rows, narrow_tile(columns));
     };
     read_with(kKeys, k, products.keys);
-    if constexpr (!C::kSummary) read_with(kQueries, q, products.queries);
+    if constexpr (C::kHasQueries) read_with(kQueries, q, products.queries);
   }
   __syncwarp();
   if constexpr (C::kUnbounded) {

@@ -60,7 +60,7 @@ CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, fl
       squares = reduce_lanes(squares, Sum{});
       return problem.normalises ? __frsqrt_rn(squares + kNormEpsilon) : 1;
     };
-    const float key_scale = keep(0), query_scale = C::kSummary ? 0 : problem.scale * keep(1);
+    const float key_scale = keep(0), query_scale = C::kHasQueries ? problem.scale * keep(1) : 0;
     if (lane == token) {
       stage.key_scales[token] = key_scale;
       stage.query_scales[token] = query_scale;
@@ -71,45 +71,65 @@ CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, fl
   if (lane == 0) header.is_precise = true, header.is_plain = false;
 }
 
+/// One token of such a chunk, as a lane of a state warp sees it.
+template <class C>
+struct PreciseToken {
+  using T = typename C::T;
+  using Pair = Vector<float, 2>;
+
+  Stage<C>& stage;
+  int token;
+  int warp;
+  u32 lane;
+  float scales[2] = {stage.key_scales[token], stage.query_scales[token]};
+
+  /// Of k or of q, normalised.
+  CUKILN_DEVICE Pair pair(int tile, int eighth) const {
+    const Pair given = widen(
+        load<2>(stage.template at<T, 2 * kPanelBytes>(stage.keys_and_queries[0][tile], token, 8 * eighth) +
+                lane % 4 * 2));
+    return {given[0] * scales[tile], given[1] * scales[tile]};
+  }
+  CUKILN_DEVICE Pair decays(int eighth) const {
+    if constexpr (C::kScalarGate) return {stage.write_scales[token], stage.write_scales[token]};
+    return load<2>(stage.template at<float>(stage.writing[0] + eighth / 4 * kPanelBytes, token,
+                                            eighth % 4 * 8 + lane % 4 * 2));
+  }
+  CUKILN_DEVICE T& place(int half) const {
+    return *stage.template at<T>(stage.values[0], token, 16 * warp + 8 * half + lane / 4);
+  }
+  CUKILN_DEVICE float value(int half) const { return stage.header.has_values ? float(place(half)) : 0; }
+};
+
 /// For a warp's 16 rows of the state, as `StateRows` holds them.
 template <class C>
 CUKILN_DEVICE void advance_precisely(Vector<float, C::kHead / 2>& state, Stage<C>& stage, int warp) {
   using T = typename C::T;
-  const u32 lane = fresh_lane_index(), first_channel = lane % 4 * 2;
+  const u32 lane = fresh_lane_index();
+  ResidualTile* const residuals = stage.header.residuals + C::rank() * C::kStateWarps + warp;
+  if constexpr (C::kSaves) residuals->set({}), __syncwarp();
 #pragma unroll 1
   for (int token = 0; token < stage.header.tokens; ++token) {
-    const auto pair_of = [&](int tile, int eighth, float scale) {
-      const auto pair = widen(
-          load<2>(stage.template at<T, 2 * kPanelBytes>(stage.keys_and_queries[0][tile], token, 8 * eighth) +
-                  first_channel));
-      return Vector<float, 2>{pair[0] * scale, pair[1] * scale};
-    };
-    const auto value_of = [&](int half) -> T& {
-      return *stage.template at<T>(stage.values[0], token, 16 * warp + 8 * half + lane / 4);
-    };
-    const float key_scale = stage.key_scales[token], query_scale = stage.query_scales[token];
+    const PreciseToken<C> now{stage, token, warp, lane};
     float updates[2] = {}, outputs[2] = {};
 #pragma unroll
     for (int eighth = 0; eighth < C::kHead / 8; ++eighth) {
-      const Vector<float, 2> keys = pair_of(0, eighth, key_scale);
-      const Vector<float, 2> decays =
-          C::kScalarGate ? Vector<float, 2>{stage.write_scales[token], stage.write_scales[token]}
-                         : load<2>(stage.template at<float>(stage.writing[0] + eighth / 4 * kPanelBytes,
-                                                            token, eighth % 4 * 8 + first_channel));
+      const Vector<float, 2> keys = now.pair(0, eighth), decays = now.decays(eighth);
 #pragma unroll
       for (int i = 0; i < 4; ++i) updates[i / 2] += (state[4 * eighth + i] *= decays[i % 2]) * keys[i % 2];
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float value = stage.header.has_values ? float(value_of(half)) : 0;
-      updates[half] = stage.update_scales[token] * (value - reduce_lanes<4>(updates[half], Sum{}));
+      const float residual = now.value(half) - reduce_lanes<4>(updates[half], Sum{});
+      if (C::kSaves && lane % 4 == 0) residuals->at<T>(8 * half + lane / 4, token) = T(residual);
+      updates[half] = stage.update_scales[token] * residual;
     }
     // Also keeps the compiler from holding all the keys in registers.
     __syncwarp();
 #pragma unroll
     for (int eighth = 0; eighth < C::kHead / 8; ++eighth) {
-      const Vector<float, 2> keys = pair_of(0, eighth, key_scale);
-      const Vector<float, 2> queries = C::kSummary ? Vector<float, 2>{} : pair_of(1, eighth, query_scale);
+      const Vector<float, 2> keys = now.pair(0, eighth);
+      const Vector<float, 2> queries = C::kSummary ? Vector<float, 2>{} : now.pair(1, eighth);
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         outputs[i / 2] += (state[4 * eighth + i] += updates[i / 2] * keys[i % 2]) * queries[i % 2];
@@ -117,7 +137,40 @@ CUKILN_DEVICE void advance_precisely(Vector<float, C::kHead / 2>& state, Stage<C
 #pragma unroll
     for (int half = 0; half < 2 && !C::kSummary; ++half) {
       const float output = reduce_lanes<4>(outputs[half], Sum{});
-      if (first_channel == 0) value_of(half) = T(output);
+      if (lane % 4 == 0) now.place(half) = T(output);
+    }
+  }
+}
+
+/// The same for the state's gradient.
+template <class C>
+CUKILN_DEVICE void retreat_precisely(Vector<float, C::kHead / 2>& state, Stage<C>& stage, int warp) {
+  const u32 lane = fresh_lane_index();
+#pragma unroll 1
+  for (int token = stage.header.tokens - 1; token >= 0; --token) {
+    const PreciseToken<C> now{stage, token, warp, lane};
+    const float incoming[] = {now.value(0), now.value(1)};
+    float erased[2] = {};
+#pragma unroll
+    for (int eighth = 0; eighth < C::kHead / 8; ++eighth) {
+      const Vector<float, 2> keys = now.pair(0, eighth), queries = now.pair(1, eighth);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        erased[i / 2] += (state[4 * eighth + i] += incoming[i / 2] * queries[i % 2]) * keys[i % 2];
+    }
+    __syncwarp();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      erased[half] = reduce_lanes<4>(erased[half], Sum{});
+      if (!C::kSummary && lane % 4 == 0) now.place(half) = typename C::T(erased[half]);
+      erased[half] *= stage.update_scales[token];
+    }
+#pragma unroll
+    for (int eighth = 0; eighth < C::kHead / 8; ++eighth) {
+      const Vector<float, 2> keys = now.pair(0, eighth), decays = now.decays(eighth);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        state[4 * eighth + i] = (state[4 * eighth + i] - erased[i / 2] * keys[i % 2]) * decays[i % 2];
     }
   }
 }

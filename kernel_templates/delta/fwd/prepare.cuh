@@ -76,7 +76,7 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
   const float query_scales[] = {problem.scale * inverse_norm(squared_queries[0]),
                                 problem.scale * inverse_norm(squared_queries[1])};
   LowerTriangle keys = products.keys.lower_triangle(), queries = products.queries.lower_triangle();
-  float so_far[] = {1, 1}, to_end[2];
+  float so_far[] = {1, 1}, to_end[] = {1, 1};
   if constexpr (C::kScalarGate) {
     const ScalarDecays decays(log_decay);
     keys = decays.applied_to(keys), queries = decays.applied_to(queries);
@@ -91,22 +91,33 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int place = token_place(lane / 4 + 8 * half);
-      stage.key_scales[place] = key_scales[half] * so_far[half];
-      stage.update_scales[place] = key_scales[half] * betas[half];
-      if constexpr (C::kScalarGate) stage.write_scales[place] = key_scales[half] * betas[half] * to_end[half];
-      if constexpr (!C::kSummary) stage.query_scales[place] = query_scales[half] * so_far[half];
+      const float strength = key_scales[half] * betas[half];
+      stage.key_scales[place] = key_scales[half] * (C::kReverse ? to_end[half] : so_far[half]);
+      stage.update_scales[place] = C::kReverse ? -strength * so_far[half] : strength;
+      if constexpr (C::kScalarGate)
+        stage.write_scales[place] = C::kReverse ? key_scales[half] : strength * to_end[half];
+      if constexpr (C::kHasQueries) stage.query_scales[place] = query_scales[half] * so_far[half];
     }
   }
   __syncwarp();
 
-  if constexpr (!C::kSummary)
-    stage.scores.set(queries.scale_rows(query_scales[0], query_scales[1]).below_diagonal(0).operand());
-  const LowerTriangle overlaps =
-      keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(tokens_of_lane(stage.update_scales));
-  const LowerTriangle corrections = invert_identity_minus(overlaps).below_diagonal(1);
-  stage.corrections.set(PreciseTokenMatrix::top, corrections.top);
-  stage.corrections.set(PreciseTokenMatrix::corner, corrections.corner);
-  stage.corrections.set(PreciseTokenMatrix::bottom, corrections.bottom);
+  queries = queries.scale_rows(query_scales[0], query_scales[1]);
+  if constexpr (C::kReverse) {
+    const Vector<float, 4> inverse_norms =
+        tokens_of_lane(C::kScalarGate ? stage.write_scales : stage.key_scales);
+    stage.scores.set(queries.scale_columns(inverse_norms).below_diagonal(0).transposed_operand());
+    keys = keys.scale_rows(-key_scales[0] * betas[0], -key_scales[1] * betas[1]).scale_columns(inverse_norms);
+  } else {
+    if constexpr (C::kHasQueries) stage.scores.set(queries.below_diagonal(0).operand());
+    keys = keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(tokens_of_lane(stage.update_scales));
+  }
+  const LowerTriangle corrections = invert_identity_minus(keys).below_diagonal(1);
+  const auto set = [&](PreciseTokenMatrix::Block block, const Vector<float, 2>& pair) {
+    C::kReverse ? stage.corrections.set_transposed(block, pair) : stage.corrections.set(block, pair);
+  };
+  set(PreciseTokenMatrix::top, corrections.top);
+  set(PreciseTokenMatrix::corner, corrections.corner);
+  set(PreciseTokenMatrix::bottom, corrections.bottom);
 }
 
 template <class C>

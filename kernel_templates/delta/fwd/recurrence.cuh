@@ -2,12 +2,16 @@
 // channels, and never meet. For each chunk, with tokens as columns:
 //
 //   W = V - S K;  U = beta (W + W corrections);  O = S Q + U scores;  S = S decay + U K
+//
+// In reverse, with the matrices transposed and D the state's gradient:
+//
+//   Y = D K + dO scores;  Z = Y + Y corrections;  D = D decay + dO Q - beta Z K
 #pragma once
 
 #include <cukiln/device/pairs.cuh>
-#include <cukiln/device/wgmma_tf32.cuh>
 #include "delta/fwd/forgetting.cuh"
 #include "delta/fwd/precise.cuh"
+#include "delta/fwd/products.cuh"
 
 namespace cukiln::delta {
 
@@ -17,12 +21,9 @@ CUKILN_DEVICE float apart(float value) { return __fmul_rn(value, 1); }
 
 template <class C>
 struct StateRows {
-  /// 16 rows by 16 tokens, as two 16x8 sums.
-  using Tile = Vector<float, 8>;
-  /// The state times the keys, and then times the queries.
-  using Readings = Vector<float, C::kSummary ? 8 : 16>;
-  /// The state in bf16.
-  using Operands = Vector<Blocks, C::kSteps>;
+  using Products = ChainProducts<C>;
+  using Readings = typename Products::Readings;
+  using Operands = typename Products::Operands;
 
   int warp;
   Vector<float, C::kHead / 2> state;
@@ -36,8 +37,9 @@ struct StateRows {
       if (opening.start != Start::carried) begin(opening.start, opening.source);
       if (C::kKeepsIntermediates && opening.intermediate != nullptr)
         store_state<C::kValueFirst>(static_cast<typename C::T*>(opening.intermediate));
+      if (C::kKeepsStretches && opening.intermediate != nullptr) keep_for_stretch(opening.intermediate);
       if (opening.is_precise) {
-        advance_precisely(state, first, warp);
+        C::kReverse ? retreat_precisely(state, first, warp) : advance_precisely(state, first, warp);
       } else if (opening.tokens > 0) {
         advance_while_plain(turns);
       }
@@ -51,10 +53,14 @@ struct StateRows {
   /// The chain itself. It goes on for as long as the next chunk is ready and needs nothing done before it.
   CUKILN_DEVICE void advance_while_plain(Turns<C>& turns) {
     while (true) {
-      advance(turns.now.stage());
+      if constexpr (C::kReverse) {
+        retreat(turns.now.stage());
+      } else {
+        advance(turns.now.stage());
+      }
       const bool goes_on = __all_sync(kFullWarp, turns.next.barriers().prepared.has_ended(turns.next.phase) &&
                                                      turns.next.stage().header.is_plain);
-      finish(state);
+      Products::finish(state);
       if (!goes_on) return;
       turns.now.barriers().computed.arrive();
       turns.advance();
@@ -107,6 +113,21 @@ struct StateRows {
         first[0] = pair[0], first[C::kHead] = pair[1];
       }
     });
+  }
+
+  CUKILN_DEVICE int band() const { return C::rank() * C::kStateWarps + warp; }
+
+  CUKILN_DEVICE void keep_for_stretch(void* record) const {
+    Blocks* const own =
+        static_cast<StretchRecord<C::kHead, false>*>(record)->state[0][band()] + fresh_lane_index();
+#pragma unroll
+    for (int step = 0; step < C::kSteps; ++step) {
+      Blocks blocks;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        blocks[i] = pack_pair<typename C::T>(state[8 * step + 2 * i], state[8 * step + 2 * i + 1]);
+      store_global(own[step * C::kSteps * kWarpSize].items, blocks);
+    }
   }
 
   CUKILN_DEVICE void begin(Start start, const void* source) {
@@ -177,99 +198,6 @@ struct StateRows {
     return rounded;
   }
 
-  /// On Hopper the readings are ready after `finish`.
-  static CUKILN_DEVICE void read(const Stage<C>& stage, Operands& rounded, Readings& readings) {
-    if constexpr (kUsesWgmma) {
-#pragma unroll
-      for (Blocks& blocks : rounded.items) pin(blocks);
-      const u64 tiles = swizzled_operand(shared_address(stage.keys_and_queries));
-      wgmma_fence();
-      wgmma_bf16<false, false>(readings, rounded[0], tiles);
-#pragma unroll
-      for (int step = 1; step < C::kSteps; ++step) {
-        wgmma_bf16<true, false>(readings, rounded[step],
-                                further(tiles, step / 4 * 2 * kPanelBytes + step % 4 * 32));
-      }
-      wgmma_commit();
-    } else {
-      readings = {};
-#pragma unroll
-      for (int step = 0; step < C::kSteps; ++step) {
-#pragma unroll
-        for (int tile = 0; tile < (C::kSummary ? 1 : 2); ++tile) {
-          const u8* tokens = stage.keys_and_queries[0][tile];
-          add_product(&readings[8 * tile], rounded[step],
-                      load_blocks(step_address<Order::channels_first, 2 * kPanelBytes>(stage, tokens, step)));
-        }
-      }
-    }
-  }
-
-  /// tile += a * transpose(matrix). On Hopper it is ready after `finish`.
-  static CUKILN_DEVICE void mix_tokens(Tile& tile, Blocks& a, const TokenMatrix& matrix) {
-    if constexpr (kUsesWgmma) {
-      pin(tile);
-      pin(a);
-      wgmma_fence();
-      wgmma_bf16<true, false>(tile, a, blocked_operand(shared_address(&matrix)));
-      wgmma_commit();
-    } else {
-      add_product(tile.items, a, matrix.get());
-    }
-  }
-
-  /// Adds to a tile its own product with transpose(corrections). On Hopper it is ready after `finish`.
-  static CUKILN_DEVICE void correct(Vector<float, 4> (&halves)[2], const PreciseTokenMatrix& corrections) {
-    Vector<float, 4> operands[2];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      // A NaN that is lost here stays in the sums.
-      operands[i / 4][i % 4] = number_for_tf32(halves[i / 4][i % 2 * 2 + i / 2 % 2]);
-    }
-    const auto add_block = [&](int to, int from, PreciseTokenMatrix::Block block) {
-      if constexpr (kUsesWgmma) {
-        wgmma_tf32(
-            halves[to], operands[from],
-            further(blocked_operand(shared_address(&corrections)), block * sizeof corrections.entries[0]));
-      } else {
-        mma_tf32(halves[to], operands[from], corrections.get(block));
-      }
-    };
-    if constexpr (kUsesWgmma) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) pin(halves[half]), pin(operands[half]);
-      wgmma_fence();
-    }
-    add_block(1, 0, PreciseTokenMatrix::corner);
-    add_block(0, 0, PreciseTokenMatrix::top);
-    add_block(1, 1, PreciseTokenMatrix::bottom);
-    if constexpr (kUsesWgmma) wgmma_commit();
-  }
-
-  /// On Hopper it shares the fence of the outputs' product, and the state is ready after `finish`.
-  CUKILN_DEVICE void write(const Stage<C>& stage, Blocks& updates) {
-    if constexpr (kUsesWgmma) {
-      if constexpr (C::kSummary) {
-        pin(updates);
-        wgmma_fence();
-      }
-      const u64 keys = blocked_operand(shared_address(stage.writing), C::kParts * kPartBytes);
-#pragma unroll
-      for (int part = 0; part < C::kParts; ++part)
-        wgmma_bf16<true, true>(state, updates, further(keys, part * kPartBytes));
-      wgmma_commit();
-    } else {
-#pragma unroll
-      for (int step = 0; step < C::kSteps; ++step) {
-#pragma unroll
-        for (int part = 0; part < C::kParts; ++part) {
-          add_product(&state[8 * step], updates,
-                      load_blocks<true>(writing_address<Order::tokens_first>(stage, part, step)));
-        }
-      }
-    }
-  }
-
   /// On Hopper the state is ready after `finish`.
   CUKILN_DEVICE void advance(Stage<C>& stage) {
     Readings readings;
@@ -280,15 +208,15 @@ struct StateRows {
     Operands rounded = operands();
     // A scalar decay is cheaper ahead of the products. One for each channel must first be loaded.
     if constexpr (C::kScalarGate) decay(stage);
-    read(stage, rounded, readings);
+    Products::read(stage, rounded, readings);
     if constexpr (!C::kScalarGate) decay(stage);
     const Tile given = widen(bit_cast<Vector<typename C::T, 8>>(values));
-    finish(readings);
+    Products::finish(readings);
 
     Vector<float, 4> residuals[2];
 #pragma unroll
     for (int i = 0; i < 8; ++i) residuals[i / 4][i % 4] = given[i] - of_column(key_scales, i) * readings[i];
-    correct(residuals, stage.corrections);
+    Products::correct(residuals, stage.corrections);
     const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
     const Vector<float, 4> write_scales = C::kScalarGate ? tokens_of_lane(stage.write_scales) : update_scales;
     Tile outputs;
@@ -297,49 +225,52 @@ struct StateRows {
 #pragma unroll
       for (int i = 0; i < 8; ++i) outputs[i] = of_column(query_scales, i) * readings[8 + i];
     }
-    finish(residuals[0], residuals[1]);
+    Products::finish(residuals[0], residuals[1]);
 
-    const auto scaled_by = [&](const Vector<float, 4>& scales) {
-      Tile scaled;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) scaled[i] = residuals[i / 4][i % 4] * of_column(scales, i);
-      return operand(scaled);
-    };
-    Blocks updates = scaled_by(update_scales), written = scaled_by(write_scales);
+    const Tile corrected = bit_cast<Tile>(residuals);
+    Blocks updates = narrow_tile(scale_columns(corrected, update_scales));
+    Blocks written = narrow_tile(scale_columns(corrected, write_scales));
     if constexpr (kUsesWgmma && C::kScalarGate) pin(written);
-    if constexpr (!C::kSummary) mix_tokens(outputs, updates, stage.scores);
-    write(stage, C::kScalarGate ? written : updates);
+    if constexpr (!C::kSummary) Products::mix_tokens(outputs, updates, stage.scores);
+    Blocks& writing = C::kScalarGate ? written : updates;
+    Products::write(state, stage, writing, writing);
+    if constexpr (C::kSaves) stage.header.residuals[band()].set(narrow_tile<typename C::T>(corrected));
     if constexpr (!C::kSummary) {
-      finish<1>(outputs);
-      store_blocks<true>(values_address, bit_cast<Blocks>(narrow<typename C::T>(outputs)));
+      Products::template finish<1>(outputs);
+      store_blocks<true>(values_address, narrow_tile<typename C::T>(outputs));
     }
   }
 
-  /// Like `advance_operand`. With the operand's bits hidden from the compiler, it takes one instruction and
-  /// not three.
-  static CUKILN_DEVICE u64 further(u64 operand, u32 bytes) {
-    asm volatile("" : "+l"(operand));
-    return operand + (bytes >> 4);
-  }
+  /// On Hopper the state's gradient is ready after `finish`.
+  CUKILN_DEVICE void retreat(Stage<C>& stage) {
+    using T = typename C::T;
+    const u32 values_address = step_address<Order::channels_first>(stage, stage.values[0], warp);
+    const Blocks values =
+        !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
+    Readings readings;
+    Operands rounded = operands();
+    if constexpr (C::kScalarGate) decay(stage);
+    Products::read(stage, rounded, readings);
+    Blocks incoming = kSameType<T, bf16> ? values : narrow_tile(widen_tile<T>(values));
+    Tile within{};
+    Products::mix_tokens(within, incoming, stage.scores);
+    if constexpr (!C::kScalarGate) decay(stage);
+    const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
+    Products::finish(readings, within);
 
-  /// Waits for all products but the latest `kPending`.
-  template <int kPending = 0, class... Sums>
-  static CUKILN_DEVICE void finish(Sums&... sums) {
-    if constexpr (kUsesWgmma) {
-      wgmma_wait<kPending>();
-      (pin(sums), ...);
-    }
-  }
+    Vector<float, 4> gradients[2];
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      gradients[i / 4][i % 4] = fmaf(of_column(key_scales, i), readings[i], within[i]);
+    Products::correct(gradients, stage.corrections);
+    Blocks added = narrow_tile(scale_columns(widen_tile<T>(values), tokens_of_lane(stage.query_scales)));
+    const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
+    Products::finish(gradients[0], gradients[1]);
 
-  static CUKILN_DEVICE float of_column(const Vector<float, 4>& columns, int i) {
-    return columns[i / 4 * 2 + i % 2];
-  }
-  static CUKILN_DEVICE Blocks operand(const Tile& tile) { return bit_cast<Blocks>(narrow<bf16>(tile)); }
-
-  /// tile += a * transpose(b), where b's blocks run along its rows first.
-  static CUKILN_DEVICE void add_product(float* tile, const Blocks& a, const Blocks& b) {
-    mma_16x8x16<bf16>(tile, a, b[0], b[1]);
-    mma_16x8x16<bf16>(tile + 4, a, b[2], b[3]);
+    const Tile corrected = bit_cast<Tile>(gradients);
+    Blocks erased = narrow_tile(scale_columns(corrected, update_scales));
+    Products::write(state, stage, erased, added);
+    if constexpr (!C::kSummary) store_blocks<true>(values_address, narrow_tile<T>(corrected));
   }
 };
 

@@ -45,7 +45,7 @@ CUKILN_DEVICE void place_intermediates(const Problem& problem, long* firsts, int
 
 __global__ void __launch_bounds__(kScheduleThreads)
     delta_schedule(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule,
-                   int intermediate_tokens) {
+                   int intermediate_tokens, bool is_reverse) {
   __shared__ int class_sizes[kScheduleThreads];
   __shared__ int class_cursors[kScheduleThreads];
   __shared__ unsigned long long all_pieces_wanted, all_splits_wanted;
@@ -96,10 +96,10 @@ __global__ void __launch_bounds__(kScheduleThreads)
     const int split = atomicAdd(&splits, 1);
     schedule.split_sequences[split] = {sequence, first_piece, pieces};
     for (int piece = 0, begin = span.begin; piece < pieces; ++piece) {
-      const Segment segment{sequence, begin, piece_begin(span, piece + 1, pieces), first_piece + piece,
-                            split};
-      schedule.output_segments[place + piece] = segment;
-      if (piece + 1 < pieces) schedule.summary_segments[first_summary + piece] = segment;
+      const int turn = is_reverse ? pieces - 1 - piece : piece;
+      const Segment segment{sequence, begin, piece_begin(span, piece + 1, pieces), first_piece + turn, split};
+      schedule.output_segments[place + turn] = segment;
+      if (turn + 1 < pieces) schedule.summary_segments[first_summary + turn] = segment;
       begin = segment.end;
     }
   });

@@ -24,9 +24,11 @@ constexpr double kChainStepTime = 2;
 constexpr double kExtraLaunchesTime = 8;
 
 /// Trying windows takes two more launches, which only long pieces can win back.
-std::int64_t window_for(std::int64_t piece_tokens) {
-  if (piece_tokens < 512) return 0;
-  return std::max<std::int64_t>(piece_tokens / 16 / kChunkTokens, 3) * kChunkTokens;
+std::int64_t window_for(const Workload& workload, std::int64_t piece_tokens) {
+  if (!workload.tries_windows || piece_tokens < 512) return 0;
+  // Around zero, a softplus gate decays a third as fast as one that is bounded by -5.
+  const std::int64_t least_chunks = workload.has_lower_bound ? 3 : 6;
+  return std::max(piece_tokens / 16 / kChunkTokens, least_chunks) * kChunkTokens;
 }
 
 /// As if each row of the batch were one sequence, which is when a split matters most, and no head forgot.
@@ -36,7 +38,7 @@ double expected_time(const Workload& workload, std::int64_t pieces) {
     return static_cast<double>(ceil_div(items_per_head * heads, kNominalBlocks)) *
            (static_cast<double>(ceil_div(tokens, kChunkTokens)) * chunk_time + kSegmentStartTime);
   };
-  const std::int64_t tokens = ceil_div(workload.tokens, pieces), window = window_for(tokens);
+  const std::int64_t tokens = ceil_div(workload.tokens, pieces), window = window_for(workload, tokens);
   const bool is_paired = workload.can_pair && 2 * pieces * heads <= kNominalBlocks;
   const double outputs = pass(pieces, tokens, is_paired ? kPairedChunkTime : 1);
   if (pieces == 1) return outputs;
@@ -53,7 +55,7 @@ Split split_into(const Workload& workload, std::int64_t piece_tokens) {
   const std::int64_t pieces_per_row =
       (workload.tokens + long_sequences_per_row * (piece_tokens - 1)) / piece_tokens;
   return {piece_tokens, workload.rows * pieces_per_row, workload.rows * long_sequences_per_row,
-          window_for(piece_tokens)};
+          window_for(workload, piece_tokens)};
 }
 
 Split choose_split(const Workload& workload) {

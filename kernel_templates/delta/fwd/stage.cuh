@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cukiln/device/mbarrier.cuh>
-#include <cukiln/device/mma.cuh>
 #include <cukiln/device/tf32.cuh>
-#include "delta/problem.cuh"
+#include "delta/stretches.cuh"
 
 namespace cukiln::delta {
 
@@ -15,8 +14,11 @@ constexpr bool kUsesWgmma = kHas<Capability::wgmma>;
 constexpr int kPanelBytes = kChunkTokens * 128;
 
 /// `summary` leaves out q and the outputs, and keeps only the states of pieces. `intermediates` is `outputs`
-/// with the intermediate states.
-enum class Pass { summary, outputs, intermediates };
+/// with the intermediate states, and `saving` with what stretches.cuh describes.
+///
+/// The reverse passes carry the state's gradient from the last token to the first. They take the output's
+/// gradient as their values, and put out the gradient of v before beta scales it.
+enum class Pass { summary, outputs, intermediates, saving, reverse_summary, reverse };
 
 template <int kHeadSize, Decay kDecayKind, Gate kGateKind, class Input, class GateType, class BetaType,
           class StateType, bool kStateValueFirst, Pass kPass, int kBlockCount, int kStageCount,
@@ -31,7 +33,12 @@ struct Config {
   static constexpr bool kUnbounded = kDecayKind == Decay::unbounded;
   static constexpr bool kScalarGate = kDecayKind == Decay::scalar;
   static constexpr bool kValueFirst = kStateValueFirst;
-  static constexpr bool kSummary = kPass == Pass::summary;
+  static constexpr bool kSummary = kPass == Pass::summary || kPass == Pass::reverse_summary;
+  static constexpr bool kReverse = kPass == Pass::reverse_summary || kPass == Pass::reverse;
+  static constexpr bool kHasQueries = kPass != Pass::summary;
+  static constexpr bool kReadsWithQueries = !kSummary && !kReverse;
+  static constexpr bool kSaves = kPass == Pass::saving;
+  static constexpr bool kKeepsStretches = kSaves || kPass == Pass::reverse;
   static constexpr bool kKeepsIntermediates = kPass == Pass::intermediates;
   /// The blocks that share a head. Two have half its rows each, and prepare every other chunk for both.
   static constexpr int kBlocks = kBlockCount;
@@ -49,7 +56,8 @@ struct Config {
   static constexpr int kGatePanels = kScalarGate ? 0 : kHead * sizeof(G) / 128;
   /// A key that writes the state is the sum of two bf16 parts, unless one is exact. Where keys span few
   /// directions, nothing overwrites a rounding error, and under a slow gate it grows to several percent.
-  static constexpr int kParts = kScalarGate && kSameType<T, bf16> ? 1 : 2;
+  /// In reverse, the two parts are the key and the query.
+  static constexpr int kParts = kScalarGate && kSameType<T, bf16> && !kReverse ? 1 : 2;
   /// With the loader and the storing warp, in whole warpgroups.
   static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;
 
@@ -87,23 +95,8 @@ struct alignas(16) ChunkHeader {
   const void* source;
   /// Null unless the chunk is of a window.
   Evidence* evidence;
+  ResidualTile* residuals;
 };
-
-/// Where registers are short. From `lane_index`, the compiler would work out its addresses once and spill
-/// them.
-CUKILN_DEVICE u32 fresh_lane_index() {
-  u32 lane;
-  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
-  return lane % kWarpSize;
-}
-
-/// Where token `token`'s number goes in a list of 16 that lanes read as `tokens_of_lane`.
-CUKILN_DEVICE int token_place(int token) { return token % 8 / 2 * 4 + token / 8 * 2 + token % 2; }
-
-/// The numbers of the four tokens that are this lane's columns in a 16x16 product.
-CUKILN_DEVICE Vector<float, 4> tokens_of_lane(const float* list) {
-  return load<4>(list + lane_index() % 4 * 4);
-}
 
 /// A 16x16 right operand, as the blocks top left, top right, bottom left and bottom right.
 struct alignas(128) TokenMatrix {
@@ -127,6 +120,12 @@ struct alignas(128) PreciseTokenMatrix {
     // This rounding keeps the NaN of an inverse that overflowed.
     entries[block][0][lane_index()] = product_for_tf32(pair[0], 1);
     entries[block][1][lane_index()] = product_for_tf32(pair[1], 1);
+  }
+  CUKILN_DEVICE void set_transposed(Block block, const Vector<float, 2>& pair) {
+    const u32 lane = fresh_lane_index();
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      entries[block][lane / 4 % 2][(lane % 4 * 2 + i) * 4 + lane / 8] = product_for_tf32(pair[i], 1);
   }
   CUKILN_DEVICE Vector<float, 2> get(Block block) const {
     return {entries[block][0][lane_index()], entries[block][1][lane_index()]};
@@ -158,6 +157,8 @@ struct alignas(1024) Stage {
   PreciseTokenMatrix corrections;
   TokenMatrix scores;
   /// 1 / |k|, beta / |k| and scale / |q|. A scalar gate puts the decay so far into the first and the last.
+  /// In reverse the second is negative and has the decay so far, the first has the decay to the chunk's end,
+  /// and `write_scales` is 1 / |k| alone.
   float key_scales[kChunkTokens];
   float update_scales[kChunkTokens];
   float query_scales[kChunkTokens];
@@ -225,22 +226,6 @@ struct Turns {
     now = next, next = later;
   }
 };
-
-/// The order in which `load_blocks` and `store_blocks` take the four blocks of 16 tokens by 16 channels.
-enum class Order { tokens_first, channels_first };
-
-/// The row of a step whose address this lane gives: a token's first or second eight channels.
-struct StepRow {
-  int token;
-  int eighth;
-};
-
-template <Order kOrder>
-CUKILN_DEVICE StepRow step_row_of_lane() {
-  const int lane = lane_index();
-  return kOrder == Order::tokens_first ? StepRow{lane % 16, lane / 16}
-                                       : StepRow{lane % 8 + lane / 16 * 8, lane / 8 % 2};
-}
 
 /// This lane's row address for one step of one of a stage's tiles.
 template <Order kOrder, int kPanelStride = kPanelBytes, class C>

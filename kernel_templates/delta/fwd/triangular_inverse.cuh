@@ -7,7 +7,6 @@
 
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/mma.cuh>
-#include "delta/fwd/stage.cuh"
 
 namespace cukiln::delta {
 
@@ -39,6 +38,11 @@ struct LowerTriangle {
   CUKILN_DEVICE Blocks operand() const {
     return {pack_pair<bf16>(top[0], top[1]), 0, pack_pair<bf16>(corner[0], corner[1]),
             pack_pair<bf16>(bottom[0], bottom[1])};
+  }
+  /// That of a product with the matrix itself.
+  CUKILN_DEVICE Blocks transposed_operand() const {
+    const Blocks blocks = operand();
+    return {transpose_block(blocks[0]), transpose_block(blocks[2]), 0, transpose_block(blocks[3])};
   }
 };
 

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from cukiln import gdn, kda
+from cukiln._streams import is_aligned, readable
+from cukiln.modeling.delta import delta_rule
 
 Result = tuple[Tensor | None, ...]
 #: A condition, and the reason to decline if it is false.
@@ -23,17 +25,8 @@ _INTEGERS = (torch.int32, torch.int64)
 _FLOATS = {torch.bfloat16, torch.float16, torch.float32}
 
 
-def _aligned(tensor: Tensor) -> bool:
-    steps = [tensor.storage_offset(), *tensor.stride()[:-1]]
-    return tensor.stride(-1) == 1 and all(step * tensor.element_size() % 16 == 0 for step in steps)
-
-
-def _readable(tensor: Tensor) -> Tensor:
-    return tensor if _aligned(tensor) else tensor.clone(memory_format=torch.contiguous_format)
-
-
 def _f32_copy(state: Tensor | None) -> Tensor | None:
-    return None if state is None else _readable(state.float().contiguous())
+    return None if state is None else readable(state.float().contiguous())
 
 
 class Call:
@@ -53,16 +46,20 @@ class Call:
         """Why cuKiln should not take this call, or None."""
         return next((reason for holds, reason in self._rules() if not holds), None)
 
+    def _tensors(self) -> list[Tensor]:
+        return [x for name, x in vars(self).items() if isinstance(x, Tensor) and name != "cu_seqlens_cpu"]
+
+    def _needs_gradients(self) -> bool:
+        return torch.is_grad_enabled() and any(x.requires_grad for x in self._tensors())
+
     def _state_shape(self) -> tuple[int, ...]:
         sequences = self.q.shape[0] if self.cu_seqlens is None else len(self.cu_seqlens) - 1
         return sequences, self.v.shape[2], self.v.shape[3], self.v.shape[3]
 
     def _rules(self) -> Iterator[Rule]:
         q, v = self.q, self.v
-        tensors = [x for name, x in vars(self).items() if isinstance(x, Tensor) and name != "cu_seqlens_cpu"]
-        yield not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)), "it needs gradients"
         yield (
-            q.is_cuda and all(x.device == q.device for x in tensors),
+            q.is_cuda and all(x.device == q.device for x in self._tensors()),
             "its tensors are not on one NVIDIA GPU",
         )
         yield torch.version.hip is None, "its GPU is not NVIDIA's"
@@ -98,8 +95,8 @@ class Call:
         return self.v.new_empty(self._state_shape(), dtype=torch.float32) if self.output_final_state else None
 
     def _shared_arguments(self) -> dict[str, Any]:
-        arguments: dict[str, Any] = {name: _readable(getattr(self, name)) for name in "qkv"}
-        arguments["g"] = self.g if self.has_scalar_gate else _readable(self.g)
+        arguments: dict[str, Any] = {name: readable(getattr(self, name)) for name in "qkv"}
+        arguments["g"] = self.g if self.has_scalar_gate else readable(self.g)
         arguments["beta"] = self.beta if self.beta.dim() == 3 else self.beta.contiguous()
         for name in ("use_qk_l2norm_in_kernel", "use_gate_in_kernel", "use_beta_sigmoid_in_kernel"):
             arguments[name] = bool(getattr(self, name))
@@ -118,7 +115,21 @@ class Call:
 
 class _ChunkCall(Call):
     def _rules(self) -> Iterator[Rule]:
-        yield self.cp_context is None, "it uses context parallelism"
+        if (context := self.cp_context) is not None:
+            yield (
+                getattr(context, "layout", None) in ("contiguous", "zigzag"),
+                "its cp_context is of an unknown kind",
+            )
+            yield (
+                context.group is not None and context.cu_seqlens_cpu is not None and len(self.v) == 1,
+                "its cp_context is incomplete, or comes with a batch",
+            )
+            yield not self.use_graph and context.pre_num_ranks_dev is None, "it captures context parallelism"
+            yield (
+                self.initial_state is None
+                and not (self.output_final_state or self.return_intermediate_states),
+                "cp_context comes with states",
+            )
         yield from super()._rules()
         yield (
             {self.q.dtype, self.k.dtype, self.v.dtype} in ({torch.bfloat16}, {torch.float16}),
@@ -155,6 +166,15 @@ class _ChunkCall(Call):
         return self.k.new_empty(len(self.v), count, *self._state_shape()[1:])
 
     def run(self) -> Result:
+        states: dict[str, Any] = {
+            "initial_state": _f32_copy(self.initial_state),
+            "state_v_first": bool(self.state_v_first or self.transpose_state_layout),
+        }
+        if self._needs_gradients() or self.cp_context is not None:
+            arguments = self._shared_arguments() | states
+            return delta_rule(
+                **arguments, output_final_state=bool(self.output_final_state), cp_context=self.cp_context
+            )
         # Tokens that belong to no sequence come back as zeros.
         offsets = self.cu_seqlens_cpu
         covered = offsets is not None and (int(offsets[0]), int(offsets[-1])) == (0, self.v.shape[1])
@@ -163,9 +183,8 @@ class _ChunkCall(Call):
         (gdn if self.has_scalar_gate else kda).fwd(
             **self._shared_arguments(),
             out=out,
-            initial_state=_f32_copy(self.initial_state),
+            **states,
             final_state=final_state,
-            state_v_first=bool(self.state_v_first or self.transpose_state_layout),
             intermediate_states=intermediates,
             intermediate_tokens=self.chunk_size,
         )
@@ -174,12 +193,13 @@ class _ChunkCall(Call):
 
 class _RecurrentCall(Call):
     def _rules(self) -> Iterator[Rule]:
+        yield not self._needs_gradients(), "it needs gradients"
         yield from super()._rules()
         v, state = self.v, self.initial_state
         yield self.beta.shape in (v.shape, v.shape[:3]), "beta is neither (B, T, HV) nor like v"
         if self.out is not None:
             yield (
-                (self.out.shape, self.out.dtype) == (v.shape, v.dtype) and _aligned(self.out),
+                (self.out.shape, self.out.dtype) == (v.shape, v.dtype) and is_aligned(self.out),
                 "out is not like v",
             )
         if state is not None:
@@ -191,7 +211,7 @@ class _RecurrentCall(Call):
         if self.inplace_final_state:
             yield state is not None and state.dtype in (torch.float32, torch.bfloat16), "no f32 or bf16 state"
             yield (
-                state is not None and _aligned(state) and state[:1].is_contiguous(),
+                state is not None and is_aligned(state) and state[:1].is_contiguous(),
                 "the states are strided",
             )
 

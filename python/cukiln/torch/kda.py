@@ -27,7 +27,7 @@ def kda_recurrence(
     state_v_first: bool = True,
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and final states for the arguments of `kda.fwd` or `gdn.fwd`, computed in `dtype`."""
+    """The outputs and final states for the arguments of `kda.fwd` or `gdn.fwd`, in `dtype` and with autograd."""
     if g.dim() == 3:
         g, dt_bias = g[..., None], None if dt_bias is None else dt_bias[:, None]
     q, k, v, g, beta = (x.to(dtype) for x in (q, k, v, g, beta))
@@ -46,19 +46,24 @@ def kda_recurrence(
     sequences = len(v) if cu_seqlens is None else len(cu_seqlens) - 1
     states = v.new_zeros(sequences, v.shape[2], v.shape[3], k.shape[3])
     if initial_state is not None:
-        states.copy_(initial_state if state_v_first else initial_state.mT)
-    out, decay = torch.zeros_like(v), g.exp()
+        states = (initial_state if state_v_first else initial_state.mT).to(dtype, copy=True)
+    tokens = list(
+        zip(*(x.unbind(1) for x in (q[..., None], k[..., None], v, g.exp()[..., None, :], beta)), strict=True)
+    )
+    outputs = [v.new_zeros(len(v), *v.shape[2:])] * len(tokens)
 
-    def advance(state: Tensor, begin: int, end: int) -> None:
-        for t in range(begin, end):
-            state *= decay[:, t, :, None, :]
-            update = beta[:, t] * (v[:, t] - (state @ k[:, t, :, :, None])[..., 0])
-            state.addcmul_(update[..., None], k[:, t, :, None, :])
-            out[:, t] = (state @ q[:, t, :, :, None])[..., 0]
+    def advance(state: Tensor, begin: int, end: int) -> Tensor:
+        for t, (query, key, value, decay, strength) in enumerate(tokens[begin:end], begin):
+            state = state * decay
+            update = strength * (value - (state @ key)[..., 0])
+            state = state.addcmul(update[..., None], key.mT)
+            outputs[t] = (state @ query)[..., 0]
+        return state
 
     if cu_seqlens is None:
-        advance(states, 0, v.shape[1])
-    else:
-        for sequence, (begin, end) in enumerate(pairwise(cu_seqlens.tolist())):
-            advance(states[sequence : sequence + 1], begin, end)
-    return out, states if state_v_first else states.mT.contiguous()
+        states = advance(states, 0, len(tokens))
+    elif sequences > 0:
+        spans = zip(states.split(1), pairwise(cu_seqlens.tolist()), strict=True)
+        states = torch.cat([advance(state, *span) for state, span in spans])
+    out = torch.stack(outputs, 1) if outputs else torch.zeros_like(v)
+    return out, (states if state_v_first else states.mT).contiguous()
