@@ -72,15 +72,21 @@ CUKILN_DEVICE void grow_registers() {
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
-/// sum (64 x 2 kCount) = a (64x16, bf16, in registers) * b, plus the old sum if `kAccumulate`. Rows of b in
-/// shared memory run along the reduced axis, or along the sum's columns if `kRowsAlongColumns`.
-template <bool kAccumulate, bool kRowsAlongColumns, int kCount>
-CUKILN_DEVICE void wgmma_bf16(Vector<float, kCount>& sum, const Blocks& a, u64 b) {
-#define CUKILN_WGMMA(shape, names, rest, ...)                                                \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" names "}, " rest ";" \
-               : __VA_ARGS__                                                                 \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}),  \
+/// sum (64 x 2 kCount) = a (64x16, in registers) * b, plus the old sum if `kAccumulate`. T is bf16 or f16.
+/// Rows of b in shared memory run along the reduced axis, or along the sum's columns if `kRowsAlongColumns`.
+template <class T, bool kAccumulate, bool kRowsAlongColumns, int kCount>
+CUKILN_DEVICE void wgmma_16_bit(Vector<float, kCount>& sum, const Blocks& a, u64 b) {
+#define CUKILN_WGMMA_OF(type, shape, names, rest, ...)                                               \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32." type "." type " {" names "}, " rest ";" \
+               : __VA_ARGS__                                                                         \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kAccumulate}),          \
                  "n"(int{kRowsAlongColumns}))
+#define CUKILN_WGMMA(...)                 \
+  if constexpr (kSameType<T, f16>) {      \
+    CUKILN_WGMMA_OF("f16", __VA_ARGS__);  \
+  } else {                                \
+    CUKILN_WGMMA_OF("bf16", __VA_ARGS__); \
+  }
   if constexpr (kCount == 8) {
     CUKILN_WGMMA("m64n16k16", "%0, %1, %2, %3, %4, %5, %6, %7", "{%8, %9, %10, %11}, %12, %13, 1, 1, %14",
                  CUKILN_SUMS_4(sum, 0), CUKILN_SUMS_4(sum, 4));
@@ -96,6 +102,12 @@ CUKILN_DEVICE void wgmma_bf16(Vector<float, kCount>& sum, const Blocks& a, u64 b
                  CUKILN_SUMS_64(sum, 0));
   }
 #undef CUKILN_WGMMA
+#undef CUKILN_WGMMA_OF
+}
+
+template <bool kAccumulate, bool kRowsAlongColumns, int kCount>
+CUKILN_DEVICE void wgmma_bf16(Vector<float, kCount>& sum, const Blocks& a, u64 b) {
+  wgmma_16_bit<bf16, kAccumulate, kRowsAlongColumns>(sum, a, b);
 }
 
 }  // namespace cukiln

@@ -19,18 +19,17 @@ struct Gradients {
   const void* state_gradients;
   /// Null unless sequences are packed.
   Stretch* table;
-  /// By stretch and head: parts of the gradient of dt_bias, then as many of that of A_log. Null if unused.
+  /// By stretch and head: each gate's part of the gradient of dt_bias, then those of A_log. Null if unused.
   float* parts;
   /// For each block, the gradients of q and k from the heads of a group so far.
   float* group_sums;
   int stretches;
+  int key_heads;
 };
 
-/// A scalar gate's parts come from two warps.
-inline constexpr int kScalarParts = 2;
 inline constexpr int kTableThreads = 256;
 inline constexpr int kParameterThreads = 1024;
 /// What a block of `delta_gradients` holds beside its tiles.
-inline constexpr int kGradientNoteBytes = 19 * 1024;
+inline constexpr int kGradientNoteBytes = 20 * 1024;
 
 }  // namespace cukiln::delta

@@ -1,4 +1,4 @@
-// The second phase of `delta_gradients`: a warp finishes the gradients of its 16 key channels.
+// The second phase of `delta_gradients` for KDA: a warp finishes the gradients of its 16 key channels.
 //
 // The gate's gradient at a token is the sum over all pairs of tokens that its decay lies between. At the
 // first token that is all that the stretch takes from its starting state. Each token then adds what it
@@ -7,54 +7,11 @@
 #pragma once
 
 #include <cukiln/device/reduce.cuh>
-#include <cukiln/device/wgmma.cuh>
 #include "delta/bwd/decays.cuh"
+#include "delta/bwd/lane_sums.cuh"
 #include "delta/bwd/value_sums.cuh"
 
 namespace cukiln::delta {
-
-/// A lane's four columns of each chunk.
-using TokenValues = Vector<float, 4 * kChunks>;
-
-CUKILN_DEVICE void add_rows(TokenValues& sums, int chunk, const Tile& tile) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) sums[4 * chunk + i] = tile[i / 2 * 4 + i % 2] + tile[i / 2 * 4 + i % 2 + 2];
-}
-
-/// Adds up the lanes that share columns, and stores a sum for each token. Each exchange halves a lane's
-/// share.
-template <int kCount>
-CUKILN_DEVICE void store_channel_sums(float* by_token, const Vector<float, kCount>& values) {
-  if constexpr (kCount == 2) {
-    store(by_token + 2 * lane_index(), values);
-  } else {
-    const bool is_upper = (lane_index() & kCount) != 0;
-    Vector<float, kCount / 2> kept;
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) {
-      const float lower = values[i], upper = values[kCount / 2 + i];
-      kept[i] = (is_upper ? upper : lower) + __shfl_xor_sync(kFullWarp, is_upper ? lower : upper, kCount);
-    }
-    store_channel_sums(by_token, kept);
-  }
-}
-
-/// Replaces each entry by `earlier` plus the sum of those before it in its row, and adds the row to
-/// `earlier`.
-CUKILN_DEVICE void sum_those_before(Tile& tile, Vector<float, 2>& earlier) {
-#pragma unroll
-  for (int i = 0; i < 8; i += 2) {
-    float sum = tile[i] + tile[i + 1];
-#pragma unroll
-    for (int distance = 1; distance < 4; distance *= 2) {
-      const float previous = __shfl_up_sync(kFullWarp, sum, distance, 4);
-      if (lane_index() % 4 >= distance) sum += previous;
-    }
-    sum += earlier[i / 2 % 2];
-    earlier[i / 2 % 2] = __shfl_sync(kFullWarp, sum, 3, 4);
-    tile[i + 1] = sum - tile[i + 1], tile[i] = tile[i + 1] - tile[i];
-  }
-}
 
 template <class C>
 struct Channels {
@@ -66,8 +23,14 @@ struct Channels {
   /// q and k with the decay from their chunk's start.
   Blocks queries[kChunks], reading[kChunks];
 
-  /// Leaves the gradient of g in its tile, or of a scalar gate's logarithm in `channel_sums`.
+  /// Leaves the gradient of g in its tile.
   CUKILN_DEVICE void run(float* parts) {
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const Vector<float, 4> betas = gradient_shared<C>().betas.columns(chunk);
+      sums.reading[chunk] = scale_columns(sums.reading[chunk], {-betas[0], -betas[1], -betas[2], -betas[3]});
+      sums.writing[chunk] = scale_columns(sums.writing[chunk], betas);
+    }
     // Each of a row's four lanes adds its own tokens.
     sums.through = {sums.through[0] / 4, sums.through[1] / 4};
 #pragma unroll
@@ -77,7 +40,6 @@ struct Channels {
     Vector<float, 2> running{reduce_lanes<4>(sums.through[0], Sum{}),
                              reduce_lanes<4>(sums.through[1], Sum{})};
     Vector<float, 2> bias_sums{}, a_log_sums{};
-    TokenValues token_sums{};
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       if (!has_tokens(chunk)) break;
@@ -85,24 +47,17 @@ struct Channels {
       const ChunkDecays decays(gate.log_decays);
       Tile gradient = finish(chunk, decays);
       sum_those_before(gradient, running);
-      if constexpr (C::kScalarGate) {
-        add_rows(token_sums, chunk, gradient);
-        if (threadIdx.x == 0) gradient_shared<C>().floors[chunk] = decays.floors[0];
-      } else {
 #pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          const float exact = gates.has_token(chunk, i)
-                                  ? gradient[i] * below_floor(gate.log_decays[i], of_row(decays.floors, i))
-                                  : 0;
-          bias_sums[i / 2 % 2] += gradient[i] = exact * gate.by_gate[i];
-          a_log_sums[i / 2 % 2] += exact * gate.by_a_log[i];
-        }
-        gradient_shared<C>().gates().set_channels(chunk, gradient);
+      for (int i = 0; i < 8; ++i) {
+        const float exact = gates.has_token(chunk, i)
+                                ? gradient[i] * below_floor(gate.log_decays[i], of_row(decays.floors, i))
+                                : 0;
+        bias_sums[i / 2 % 2] += gradient[i] = exact * gate.by_gate[i];
+        a_log_sums[i / 2 % 2] += exact * gate.by_a_log[i];
       }
+      gradient_shared<C>().gates().set_channels(chunk, gradient);
     }
-    if constexpr (C::kScalarGate) {
-      store_channel_sums(gradient_shared<C>().channel_sums[2][warp_index()], token_sums);
-    } else if (C::kGate != Gate::activated && parts != nullptr) {
+    if (C::kGate != Gate::activated && parts != nullptr) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float sum = reduce_lanes<4>((i < 2 ? bias_sums : a_log_sums)[i % 2], Sum{});
@@ -117,15 +72,10 @@ struct Channels {
   CUKILN_DEVICE bool has_tokens(int chunk) const { return chunk * kChunkTokens < tokens; }
   static CUKILN_DEVICE Tile rounded(const Blocks& blocks) { return widen_tile<bf16>(blocks); }
 
-  CUKILN_DEVICE Tile unit_queries(int chunk) const {
-    Vector<float, 4> scales = gradient_shared<C>().inverse_norms[0].columns(chunk);
-#pragma unroll
-    for (float& scale : scales.items) scale *= problem.scale;
-    return scale_columns(gradient_shared<C>().keys().q.channels(chunk), scales);
-  }
-  CUKILN_DEVICE Tile unit_keys(int chunk) const {
-    return scale_columns(gradient_shared<C>().keys().k.channels(chunk),
-                         gradient_shared<C>().inverse_norms[1].columns(chunk));
+  /// Of q or of k.
+  CUKILN_DEVICE Tile unit(int which, int chunk) const {
+    GradientShared<C>& shared = gradient_shared<C>();
+    return scale_columns(shared.keys()[which].channels(chunk), shared.unit_scales(which, chunk, problem));
   }
 
   /// Adds what the chunk reads to the gradients of the starting state's decay and of the earlier chunks'
@@ -137,8 +87,8 @@ struct Channels {
     Tile so_far;
 #pragma unroll
     for (int i = 0; i < 8; ++i) so_far[i] = approximate_exp2(decays.centred[i] + of_row(decays.halves, i));
-    queries[chunk] = narrow_tile(multiply(unit_queries(chunk), so_far));
-    reading[chunk] = narrow_tile(multiply(unit_keys(chunk), so_far));
+    queries[chunk] = narrow_tile(multiply(unit(0, chunk), so_far));
+    reading[chunk] = narrow_tile(multiply(unit(1, chunk), so_far));
     sums.through = {sums.through[0] * whole[0], sums.through[1] * whole[1]};
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -162,7 +112,7 @@ struct Channels {
   CUKILN_DEVICE Tile finish(int chunk, const ChunkDecays& decays) {
     GradientShared<C>& shared = gradient_shared<C>();
     const Vector<float, 2> roots = decays.roots(), whole = decays.whole();
-    const Tile q = unit_queries(chunk), k = unit_keys(chunk);
+    const Tile q = unit(0, chunk), k = unit(1, chunk);
     Tile falling, rising;
 #pragma unroll
     for (int i = 0; i < 8; ++i)

@@ -1,29 +1,11 @@
-// The gate with its derivatives, and the decays of a warp's 16 channels over a chunk.
+// The decays of a warp's 16 channels over a chunk.
 #pragma once
 
 #include <cukiln/device/pairs.cuh>
+#include "delta/bwd/gate.cuh"
 #include "delta/bwd/shared.cuh"
 
 namespace cukiln::delta {
-
-struct GateValue {
-  /// The log2 of the decay, and the derivatives of its natural logarithm by g and by A_log.
-  float log_decay, by_gate, by_a_log;
-};
-
-/// `x` is g with its bias, and `a` the exponential of A_log.
-template <Gate kGate>
-CUKILN_DEVICE GateValue evaluate_gate(float x, float a, float lower_bound) {
-  if constexpr (kGate == Gate::activated) return {x * kLog2E, 1, 0};
-  const float small = approximate_exp2(-fabsf(x) * (kGate == Gate::softplus ? kLog2E : a * kLog2E));
-  const float most = approximate_reciprocal(1 + small), least = small * most, sigmoid = x > 0 ? most : least;
-  if constexpr (kGate == Gate::softplus) {
-    const float log_decay = -a * quick_softplus2(x * kLog2E, small);
-    return {log_decay, -a * sigmoid, log_decay * (1 / kLog2E)};
-  }
-  const float slope = lower_bound * a * most * least;
-  return {lower_bound * kLog2E * sigmoid, slope, x * slope};
-}
 
 /// With G the log2 of the decay from the chunk's start through a token, and H half of that over all of it,
 /// the factors 2^(G - H) and 2^(H - G) stay within 2^90 of 1.
@@ -67,27 +49,19 @@ struct ChunkDecays {
   }
 };
 
-/// The gradient of a decay's logarithm is in proportion to the decay, so this factor undoes a floor.
-CUKILN_DEVICE float below_floor(float log_decay, float floor) {
-  return approximate_exp2(fminf(log_decay - floor, 0));
-}
-
-/// The gate of a warp's channels. A scalar gate is evaluated once for the block.
+/// The gate of a warp's channels.
 template <class C>
 struct ChannelGates {
   float a, lower_bound;
-  Vector<float, 2> biases{};
+  Vector<float, 2> biases;
   /// How many tokens there are from this lane's first one on.
   int tokens_left;
 
-  CUKILN_DEVICE ChannelGates(const Problem& problem, const Item& item)
-      : a(__expf(a_log_of(problem, item.head))),
-        lower_bound(problem.lower_bound),
-        tokens_left(item.stretch.tokens - lane_index() % 4 * 2) {
-    if (C::kScalarGate || problem.dt_bias == nullptr) return;
-    const float* const own = problem.dt_bias + item.head * C::kHead + 16 * warp_index() + lane_index() / 4;
-    biases = {own[0], own[8]};
-  }
+  CUKILN_DEVICE ChannelGates(const GateParameters& parameters, float bound, int tokens)
+      : a(__expf(parameters.a_log)),
+        lower_bound(bound),
+        biases(parameters.biases),
+        tokens_left(tokens - lane_index() % 4 * 2) {}
 
   CUKILN_DEVICE bool has_token(int chunk, int i) const {
     return chunk * kChunkTokens + i / 4 * 8 + i % 2 < tokens_left;
@@ -97,20 +71,13 @@ struct ChannelGates {
     Tile log_decays, by_gate, by_a_log;
   };
   CUKILN_DEVICE Values of(int chunk) const {
-    GradientShared<C>& shared = gradient_shared<C>();
-    Values values{};
-    if constexpr (C::kScalarGate) {
-      const Vector<float, 4> columns = shared.log_decays.columns(chunk);
+    const Tile given = gradient_shared<C>().gates().channels(chunk);
+    Values values;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) values.log_decays[i] = of_column(columns, i);
-    } else {
-      const Tile given = shared.gates().channels(chunk);
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const GateValue value = evaluate_gate<C::kGate>(given[i] + of_row(biases, i), a, lower_bound);
-        values.log_decays[i] = has_token(chunk, i) ? value.log_decay : 0;
-        values.by_gate[i] = value.by_gate, values.by_a_log[i] = value.by_a_log;
-      }
+    for (int i = 0; i < 8; ++i) {
+      const GateValue value = evaluate_gate<C::kGate>(given[i] + of_row(biases, i), a, lower_bound);
+      values.log_decays[i] = has_token(chunk, i) ? value.log_decay : 0;
+      values.by_gate[i] = value.by_gate, values.by_a_log[i] = value.by_a_log;
     }
     return values;
   }

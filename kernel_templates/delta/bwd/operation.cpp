@@ -48,12 +48,11 @@ struct Bwd : Operation {
     scan_of(plan, Scan::Kind::reverse).list(plan);
     const i64 size = plan[in.head_size];
     if (plan[in.is_packed])
-      plan.add(kTable, {"delta_table", "table.cu"}, size, in.has_scalar_gate ? 1 : size, plan[in.g_dtype],
-               plan[in.beta_dtype]);
+      plan.add(kTable, {"delta_table", "table.cu"}, size, gates(plan), plan[in.g_dtype], plan[in.beta_dtype]);
     plan.add(kGradients, {"delta_gradients", "gradients.cu"},
              device_type("GradientConfig", size, in.has_scalar_gate, in.gate_argument(plan), plan[in.dtype],
                          plan[in.g_dtype], plan[in.beta_dtype], overlaps(plan)));
-    if (has_parameters(plan)) plan.add(kParameters, {"delta_parameters", "parameters.cu"}, parts(plan));
+    if (has_parameters(plan)) plan.add(kParameters, {"delta_parameters", "parameters.cu"}, gates(plan));
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -80,9 +79,10 @@ struct Bwd : Operation {
         saved,
         state_gradients,
         call[in.is_packed] ? launches.workspace<Stretch>(stretches * i64{sizeof(Stretch)}) : nullptr,
-        has_parameters(plan) ? launches.workspace<float>(records * 2 * parts(plan) * 4) : nullptr,
+        has_parameters(plan) ? launches.workspace<float>(records * 2 * gates(plan) * 4) : nullptr,
         is_grouped ? launches.workspace<float>(blocks * 2 * kStretchTokens * size * 4) : nullptr,
-        static_cast<int>(stretches)};
+        static_cast<int>(stretches),
+        call.narrow(in.heads)};
 
     Problem problem = in.problem_of(call, launches);
     if (call[in.is_packed])
@@ -135,7 +135,7 @@ struct Bwd : Operation {
     return {in, kind, plan[in.state_dtype], plan[in.value_first]};
   }
   bool has_parameters(const Plan& plan) const { return plan[in.has_a_log] || plan[in.has_dt_bias]; }
-  i64 parts(const Plan& plan) const { return in.has_scalar_gate ? kScalarParts : plan[in.head_size]; }
+  i64 gates(const Plan& plan) const { return in.has_scalar_gate ? 1 : plan[in.head_size]; }
 
   i64 shared_bytes(const Plan& plan, bool has_both_phases) const {
     const i64 elements = kStretchTokens * plan[in.head_size], values = 3 * elements * size_of(plan[in.dtype]);

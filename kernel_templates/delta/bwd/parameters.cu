@@ -30,11 +30,9 @@ __global__ void __launch_bounds__(kParameterThreads)
     float sum = 0;
 #pragma unroll
     for (int other = 0; other < kRows; ++other) sum += sums[other][warp_index() * kParts + part];
-    if (kParts != kScalarParts && warp_index() == 0 && dt_bias != nullptr)
-      dt_bias[head * kParts + part] = sum;
+    if (warp_index() == 0 && dt_bias != nullptr) dt_bias[head * kParts + part] = sum;
     total += sum;
   }
   total = reduce_lanes(total, Sum{});
-  float* const by_head = warp_index() == 1 ? a_log : kParts == kScalarParts ? dt_bias : nullptr;
-  if (lane_index() == 0 && by_head != nullptr) by_head[head] = total;
+  if (warp_index() == 1 && lane_index() == 0 && a_log != nullptr) a_log[head] = total;
 }

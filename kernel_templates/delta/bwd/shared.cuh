@@ -33,7 +33,7 @@ struct Item {
   int head;
   int key_head;
   /// Its place among the records and the parts.
-  i64 record;
+  u32 record;
 };
 
 /// A stretch's rows of a tensor, in swizzled panels of 128 bytes. A thread always copies the same pieces, so
@@ -51,33 +51,35 @@ struct alignas(1024) RowTile {
     return reinterpret_cast<T*>(panels[byte / 128] + swizzle128(token, byte % 128 / 16) + byte % 16);
   }
 
-  /// Calls `visit(token, channel, piece)` for each of this thread's pieces.
+  /// Calls `visit(token, in shared memory, in the tensor)` for each of this thread's pieces.
   template <class Visit>
-  CUKILN_DEVICE void for_own_pieces(Visit visit) {
+  CUKILN_DEVICE void for_own_pieces(const Rows& rows, const Stretch& stretch, int head, Visit visit) {
     const u32 thread = warp_index() * kWarpSize + fresh_lane_index();
     const u32 first = thread / kRowPieces, channel = thread % kRowPieces * kRun;
     T* const own = at(first, channel);
+    T* there = row_of<T>(rows, stretch.batch, stretch.first_token + first, head) + channel;
 #pragma unroll
-    for (int row = 0; row < kStretchTokens; row += kRowsAtOnce)
-      visit(int(first + row), channel, own + row * 128 / sizeof(T));
+    for (int row = 0; row < kStretchTokens; row += kRowsAtOnce, there += kRowsAtOnce * rows.token_stride)
+      visit(int(first + row), own + row * 128 / sizeof(T), there);
   }
 
   /// Missing tokens become zeros.
   CUKILN_DEVICE void start_loading(const Rows& rows, const Stretch& stretch, int head) {
-    const T* const first = row_of<T>(rows, stretch.batch, stretch.first_token, head);
-    for_own_pieces([&](int token, u32 channel, T* piece) {
-      copy_async_16(shared_address(piece), first + token * rows.token_stride + channel,
-                    token < stretch.tokens);
+    for_own_pieces(rows, stretch, head, [&](int token, T* piece, const T* source) {
+      copy_async_16(shared_address(piece), source, token < stretch.tokens);
     });
   }
 
   /// Stores `change(token, piece)`.
   template <class Change>
   CUKILN_DEVICE void store_to(const Rows& rows, const Stretch& stretch, int head, Change change) {
-    T* const first = row_of<T>(rows, stretch.batch, stretch.first_token, head);
-    for_own_pieces([&](int token, u32 channel, T* piece) {
-      const Piece changed = change(token, load<kRun>(piece));
-      if (token < stretch.tokens) store_global(first + token * rows.token_stride + channel, changed);
+    Piece pieces[kStretchTokens / kRowsAtOnce];
+    int read = 0, written = 0;
+    for_own_pieces(rows, stretch, head,
+                   [&](int token, T* piece, T*) { pieces[read++] = change(token, load<kRun>(piece)); });
+    for_own_pieces(rows, stretch, head, [&](int token, T*, T* destination) {
+      if (token < stretch.tokens) store_global(destination, pieces[written]);
+      ++written;
     });
   }
   CUKILN_DEVICE void store_to(const Rows& rows, const Stretch& stretch, int head) {
@@ -103,6 +105,10 @@ struct alignas(1024) RowTile {
       return tile;
     }
   }
+  CUKILN_DEVICE Blocks channels_in_bf16(int chunk) {
+    return kSameType<T, bf16> ? load_blocks<true>(address<Order::channels_first>(chunk, warp_index()))
+                              : narrow_tile(channels(chunk));
+  }
   CUKILN_DEVICE void set_channels(int chunk, const Tile& tile) {
     if constexpr (sizeof(T) == 2) {
       store_blocks<true>(address<Order::channels_first>(chunk, warp_index()), narrow_tile<T>(tile));
@@ -127,6 +133,10 @@ struct alignas(16) TokenList {
     return numbers[token / kChunkTokens][token_place(token % kChunkTokens)];
   }
   CUKILN_DEVICE Vector<float, 4> columns(int chunk) const { return tokens_of_lane(numbers[chunk]); }
+  CUKILN_DEVICE Vector<float, 2> rows(int chunk) const {
+    const float* const first = numbers[chunk] + token_place(lane_index() / 4);
+    return {first[0], first[token_place(8)]};
+  }
 };
 
 /// The gradient of what ties one chunk's tokens, as rows, to those of the same or an earlier chunk. In bf16.
@@ -155,12 +165,14 @@ struct GradientShared {
   /// What sums over the value channels.
   struct Values {
     /// The gradient of the output, and that of v before beta scales it.
-    Rows16 incoming, unscaled;
-    ResidualTile residuals[kChunks][C::kWarps];
+    Rows16 gradients[2];
+    ResidualTile residuals[C::kWarps][kChunks];
   };
   /// What a key channel needs. Their gradients take their places.
   struct Keys {
     Rows16 q, k;
+
+    CUKILN_DEVICE Rows16& operator[](int which) { return (&q)[which]; }
   };
 
   /// Of the scores between queries and keys, and of the overlaps between keys. The diagonal is zero.
@@ -170,14 +182,29 @@ struct GradientShared {
   TokenList betas, beta_gradients, own_scores;
   /// For q and for k: 1 / |x|, and x's share in its own gradient.
   TokenList inverse_norms[2], shares[2];
-  /// Of a scalar gate.
-  TokenList log_decays, by_gate, by_a_log;
-  float floors[kChunks];
+  /// Of a scalar gate: the log2 of the decay through each token, that decay, the one from there to the end,
+  /// and the gate's derivatives. Then each warp's part of its gradient at the first token.
+  TokenList decays_so_far, reading_decays, writing_decays, by_gate, by_a_log;
+  float from_state[C::kWarps];
   alignas(1024) u8 tiles[1024];
 
   CUKILN_DEVICE Values& values() { return *reinterpret_cast<Values*>(tiles); }
   CUKILN_DEVICE Keys& keys() { return *reinterpret_cast<Keys*>(&values() + C::kOverlaps); }
   CUKILN_DEVICE GateRows& gates() { return *reinterpret_cast<GateRows*>(&keys() + 1); }
+
+  /// What normalises and scales a chunk of q, or of k.
+  CUKILN_DEVICE Vector<float, 4> unit_scales(int which, int chunk, const Problem& problem) const {
+    Vector<float, 4> scales = inverse_norms[which].columns(chunk);
+#pragma unroll
+    for (float& scale : scales.items) scale *= which == 0 ? problem.scale : 1;
+    return scales;
+  }
+  CUKILN_DEVICE float sum_of_warps(int which, int token) const {
+    float sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < C::kWarps; ++warp) sum += channel_sums[which][warp][token];
+    return sum;
+  }
 };
 
 template <class C>

@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kTableThreads)
   const int begin = has_sequences ? span_of(problem, 0).begin : 0;
   const int end = has_sequences ? span_of(problem, problem.sequences - 1).end : 0;
   const i64 first = i64{blockIdx.x} * kStretchTokens;
-  const int heads = problem.value_heads, key_heads = heads / problem.value_heads_per_key_head;
+  const int heads = problem.value_heads, key_heads = gradients.key_heads;
   for (i64 token = first; token < min(first + kStretchTokens, i64{problem.tokens}); ++token) {
     if (token >= begin && token < end) continue;
     zero_token<u16, kHead>(gradients.q, token, key_heads);

@@ -177,7 +177,7 @@ struct Loader {
       header.first_token = token;
       token += tokens;
       header.destination = token == end ? destination : nullptr;
-      header.is_plain = !is_first && header.intermediate == nullptr;
+      header.is_plain = !is_first && (C::kKeepsOnChain || header.intermediate == nullptr);
       load_in_turn(header, key_head);
       header.start = Start::carried, is_first = false;
     } while (token < end);
@@ -198,7 +198,7 @@ struct Loader {
             ends_stretch ? record_of(header, first_stretch + (passed - 1) / kStretchTokens) : nullptr;
       }
       header.destination = header.first_token == segment.begin ? destination : nullptr;
-      header.is_plain = end != segment.end && header.intermediate == nullptr;
+      header.is_plain = end != segment.end && (C::kKeepsOnChain || header.intermediate == nullptr);
       load_in_turn(header, key_head);
       header.start = Start::carried, end = header.first_token;
     } while (end > segment.begin);

@@ -37,7 +37,8 @@ struct StateRows {
       if (opening.start != Start::carried) begin(opening.start, opening.source);
       if (C::kKeepsIntermediates && opening.intermediate != nullptr)
         store_state<C::kValueFirst>(static_cast<typename C::T*>(opening.intermediate));
-      if (C::kKeepsStretches && opening.intermediate != nullptr) keep_for_stretch(opening.intermediate);
+      if (C::kKeepsStretches && (!C::kKeepsOnChain || opening.is_precise) && opening.intermediate != nullptr)
+        keep_for_stretch(opening.intermediate, operands<typename C::T>());
       if (opening.is_precise) {
         C::kReverse ? retreat_precisely(state, first, warp) : advance_precisely(state, first, warp);
       } else if (opening.tokens > 0) {
@@ -117,17 +118,12 @@ struct StateRows {
 
   CUKILN_DEVICE int band() const { return C::rank() * C::kStateWarps + warp; }
 
-  CUKILN_DEVICE void keep_for_stretch(void* record) const {
+  CUKILN_DEVICE void keep_for_stretch(void* record, const Operands& rounded) const {
     Blocks* const own =
         static_cast<StretchRecord<C::kHead, false>*>(record)->state[0][band()] + fresh_lane_index();
 #pragma unroll
-    for (int step = 0; step < C::kSteps; ++step) {
-      Blocks blocks;
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        blocks[i] = pack_pair<typename C::T>(state[8 * step + 2 * i], state[8 * step + 2 * i + 1]);
-      store_global(own[step * C::kSteps * kWarpSize].items, blocks);
-    }
+    for (int step = 0; step < C::kSteps; ++step)
+      store_global(own[step * C::kSteps * kWarpSize].items, rounded[step]);
   }
 
   CUKILN_DEVICE void begin(Start start, const void* source) {
@@ -190,11 +186,12 @@ struct StateRows {
     }
   }
 
+  template <class T = bf16>
   CUKILN_DEVICE Operands operands() const {
     Operands rounded;
 #pragma unroll
     for (int i = 0; i < C::kHead / 4; ++i)
-      rounded[i / 4][i % 4] = pack_pair<bf16>(state[2 * i], state[2 * i + 1]);
+      rounded[i / 4][i % 4] = pack_pair<T>(state[2 * i], state[2 * i + 1]);
     return rounded;
   }
 
@@ -205,10 +202,12 @@ struct StateRows {
     const Blocks values =
         !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
     const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
+    void* const record = C::kKeepsOnChain ? stage.header.intermediate : nullptr;
     Operands rounded = operands();
     // A scalar decay is cheaper ahead of the products. One for each channel must first be loaded.
     if constexpr (C::kScalarGate) decay(stage);
     Products::read(stage, rounded, readings);
+    if (record != nullptr) keep_for_stretch(record, rounded);
     if constexpr (!C::kScalarGate) decay(stage);
     const Tile given = widen(bit_cast<Vector<typename C::T, 8>>(values));
     Products::finish(readings);
@@ -248,12 +247,14 @@ struct StateRows {
     const Blocks values =
         !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
     Readings readings;
+    void* const record = C::kKeepsOnChain ? stage.header.intermediate : nullptr;
     Operands rounded = operands();
     if constexpr (C::kScalarGate) decay(stage);
     Products::read(stage, rounded, readings);
     Blocks incoming = kSameType<T, bf16> ? values : narrow_tile(widen_tile<T>(values));
     Tile within{};
     Products::mix_tokens(within, incoming, stage.scores);
+    if (record != nullptr) keep_for_stretch(record, rounded);
     if constexpr (!C::kScalarGate) decay(stage);
     const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
     Products::finish(readings, within);

@@ -39,6 +39,8 @@ struct Config {
   static constexpr bool kReadsWithQueries = !kSummary && !kReverse;
   static constexpr bool kSaves = kPass == Pass::saving;
   static constexpr bool kKeepsStretches = kSaves || kPass == Pass::reverse;
+  /// The chain rounds the state to bf16 anyway, and can store it while it waits for a product.
+  static constexpr bool kKeepsOnChain = kKeepsStretches && kSameType<T, bf16>;
   static constexpr bool kKeepsIntermediates = kPass == Pass::intermediates;
   /// The blocks that share a head. Two have half its rows each, and prepare every other chunk for both.
   static constexpr int kBlocks = kBlockCount;
