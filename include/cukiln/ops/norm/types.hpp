@@ -1,0 +1,3 @@
+#pragma once
+
+#include <cukiln/ops/activation.hpp>

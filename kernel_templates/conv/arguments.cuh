@@ -1,0 +1,66 @@
+// The arguments of this family's kernels, which the host and the device both include.
+#pragma once
+
+#include "common/filter_arguments.cuh"
+
+namespace cukiln::conv {
+
+/// (batch, tokens, channels). Strides count elements.
+struct Tokens {
+  void* data;
+  i64 batch_stride;
+  i64 token_stride;
+  i64 channel_stride;
+};
+
+/// A vector of i32 or i64; null if absent.
+struct Table {
+  const void* data;
+  i64 stride;
+  bool is_64_bit;
+};
+
+struct Convolution {
+  Tokens x;
+  FilterWeights weights;
+  Table offsets;
+  int batch;
+  /// In each row of the batch.
+  int tokens;
+  int sequences;
+  int channels;
+  FaultSink faults;
+};
+
+/// Without a table, a sequence's slot is its own number.
+struct SlotChoice {
+  Table slots;
+  i64 count;
+  /// A slot that stands for none, as negative ones do.
+  i64 padding;
+};
+
+struct ForwardArguments {
+  Tokens out;
+  FilterStates initial, final;
+  SlotChoice read, written;
+};
+
+struct UpdateArguments {
+  Tokens out;
+  FilterStates pool;
+  SlotChoice slots;
+  Table accepted;
+};
+
+struct BackwardArguments {
+  Tokens grad_out, x_grad;
+  FilterStates initial, final_grad, initial_grad;
+  /// A row for each block along the tokens: the weight's gradient, and then the bias's.
+  float* partials;
+  int edge_rows;
+};
+
+inline constexpr int kThreads = 128;
+
+}  // namespace cukiln::conv

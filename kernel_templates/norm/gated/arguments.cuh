@@ -1,0 +1,27 @@
+// The arguments of the gated norm's kernels, which the host and the device both include.
+#pragma once
+
+#include "common/arguments.cuh"
+
+namespace cukiln::norm {
+
+/// (batch, tokens, heads, head size). Strides count elements.
+struct Heads {
+  void* data;
+  i64 batch_stride;
+  i64 token_stride;
+  i64 head_stride;
+};
+
+struct GatedInputs {
+  Heads x, gate;
+  /// Null if absent.
+  const void* weight;
+  /// One for each token and head.
+  i64 rows;
+  /// In each row of the batch.
+  u32 tokens;
+  float eps;
+};
+
+}  // namespace cukiln::norm
