@@ -27,6 +27,7 @@ from cukiln.config import get_device_num_sms, get_num_sms, set_num_sms
 if TYPE_CHECKING:
     from cukiln import attention as attention
     from cukiln import compat as compat
+    from cukiln import conv as conv
     from cukiln import engram as engram
     from cukiln import gdn as gdn
     from cukiln import gemm as gemm

@@ -1,4 +1,4 @@
-"""Brings the tensors of the engram and mHC layers to the layouts that their operations take."""
+"""Brings the tensors of the layers to the layouts that their operations take."""
 
 from collections.abc import Sequence
 
@@ -40,6 +40,14 @@ def rows(name: str, tensor: Tensor, leading: Sequence[int], *trailing: int) -> T
     flat = _flattened(name, tensor, leading, trailing)
     usable = flat.stride(-1) == 1 and all(stride % 8 == 0 for stride in flat.stride()[:-1])
     return aligned(flat if usable else flat.contiguous())
+
+
+def as_heads(tensor: Tensor) -> Tensor:
+    """An input of any rank as (batch, tokens, heads, size), copied only if it must be."""
+    while tensor.dim() < 4:
+        tensor = tensor.unsqueeze(0)
+    tensor = tensor.flatten(0, -4)
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
 
 
 def destination(name: str, tensor: Tensor | None, leading: Sequence[int], *trailing: int) -> Tensor | None:

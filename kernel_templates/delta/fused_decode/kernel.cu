@@ -56,11 +56,44 @@ struct Team {
   }
 };
 
-template <int kHead>
+/// The band leaves no registers for what a thread keeps from token to token, so that is here too.
+template <int kHead, class Filter>
 struct Exchange {
   alignas(16) float q[kHead], k[kHead], v[kHead], decays[kHead];
   /// Another block may be a token ahead.
   alignas(16) float outputs[2][kHead];
+  float biases[kHead], slopes[kHead], gains[kHead], opened[kHead];
+  /// By thread, and by channel.
+  Filter key_filters[2 * kHead], value_filters[kHead];
+};
+
+CUKILN_DEVICE void prefetch_row(const Integers& table, int row) {
+  if (table.data != nullptr)
+    prefetch_to_l2(static_cast<const int*>(table.data) + row * table.row_stride * (table.are_64_bit ? 2 : 1));
+}
+
+/// Where a sequence's states lie. The convolution's is always in the slot of the first column.
+template <class Filter, bool kHasDrafts>
+struct Start {
+  i64 filter_slot, slot;
+  i64 accepted = 1;
+  bool has_slots, has_room = true;
+
+  CUKILN_DEVICE Start(const Problem& problem, const Surroundings& around, int sequence, const Span& span) {
+    const Slots& pool = problem.initial;
+    slot = filter_slot = integer_at(pool.indices, sequence);
+    if constexpr (kHasDrafts) {
+      if (around.accepted.data != nullptr) accepted = integer_at(around.accepted, sequence);
+      slot = accepted >= 1 && accepted <= pool.indices.columns
+                 ? integer_at(pool.indices, sequence, accepted - 1)
+                 : -1;
+      has_room = Filter::has_room(around.filter_states, accepted, span.end - span.begin);
+    }
+    const auto is_slot = [&](i64 number) {
+      return static_cast<u64>(number) < pool.slots && number != pool.padding;
+    };
+    has_slots = is_slot(slot) && is_slot(filter_slot);
+  }
 };
 
 /// What a thread loads of a token.
@@ -72,98 +105,117 @@ struct Token {
   Beta beta;
 };
 
+/// A thread's channel of a value head, and of its key head.
+template <int kHead>
+struct Channel {
+  int index;
+  bool is_second;
+  /// Heads of x.
+  int q_or_k, v;
+
+  /// The thread's index is read afresh. Otherwise the compiler works out every address once, and spills them.
+  CUKILN_DEVICE Channel(const Surroundings& around, int key_head, int head) {
+    u32 thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    index = thread % kHead;
+    is_second = thread >= kHead;
+    q_or_k = key_head + (is_second ? around.key_heads : 0);
+    v = 2 * around.key_heads + head;
+  }
+  CUKILN_DEVICE int of(int head) const { return head * kHead + index; }
+};
+
 template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, class State,
           bool kValueFirst, class Filter, class NormWeight, bool kSiluGate, bool kHasDrafts, class Blocks,
-          int kBlocksOnSm>
-__global__ void __launch_bounds__(2 * kHead, kBlocksOnSm)
+          int kOrder>
+__global__ void __launch_bounds__(2 * kHead, 2)
     fused_decode(const __grid_constant__ Problem problem, const __grid_constant__ Surroundings around) {
   constexpr int kWarps = 2 * kHead / kWarpSize;
   using Rows = Band<kHead, State, kValueFirst, kHead / kWarps / Blocks::kParts>;
   constexpr int kOwn = Rows::kOwnChannels;
-  __shared__ Exchange<kHead> shared;
-  // The band leaves no registers for these.
-  __shared__ Filter key_filters[2 * kHead], value_filters[kHead];
+  __shared__ Exchange<kHead, Filter> shared;
 
-  const u32 team = blockIdx.x / Blocks::kBlocks;
-  const int sequence = team / around.key_heads, key_head = team % around.key_heads;
-  const int first_head = key_head * Blocks::kHeads + Blocks::rank() / Blocks::kParts;
-  const int channel = threadIdx.x % kHead;
-  const bool is_second = threadIdx.x >= kHead, leads_head = Blocks::part() == 0;
+  const int sequence = blockIdx.x / Blocks::kBlocks / around.key_heads;
+  const int key_head = blockIdx.x / Blocks::kBlocks % around.key_heads;
+  const bool leads_head = Blocks::part() == 0;
   const Integers& indices = problem.initial.indices;
   const FilterStates& states = around.filter_states;
+  // The offsets, the count and the slot are read one after the other, and should not each wait for device
+  // memory.
+  prefetch_row(indices, sequence);
+  if (kHasDrafts) prefetch_row(around.accepted, sequence);
   wait_for_earlier_kernels();
   let_next_kernel_start();
-
-  const i64 filter_slot = integer_at(indices, sequence);
-  const i64 accepted =
-      kHasDrafts && around.accepted.data != nullptr ? integer_at(around.accepted, sequence) : 1;
   const Span span = span_of(problem, sequence);
-  const int key_part = key_head + (is_second ? around.key_heads : 0);
-  const auto value_part = [&](int head) { return 2 * around.key_heads + head; };
-  const auto read_token = [&](int token, int head) {
-    const T* const v_or_gate = is_second ? row_of<T>(around.gate, span.batch, token, head)
-                                         : row_of<T>(around.x, span.batch, token, value_part(head));
-    return Token<T, G, Beta>{row_of<T>(around.x, span.batch, token, key_part)[channel], v_or_gate[channel],
-                             row_of<G>(problem.g, span.batch, token, head)[kScalarGate ? 0 : channel],
-                             *row_of<Beta>(problem.beta, span.batch, token, head)};
-  };
-  const auto is_slot = [&](i64 slot) {
-    return slot >= 0 && slot < problem.initial.slots && slot != problem.initial.padding;
-  };
-  const bool has_column = accepted >= 1 && accepted <= larger(indices.columns, 1);
-  const bool has_room = !kHasDrafts || Filter::has_room(states, accepted, span.end - span.begin);
-  const i64 slot = !kHasDrafts ? filter_slot : has_column ? integer_at(indices, sequence, accepted - 1) : -1;
-  const bool is_live = span.begin < span.end && is_slot(slot) && is_slot(filter_slot) && has_room;
-  if (is_live) Blocks::announce();
 
 #pragma unroll 1
-  for (int turn = 0; turn < Blocks::kTurns; ++turn) {
-    const int head = first_head + turn;
-    const auto output_of = [&](int token) -> T& {
-      return row_of<T>(problem.out, span.batch, token, head)[channel];
+  for (int turn = 0; turn < Blocks::kTurns && span.begin < span.end; ++turn) {
+    const int head = key_head * Blocks::kHeads + Blocks::rank() / Blocks::kParts + turn;
+    const auto read_token = [&](const Channel<kHead>& channel, int token) {
+      const T* const x = row_of<T>(around.x, span.batch, token, 0);
+      const T* const gate = row_of<T>(around.gate, span.batch, token, head);
+      return Token<T, G, Beta>{x[channel.of(channel.q_or_k)],
+                               *(channel.is_second ? gate + channel.index : x + channel.of(channel.v)),
+                               row_of<G>(problem.g, span.batch, token, head)[kScalarGate ? 0 : channel.index],
+                               *row_of<Beta>(problem.beta, span.batch, token, head)};
     };
-    if (!is_live) {
+    const auto output_of = [&](const Channel<kHead>& channel, int token) -> T& {
+      return row_of<T>(problem.out, span.batch, token, head)[channel.index];
+    };
+
+    // Nothing is used until every load has started, and those that need no slot do not wait for it.
+    Channel<kHead> channel(around, key_head, head);
+    Token<T, G, Beta> inputs = read_token(channel, span.begin);
+    Filter key_filter, value_filter;
+    key_filter.read_weights(around.filter_weights, channel.of(channel.q_or_k));
+    value_filter.read_weights(around.filter_weights, channel.of(channel.v));
+    const float bias =
+        problem.dt_bias != nullptr ? problem.dt_bias[kScalarGate ? head : channel.of(head)] : 0;
+    // threadIdx.y is 0. A value that the compiler knows to be uniform is waited for at once.
+    const float a_log = a_log_of(problem, head + threadIdx.y);
+    const auto* const gains = static_cast<const NormWeight*>(around.norm_weight);
+    const NormWeight gain = gains != nullptr ? gains[channel.index] : NormWeight(1.0F);
+    const Start<Filter, kHasDrafts> start(problem, around, sequence, span);
+    if (!start.has_slots || !start.has_room) {
 #pragma unroll 1
-      for (int token = span.begin; token < span.end && is_second && leads_head; ++token)
-        output_of(token) = T{};
+      for (int token = span.begin; token < span.end && channel.is_second && leads_head; ++token)
+        output_of(channel, token) = T{};
       continue;
     }
-    const auto state_at = [&](int part) {
-      return Filter::state_of(states, filter_slot, part * kHead + channel);
+    Blocks::announce();
+    const auto state_at = [&](int x_head) {
+      return Filter::state_of(states, start.filter_slot, channel.of(x_head));
     };
-
-    // Nothing is used until every load has started, and the first stage's come first.
-    Token<T, G, Beta> inputs = read_token(span.begin, head);
-    Filter key_filter, value_filter;
-    key_filter.read_weights(around.filter_weights, key_part * kHead + channel);
-    key_filter.read_state(states, state_at(key_part), kHasDrafts, accepted);
-    if (!is_second) {
-      value_filter.read_weights(around.filter_weights, value_part(head) * kHead + channel);
-      value_filter.read_state(states, state_at(value_part(head)), kHasDrafts, accepted);
-    }
-    const float bias =
-        problem.dt_bias != nullptr ? problem.dt_bias[kScalarGate ? head : head * kHead + channel] : 0;
-    const float a_log = a_log_of(problem, head);
-    const auto* const gains = static_cast<const NormWeight*>(around.norm_weight);
-    const NormWeight gain = gains != nullptr ? gains[channel] : NormWeight(1.0F);
+    const auto band_at = [&](i64 number) {
+      return static_cast<State*>(problem.initial.data) + number * problem.initial.slot_stride +
+             head * kHead * kHead;
+    };
     Rows band = Rows::numbered(Blocks::part() * kWarps + warp_index());
-    band.read(static_cast<const State*>(problem.initial.data) + slot * problem.initial.slot_stride +
-              head * kHead * kHead);
-    key_filters[threadIdx.x] = key_filter;
-    if (!is_second) value_filters[channel] = value_filter;
+    if (kOrder == 2) band.read(band_at(start.slot));
+    key_filter.read_state(states, state_at(channel.q_or_k), kHasDrafts, start.accepted);
+    value_filter.read_state(states, state_at(channel.v), kHasDrafts, start.accepted);
+    if (kOrder == 1) band.read(band_at(start.slot));
+    shared.key_filters[threadIdx.x] = key_filter;
+    if (channel.is_second) {
+      shared.biases[channel.index] = bias;
+      shared.slopes[channel.index] = __expf(a_log);
+      shared.gains[channel.index] = gain;
+    } else {
+      shared.value_filters[channel.index] = value_filter;
+    }
     Blocks::await_blocks();
 
 #pragma unroll 1
     for (int token = span.begin; token < span.end; ++token) {
-      const int position = token - span.begin;
-      (is_second ? shared.k : shared.q)[channel] = key_filters[threadIdx.x].step(inputs.q_or_k);
-      if (is_second) {
-        shared.decays[channel] =
-            decay_of(log_decay_of<kGate>(inputs.g + bias, __expf(a_log), problem.lower_bound));
+      const int position = token - span.begin, i = channel.index;
+      (channel.is_second ? shared.k : shared.q)[i] = shared.key_filters[threadIdx.x].step(inputs.q_or_k);
+      if (channel.is_second) {
+        shared.decays[i] =
+            decay_of(log_decay_of<kGate>(inputs.g + shared.biases[i], shared.slopes[i], problem.lower_bound));
+        shared.opened[i] = shared.gains[i] * logistic<kSiluGate>(inputs.v_or_gate).value;
       } else {
-        shared.v[channel] = value_filters[channel].step(inputs.v_or_gate);
+        shared.v[i] = shared.value_filters[i].step(inputs.v_or_gate);
       }
-      const float opened = gain * logistic<kSiluGate>(inputs.v_or_gate).value;
       __syncthreads();
 
       const int own = lane_index() * kOwn, value = band.first_row + Rows::own_row();
@@ -173,28 +225,33 @@ __global__ void __launch_bounds__(2 * kHead, kBlocksOnSm)
       float* const outputs = shared.outputs[position % 2];
       if (Rows::leads_own_row()) Blocks::hand_to_first_block(outputs[value], output);
       const auto write_band = [&] {
-        if (kHasDrafts ? position < indices.columns : token + 1 == span.end)
-          band.write(state_of<State, kHead>(problem.final, sequence, head, kHasDrafts ? position : 0));
+        if (!kHasDrafts && token + 1 == span.end) band.write(band_at(start.slot));
+        if (kHasDrafts && position < indices.columns)
+          band.write(state_of<State, kHead>(problem.final, sequence, head, position));
       };
       // A cluster's barrier would wait for these stores.
       if (Blocks::kBlocks == 1) write_band();
       Blocks::meet();
       if (Blocks::kBlocks > 1) write_band();
-      if (token + 1 < span.end) inputs = read_token(token + 1, head);
 
-      if (is_second && leads_head) {
+      channel = {around, key_head, head};
+      if (token + 1 < span.end) inputs = read_token(channel, token + 1);
+      if (channel.is_second && leads_head) {
         const auto row = load<kOwn>(outputs + own);
         const float rstd = rsqrtf(__fmaf_rn(dot_over_warp(row, row), 1.0F / kHead, around.norm_eps));
-        output_of(token) = T(outputs[channel] * rstd * opened);
+        output_of(channel, token) = T(outputs[channel.index] * rstd * shared.opened[channel.index]);
+      } else if (leads_head) {
+        shared.value_filters[channel.index].write_state(states, state_at(channel.v), kHasDrafts, position);
       }
-      if (!is_second && leads_head)
-        value_filters[channel].write_state(states, state_at(value_part(head)), kHasDrafts, position);
-      if (Blocks::rank() == 0 && turn == Blocks::kTurns - 1)
-        key_filters[threadIdx.x].write_state(states, state_at(key_part), kHasDrafts, position);
+      // The team's last block has no norm to do, if it is one of several for a head.
+      if (Blocks::rank() == Blocks::kBlocks - 1 && turn == Blocks::kTurns - 1)
+        shared.key_filters[threadIdx.x].write_state(states, state_at(channel.q_or_k), kHasDrafts, position);
     }
   }
 
-  if (key_head != 0 || Blocks::rank() != 0 || warp_index() != 0) return;
-  check_sequence(problem, sequence, span, accepted, kHasDrafts);
-  if (span.begin < span.end && is_slot(slot) && !has_room) report(problem.faults, FaultCause::bad_slot);
+  if (key_head != 0 || Blocks::rank() != Blocks::kBlocks / 2 || warp_index() != 0) return;
+  const Start<Filter, kHasDrafts> start(problem, around, sequence, span);
+  check_sequence(problem, sequence, span, start.accepted, kHasDrafts);
+  if (span.begin < span.end && start.has_slots && !start.has_room)
+    report(problem.faults, FaultCause::bad_slot);
 }

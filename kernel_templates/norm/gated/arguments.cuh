@@ -18,9 +18,10 @@ struct GatedInputs {
   /// Null if absent.
   const void* weight;
   /// One for each token and head.
-  i64 rows;
+  u32 rows;
   /// In each row of the batch.
   u32 tokens;
+  u32 heads;
   float eps;
 };
 

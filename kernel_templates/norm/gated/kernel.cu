@@ -15,8 +15,8 @@ using namespace cukiln;
 using namespace cukiln::norm;
 
 /// A thread's part of a row. `kRowThreads` is a power of two.
-template <class Element, class Weight, int kHeads, int kHeadSize, int kRowThreads, int kBlockThreads,
-          bool kAligned, bool kOnce>
+template <class Element, class Weight, int kHeadSize, int kRowThreads, int kBlockThreads, bool kAligned,
+          bool kOnce>
 struct Part {
   using T = Element;
   static constexpr int kRun = 16 / sizeof(T), kSize = kHeadSize, kThreads = kBlockThreads;
@@ -31,10 +31,9 @@ struct Part {
   bool exists;
   u32 batch, token, head;
 
-  static CUKILN_DEVICE Part of(const GatedInputs& in, i64 row) {
-    const u32 token = static_cast<u64>(row) / kHeads;
-    return {row < in.rows && has_columns(), token / in.tokens, token % in.tokens,
-            static_cast<u32>(row) - token * kHeads};
+  static CUKILN_DEVICE Part of(const GatedInputs& in, u32 row) {
+    const u32 token = row / in.heads;
+    return {row < in.rows && has_columns(), token / in.tokens, token % in.tokens, row % in.heads};
   }
   CUKILN_DEVICE T* address(const Heads& tensor) const {
     return static_cast<T*>(tensor.data) + batch * tensor.batch_stride + token * tensor.token_stride +
@@ -83,7 +82,7 @@ struct Part {
 template <class P, bool kSilu, int kRowsAtOnce>
 __global__ void __launch_bounds__(P::kThreads)
     gated_fwd(const __grid_constant__ GatedInputs in, const __grid_constant__ Heads out, float* rstd) {
-  const i64 first = i64{blockIdx.x} * kRowsAtOnce * P::kRowsAcross + P::row_in_block();
+  const u32 first = blockIdx.x * kRowsAtOnce * P::kRowsAcross + P::row_in_block();
   P parts[kRowsAtOnce];
 #pragma unroll
   for (int turn = 0; turn < kRowsAtOnce; ++turn) parts[turn] = P::of(in, first + turn * P::kRowsAcross);
@@ -121,9 +120,9 @@ __global__ void __launch_bounds__(P::kThreads)
   let_next_kernel_start();
   const auto stored_weights = P::read_weights(in);
   Wide weight_grads{};
-  const i64 begin = i64{blockIdx.x} * kBlockRows, end = min(begin + kBlockRows, in.rows);
+  const u32 begin = blockIdx.x * kBlockRows, end = min(begin + kBlockRows, in.rows);
 #pragma unroll 1
-  for (i64 first = begin; first < end; first += kStride) {
+  for (u32 first = begin; first < end; first += kStride) {
     P parts[kRowsAtOnce];
     typename P::Stored inputs[kRowsAtOnce], gates[kRowsAtOnce], incomings[kRowsAtOnce];
 #pragma unroll

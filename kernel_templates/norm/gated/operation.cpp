@@ -18,7 +18,7 @@ struct Gated : Operation {
 
   Size num_tokens = count("num_tokens", "Tokens in each row of the batch").at_most(1 << 30).usual(8192);
   Size batch = count("batch", "Rows of the batch").at_most(1 << 30).usual(1);
-  Size heads = size("heads", "Heads, each normalised alone").at_most(1 << 16).usual(32);
+  Size heads = count("heads", "Heads, each normalised alone").at_most(1 << 30).usual(32);
   Size head_size = size("head_size", "Channels of a head").at_most(2048).usual(128);
   Type dtype =
       dtypes("dtype", "The dtype of x, the gate and the results", {DType::bf16, DType::f16, DType::f32});
@@ -51,8 +51,8 @@ struct Gated : Operation {
     for (const Variant variant : {kAnyAlignment, kAligned}) {
       if (variant == kAligned && plan[head_size] % run(plan) != 0) continue;
       plan.add(variant, kernel,
-               device_type("Part", plan[dtype], plan[weight_dtype], plan[heads], plan[head_size],
-                           row_threads(plan), threads(plan), variant == kAligned, plan[once] != 0),
+               device_type("Part", plan[dtype], plan[weight_dtype], plan[head_size], row_threads(plan),
+                           threads(plan), variant == kAligned, plan[once] != 0),
                plan[activation] == Activation::silu, plan[rows_at_once], more...);
     }
   }
@@ -65,13 +65,15 @@ struct Gated : Operation {
 
   GatedInputs inputs_of(const Call& call) const {
     require(call[eps] >= 0, "eps is ", call[eps], "; expected at least 0");
-    require(call[batch] * call[num_tokens] < i64{1} << 31, "x has ", call[batch] * call[num_tokens],
-            " tokens in all; expected fewer than 2^31");
+    constexpr i64 kMostRows = std::numeric_limits<int>::max();
+    require(call[batch] * call[num_tokens] <= kMostRows / std::max<i64>(call[heads], 1),
+            "x has too many rows; expected fewer than 2^31 over its batch, tokens and heads");
     return {heads_of(call[x]),
             heads_of(call[gate]),
             call.data(weight),
-            rows(call),
+            static_cast<u32>(rows(call)),
             static_cast<u32>(call[num_tokens]),
+            static_cast<u32>(call[heads]),
             call.narrow(eps)};
   }
 
@@ -126,11 +128,12 @@ struct GatedForward final : Gated {
   void prepare(Plan& plan) const override { add_variants(plan, "gated_fwd"); }
 
   void bind(const Call& call, Launches& launches) const override {
+    const GatedInputs inputs = inputs_of(call);
     launches.add(variant_for(call, {x, gate, weight, out}),
                  {.grid = ceil_div(rows(call), rows_held(launches.plan())),
                   .block = threads(launches.plan()),
                   .pdl = true},
-                 inputs_of(call), heads_of(call[out]), call.data(rstd));
+                 inputs, heads_of(call[out]), call.data(rstd));
   }
 
   void reference(const Call& call) const override {

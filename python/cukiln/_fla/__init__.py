@@ -9,10 +9,13 @@ if TYPE_CHECKING:
 
 
 def register_fla_backend() -> CukilnBackend:
-    """Makes flash-linear-attention's KDA and Gated DeltaNet functions run on cuKiln where they can.
+    """Makes flash-linear-attention's delta rules, convolution and gated norm run on cuKiln where they can.
 
     Returns the back end, whose `calls` and `declined` count what it ran and why it left the rest.
     """
     from cukiln._fla.backend import register
+    from cukiln._fla.modules import register_modules
 
-    return register()
+    backend = register()
+    register_modules(backend)
+    return backend
