@@ -161,7 +161,7 @@ def fold_cases() -> Iterator[Case]:
         g, gate = (normal(batch, TOKENS // batch, heads, D) for _ in range(2))
         x, weight = normal(batch, TOKENS // batch, 3 * heads * D), normal(3 * heads * D, WIDTH)
         q, k, v = x.unflatten(2, (3, heads, D)).unbind(2)
-        gates = {"A_log": uniform(heads), "dt_bias": uniform(heads, D), "lower_bound": -5.0}
+        gates: Arguments = {"A_log": uniform(heads), "dt_bias": uniform(heads, D), "lower_bound": -5.0}
         calls: dict[str, Callable[[], object]] = {
             "cukiln": partial(kda.fwd, q, k, v, g, normal(*g.shape[:3]), **gates),
             "convolution": partial(conv.causal_fwd, x, weight, None, "silu"),

@@ -3,18 +3,6 @@
 #include "delta/fused_decode/arguments.cuh"
 
 namespace cukiln::delta {
-namespace {
-
-enum Variant { kOneBlock, kCluster };
-
-/// The largest that every GPU with clusters can launch.
-constexpr i64 kMostClusterBlocks = 8;
-
-Rows rows_of(const TensorView& view) {
-  return {view.data, view.strides[0], view.strides[1], view.strides[2]};
-}
-
-}  // namespace
 
 FusedDecode::FusedDecode(Rule rule, const char* name, const char* summary)
     : Operation(name, summary), has_scalar_gate(rule == Rule::gdn) {
@@ -86,7 +74,7 @@ void FusedDecode::bind(const Call& call, Launches& launches) const {
   const bool may_depend_on_batch = !plan.is_batch_invariant();
   const bool has_cluster =
       cluster > 1 &&
-      (plan.has(head_blocks) || (may_depend_on_batch && teams * cluster <= 2 * launches.sm_count()));
+      (plan.has(head_blocks) || (may_depend_on_batch && teams * cluster <= i64{2} * launches.sm_count()));
   const i64 blocks = has_cluster ? cluster : 1;
   require(teams * blocks < i64{1} << 31, call[num_sequences], " sequences are too many for one launch");
   launches.add(has_cluster ? kCluster : kOneBlock,

@@ -7,6 +7,10 @@
 namespace cukiln::delta {
 
 struct FusedDecode : Operation {
+  enum Variant { kOneBlock, kCluster };
+  /// The largest that every GPU with clusters can launch.
+  static constexpr i64 kMostClusterBlocks = 8;
+
   FusedDecode(Rule rule, const char* name, const char* summary);
 
   void infer(Call& call) const override;
@@ -18,6 +22,9 @@ struct FusedDecode : Operation {
   host::Tolerance tolerance(const Values& values, const TensorInfo& tensor) const override;
   Cost cost(const Call& call) const override;
 
+  static Rows rows_of(const TensorView& view) {
+    return {view.data, view.strides[0], view.strides[1], view.strides[2]};
+  }
   Problem problem_of(const Call& call, const Launches& launches) const;
   Type floats(const char* name, const char* doc) {
     return inferred<DType>(name, doc).one_of({DType::bf16, DType::f16, DType::f32}).defaults_to(DType::bf16);

@@ -6,8 +6,6 @@
 namespace cukiln::norm {
 namespace {
 
-enum Variant { kAnyAlignment, kAligned, kSum };
-
 Heads heads_of(const TensorView& view) {
   return {view.data, view.strides[0], view.strides[1], view.strides[2]};
 }
@@ -15,6 +13,7 @@ Heads heads_of(const TensorView& view) {
 /// What both passes take.
 struct Gated : Operation {
   using Operation::Operation;
+  enum Variant { kAnyAlignment, kAligned, kSum };
 
   Size num_tokens = count("num_tokens", "Tokens in each row of the batch").at_most(1 << 30).usual(8192);
   Size batch = count("batch", "Rows of the batch").at_most(1 << 30).usual(1);

@@ -25,9 +25,10 @@ def causal_conv_ref(
     for tokens, state in zip(sequences, initial_state, strict=True):
         inputs = torch.cat([state.T, tokens])
         first = state.shape[1] - (width - 1)
-        sums.append(sum(weight[:, tap] * inputs[first + tap :][: len(tokens)] for tap in range(width)))
+        windows = torch.stack([inputs[first + tap :][: len(tokens)] for tap in range(width)], 2)
+        sums.append((windows * weight).sum(2))
         states.append(inputs[len(tokens) :].T)
-    y = torch.cat(sums).view(x.shape) + (0 if bias is None else bias)  # type: ignore[arg-type]
+    y = torch.cat(sums).view(x.shape) + (0 if bias is None else bias)
     return y if activation is None else functional.silu(y), torch.stack(states)
 
 
@@ -35,5 +36,5 @@ def gated_rms_norm_ref(
     x: Tensor, gate: Tensor, weight: Tensor | None, activation: str, eps: float = 1e-5
 ) -> Tensor:
     """The result of `norm.gated_fwd`."""
-    opened = {"sigmoid": torch.sigmoid, "silu": functional.silu}[activation](gate)
+    opened = functional.silu(gate) if activation == "silu" else gate.sigmoid()
     return functional.rms_norm(x, x.shape[-1:], weight, eps) * opened
