@@ -62,5 +62,13 @@ struct BackwardArguments {
 };
 
 inline constexpr int kThreads = 128;
+/// The tokens in one stage of the backward pass's ring.
+inline constexpr int kStepTokens = 4;
+
+/// A warp's shared memory in the backward pass: its ring, and later the sums of up to four taps and a bias.
+constexpr i64 backward_warp_bytes(i64 run, i64 element_bytes, i64 stages) {
+  const i64 ring = stages * 2 * kStepTokens * element_bytes, sums = 5 * sizeof(float);
+  return 32 * run * (ring > sums ? ring : sums);
+}
 
 }  // namespace cukiln::conv

@@ -47,8 +47,7 @@ Convolution Inputs::convolution_of(const Call& call, const Launches& launches) c
 }
 
 i64 Inputs::run_channels(const Plan& plan, i64 bytes) const {
-  const i64 run = bytes / size_of(plan[dtype]);
-  return plan[channels] % run == 0 ? run : 1;
+  return plan[channels] * size_of(plan[dtype]) % 16 == 0 ? bytes / size_of(plan[dtype]) : 1;
 }
 
 std::string Inputs::run_type(const Plan& plan, i64 run) const {
@@ -58,7 +57,7 @@ std::string Inputs::run_type(const Plan& plan, i64 run) const {
 
 bool Inputs::allows_runs(const Call& call, i64 run, std::initializer_list<Tensor> tensors) const {
   const auto has_runs = [&](const Tensor& tensor) {
-    return call[tensor].strides[2] == 1 && alignment_of(call[tensor]) >= run * size_of(call[dtype]);
+    return call[tensor].strides[2] == 1 && alignment_of(call[tensor]) >= 16;
   };
   const auto addresses =
       reinterpret_cast<std::uintptr_t>(call[weight].data) | reinterpret_cast<std::uintptr_t>(call[bias].data);

@@ -26,7 +26,7 @@ struct Inputs {
     return {call[cu_seqlens], call[num_tokens], sequence};
   }
 
-  /// The channels of a run of this many bytes, or 1 if the channels are no multiple of that.
+  /// The channels of a run of this many bytes, or 1 if a token is no multiple of 16 bytes.
   i64 run_channels(const Plan& plan, i64 bytes) const;
   /// The device's `Run`.
   std::string run_type(const Plan& plan, i64 run) const;

@@ -4,7 +4,7 @@
 // A block takes 32 runs of channels. Each warp walks a strip of the body, or one sequence's edge (see
 // run.cuh), with the weights' gradients in registers. The block adds its warps' sums, and a second kernel the
 // blocks', in an order that the shapes alone fix. Memory bounds the speed.
-#include "conv/run.cuh"
+#include "conv/causal_bwd/strip_reader.cuh"
 
 using namespace cukiln;
 using namespace cukiln::conv;
@@ -93,85 +93,71 @@ CUKILN_DEVICE void walk_edge(const Convolution& conv, const BackwardArguments& a
 
 /// Reads `kStripTokens`. The last kHistory of them only finish the gradients of those before, and belong to
 /// the next strip.
-template <int kStripTokens, int kStep, int kAhead, bool kOnce, class R>
+template <int kStripTokens, class Reader, class R>
 CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& at, Gradients<R>& gradients,
-                              u32 strip) {
+                              u32 strip, typename Reader::Memory& memory) {
   using T = typename R::T;
-  using Stored = typename R::Stored;
-  constexpr int kOwnTokens = kStripTokens - R::kHistory;
+  constexpr int kStep = Reader::kStep, kOwnTokens = kStripTokens - R::kHistory;
+  static_assert(kStripTokens % kWarpSize == 0 && kWarpSize % kStep == 0, "a vote covers whole steps");
   const R& run = gradients.run;
   const u32 row_strips = max(ceil_div(conv.tokens, kOwnTokens), 1);
   const int row = strip / row_strips, first = strip % row_strips * kOwnTokens;
   if (row >= conv.batch) return;
-  const T* x = run.address(conv.x, row, first);
-  const T* grad_out = run.address(at.grad_out, row, first);
+
+  typename R::Stored earlier[R::kHistory];
+#pragma unroll
+  for (int i = 0; i < R::kHistory; ++i) {
+    const int token = first - R::kHistory + i;
+    earlier[i] = read_if<false, R::kSize>(token >= 0, run.address(conv.x, row, token));
+  }
+  Reader reader(conv, at.grad_out, run, row, first, min(kStripTokens, conv.tokens - first), memory);
+#pragma unroll
+  for (const auto& input : earlier) gradients.inputs.push(widen(input));
   T* x_grad = run.address(at.x_grad, row, first - R::kHistory);
 
-  Stored earlier[R::kHistory], inputs[kStep], incoming[kStep];
-  const auto read_step = [&](int done) {
-#pragma unroll
-    for (int i = 0; i < kStep; ++i) {
-      const bool exists = done < kStripTokens && first + done + i < conv.tokens;
-      inputs[i] = read_if<kOnce, R::kSize>(exists, x);
-      incoming[i] = read_if<kOnce, R::kSize>(exists, grad_out);
-      x += conv.x.token_stride, grad_out += at.grad_out.token_stride;
-    }
-  };
-#pragma unroll
-  for (int i = 0; i < R::kHistory; ++i)
-    earlier[i] =
-        read_if<kOnce, R::kSize>(first + i >= R::kHistory, x + (i - R::kHistory) * conv.x.token_stride);
-  read_step(0);
-#pragma unroll
-  for (const Stored& input : earlier) gradients.inputs.push(widen(input));
-
-  // A bit for each coming step: whether its token is inner, and whether the one that it finishes is written.
-  u32 inner = 0;
-  u64 written = 0;
+  u32 written = 0;
 #pragma unroll 1
-  for (int done = 0; done < kStripTokens; done += kStep) {
-    if (done % kWarpSize == 0) {
-      const int token = first + done + lane_index();
-      const Place place = place_of(conv, token);
-      const bool is_inner = place.tokens_before >= R::kHistory;
-      const bool is_written =
-          place.tokens_left == 0 ? token < conv.tokens : is_inner && place.tokens_left > tail_of(at);
-      inner = __ballot_sync(kFullWarp, is_inner);
-      const u64 votes = __ballot_sync(kFullWarp, is_written);
-      if (run.is_live) written |= votes << R::kHistory;
-    }
-    Stored own_inputs[kStep], own_incoming[kStep];
+  for (int token = first; token < min(first + kStripTokens, conv.tokens + R::kHistory); token += kWarpSize) {
+    const int own = token + lane_index();
+    const Place place = place_of(conv, own);
+    const bool is_inner = place.tokens_before >= R::kHistory;
+    const bool is_written =
+        place.tokens_left == 0 ? own < conv.tokens : is_inner && place.tokens_left > tail_of(at);
+    // A bit for each coming token: whether it is inner, is this strip's, and finishes one that is written.
+    u32 inner = __ballot_sync(kFullWarp, is_inner);
+    u32 added = __ballot_sync(kFullWarp, is_inner && own < first + kOwnTokens);
+    const u32 written_before = written;
+    written = __ballot_sync(kFullWarp, is_written);
+    u32 finishing = run.is_live ? __funnelshift_l(written_before, written, R::kHistory) : 0;
+#pragma unroll 1
+    for (int step = 0; step < kWarpSize / kStep;
+         ++step, inner >>= kStep, added >>= kStep, finishing >>= kStep) {
+      const auto tokens = reader.next();
 #pragma unroll
-    for (int i = 0; i < kStep; ++i) own_inputs[i] = inputs[i], own_incoming[i] = incoming[i];
-    if (kAhead == 1) read_step(done + kStep);
-    if (kAhead == 2 && done + kStep < kStripTokens && first + done + 2 * kStep <= conv.tokens) {
+      for (int i = 0; i < kStep; ++i, x_grad += at.x_grad.token_stride) {
+        gradients.inputs.push(widen(tokens.inputs[i]));
+        auto slope = gradients.slope_of(widen(tokens.incoming[i]), (added >> i & 1) != 0);
 #pragma unroll
-      for (int i = 0; i < kStep; ++i) {
-        prefetch_to_l2(x + i * conv.x.token_stride);
-        prefetch_to_l2(grad_out + i * at.grad_out.token_stride);
+        for (float& value : slope.items) value = (inner >> i & 1) != 0 ? value : 0;
+        gradients.slopes.push(slope);
+        const auto result = narrow<T>(gradients.of_input());
+        if ((finishing >> i & 1) != 0) store_global(x_grad, result);
       }
     }
-#pragma unroll
-    for (int i = 0; i < kStep; ++i) {
-      gradients.inputs.push(widen(own_inputs[i]));
-      typename R::Wide slope{};
-      if ((inner >> i & 1) != 0)
-        slope = gradients.slope_of(widen(own_incoming[i]), i < kStep - R::kHistory || done + i < kOwnTokens);
-      gradients.slopes.push(slope);
-      if ((written >> i & 1) != 0) store_global(x_grad, narrow<T>(gradients.of_input()));
-      x_grad += at.x_grad.token_stride;
-    }
-    if (kAhead != 1) read_step(done + kStep);
-    inner >>= kStep, written >>= kStep;
   }
 }
 
-template <class R, int kWarps, int kStripTokens, int kStep, int kAhead, bool kOnce, int kWarpsOnSm>
+template <class R, int kWarps, int kStripTokens, int kStages, bool kOnce, int kWarpsOnSm>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
     causal_bwd(const __grid_constant__ Convolution conv, const __grid_constant__ BackwardArguments at) {
-  static_assert(kStripTokens % kWarpSize == 0 && kWarpSize % kStep == 0, "a vote covers whole steps");
+  using Reader = StripReader<R, kStages, kOnce>;
   constexpr int kSums = Gradients<R>::kSums, kBlockChannels = kWarpSize * R::kSize;
-  __shared__ typename R::Wide by_warp[kWarps][kSums][kWarpSize];
+  union OfWarp {
+    typename Reader::Memory ring;
+    typename R::Wide totals[kSums][kWarpSize];
+  };
+  static_assert(sizeof(OfWarp) <= backward_warp_bytes(R::kSize, sizeof(typename R::T), kStages));
+  auto& by_warp = dynamic_shared<OfWarp[kWarps]>();
   const u32 partial_row = blockIdx.x / R::warps_of(conv), across = blockIdx.x % R::warps_of(conv);
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
   let_next_kernel_start();
@@ -180,12 +166,14 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
   if (partial_row < at.edge_rows) {
     walk_edge(conv, at, gradients, partial_row * kWarps + warp);
   } else {
-    walk_strip<kStripTokens, kStep, kAhead, kOnce>(conv, at, gradients,
-                                                   (partial_row - at.edge_rows) * kWarps + warp);
+    walk_strip<kStripTokens, Reader>(conv, at, gradients, (partial_row - at.edge_rows) * kWarps + warp,
+                                     by_warp[warp].ring);
   }
 
+  wait_async_copies();
+  __syncwarp();
 #pragma unroll
-  for (int sum = 0; sum < kSums; ++sum) by_warp[warp][sum][lane_index()] = gradients.totals[sum];
+  for (int sum = 0; sum < kSums; ++sum) by_warp[warp].totals[sum][lane_index()] = gradients.totals[sum];
   __syncthreads();
 #pragma unroll 1
   for (int item = threadIdx.x; item < kSums * kBlockChannels; item += kWarps * kWarpSize) {
@@ -193,7 +181,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
               channel = across * kBlockChannels + own;
     float total = 0;
 #pragma unroll
-    for (const auto& sums : by_warp) total += sums[sum][own / R::kSize][own % R::kSize];
+    for (const OfWarp& other : by_warp) total += other.totals[sum][own / R::kSize][own % R::kSize];
     if (channel < conv.channels)
       at.partials[(i64{partial_row} * kSums + sum) * conv.channels + channel] = total;
   }

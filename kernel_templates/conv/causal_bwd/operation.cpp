@@ -10,8 +10,7 @@ struct CausalBackward final : Operation {
   Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
   Size strip_tokens = tunable("strip_tokens", "Tokens that a warp walks", {32, 64, 96, 128}).defaults_to(64);
   Size block_warps = tunable("block_warps", "Strips in a block", {2, 4, 8}).defaults_to(4);
-  Size step = tunable("step", "TEMP", {4, 8}).defaults_to(4);
-  Size ahead = tunable("ahead", "TEMP", {0, 1, 2}).defaults_to(1);
+  Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4, 6}).defaults_to(4);
   Size once = tunable("once", "TEMP", {0, 1}).defaults_to(0);
   Size sm_warps = tunable("sm_warps", "TEMP", {8, 12, 16, 20}).defaults_to(16);
 
@@ -49,11 +48,11 @@ struct CausalBackward final : Operation {
     in.check(plan);
     const i64 run = in.run_channels(plan, plan[run_bytes]);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], plan[strip_tokens], 8, 0,
-             false, 16);
+    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], plan[strip_tokens], 0, false,
+             16);
     if (run > 1)
-      plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[strip_tokens], plan[step],
-               plan[ahead], plan[once] != 0, plan[sm_warps]);
+      plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[strip_tokens],
+               plan[stages], plan[once] != 0, plan[sm_warps]);
     plan.add(kSum, "sum_filter_gradients", plan[in.weight_dtype], plan[in.width]);
   }
 
@@ -63,11 +62,16 @@ struct CausalBackward final : Operation {
     const i64 strips =
         call[in.batch] * ceil_div(call[in.num_tokens], launches.plan()[strip_tokens] - (call[in.width] - 1));
     const i64 edge_rows = ceil_div(call[in.num_sequences], warps), rows = edge_rows + ceil_div(strips, warps);
-    const i64 blocks = rows * ceil_div(call[in.channels], kWarp * (has_runs ? launches.kept<i64>() : 1));
+    const i64 run = has_runs ? launches.kept<i64>() : 1,
+              blocks = rows * ceil_div(call[in.channels], kWarp * run);
     require(blocks * warps < i64{1} << 31, "x is too large for one launch");
     auto* const partials = launches.workspace<float>(rows * sums * call[in.channels] * 4);
     launches.add(
-        has_runs ? kRuns : kAnyLayout, {.grid = blocks, .block = warps * kWarp},
+        has_runs ? kRuns : kAnyLayout,
+        {.grid = blocks,
+         .block = warps * kWarp,
+         .shared_bytes = warps * backward_warp_bytes(run, size_of(call[in.dtype]),
+                                                     has_runs ? launches.plan()[stages] : 0)},
         in.convolution_of(call, launches),
         BackwardArguments{tokens_of(call[grad_out]), tokens_of(call[x_grad]),
                           filter_states_of(call[initial_state]), filter_states_of(call[final_grad]),

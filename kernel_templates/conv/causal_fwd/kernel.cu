@@ -87,14 +87,15 @@ CUKILN_DEVICE void convolve_tile(const Convolution& conv, const ForwardArguments
     store_global(destination + (__ffs(rest) - 1) * at.out.token_stride, Stored{});
 }
 
-template <class R, int kTileTokens, bool kOnce>
-__global__ void __launch_bounds__(kThreads)
+template <class R, int kTileTokens, bool kOnce, int kStack, int kBlocksOnSm>
+__global__ void __launch_bounds__(kThreads, kBlocksOnSm)
     causal_fwd(const __grid_constant__ Convolution conv, const __grid_constant__ ForwardArguments at) {
   const u32 warp = blockIdx.x * (kThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
-  const u32 item = warp / R::warps_of(conv), row_tiles = max(ceil_div(conv.tokens, kTileTokens), 1);
+  const u32 item = warp / kStack / R::warps_of(conv) * kStack + warp % kStack,
+            row_tiles = max(ceil_div(conv.tokens, kTileTokens), 1);
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  const R run(conv, warp % R::warps_of(conv));
+  const R run(conv, warp / kStack % R::warps_of(conv));
   if (item < conv.sequences) return convolve_edge(conv, at, run, item);
   const u32 tile = item - conv.sequences;
   if (tile / row_tiles < conv.batch)

@@ -13,6 +13,8 @@ struct CausalForward final : Operation {
   Flag writes_final = flag("output_final_state", "Write final_state");
   Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(16);
   Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {4, 8, 16, 32}).defaults_to(8);
+  Size stack = tunable("stack", "TEMP", {1, 2, 4}).defaults_to(4);
+  Size sm_blocks = tunable("sm_blocks", "TEMP", {1, 3, 4, 5, 6, 8}).defaults_to(1);
   Size once = tunable("once", "TEMP", {0, 1}).defaults_to(0);
 
   Tensor initial_state = input("initial_state", "Each sequence's earlier inputs; zero if absent",
@@ -54,15 +56,17 @@ struct CausalForward final : Operation {
             "state_pool takes the place of initial_state and final_state");
     const i64 run = in.run_channels(plan, plan[run_bytes]);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, false);
-    if (run > 1) plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens], plan[once] != 0);
+    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, false, plan[stack], 1);
+    if (run > 1)
+      plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens], plan[once] != 0, plan[stack],
+               plan[sm_blocks]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const bool has_runs = in.allows_runs(call, launches.kept<i64>(), {in.x, out});
     const i64 tiles = call[in.batch] * ceil_div(call[in.num_tokens],
                                                 has_runs ? launches.plan()[tile_tokens] : kAnyLayoutTokens);
-    const i64 warps = (call[in.num_sequences] + tiles) *
+    const i64 warps = round_up(call[in.num_sequences] + tiles, 4) *
                       ceil_div(call[in.channels], kWarp * (has_runs ? launches.kept<i64>() : 1));
     require(warps < i64{1} << 31, "x is too large for one launch");
     const bool has_pool = call.has(pool.states);

@@ -22,7 +22,7 @@ struct CausalUpdate final : Operation {
         "state_indices, num_accepted_tokens, padding_slot})");
     python("(x, state_pool, weight, bias, activation, state_indices); state_columns = None");
     examples({"num_tokens=1 batch=7 channels=200 num_slots=9 has_bias=true weight_dtype=f32",
-              "num_tokens=20 channels=130 has_cu_seqlens=true num_sequences=11 num_slots=12 state_columns=6 "
+              "num_tokens=20 channels=130 has_cu_seqlens=true num_sequences=11 num_slots=12 state_columns=11 "
               "has_num_accepted_tokens=true index_dtype=i64 offset_dtype=i64 state_dtype=f32",
               "num_tokens=3 batch=2 channels=5 width=2 state_columns=5 has_state_indices=false dtype=f16 "
               "activation=none"});

@@ -15,6 +15,29 @@ CUKILN_DEVICE float dot_over_warp(const Vector<float, kCount>& a, const Vector<f
   return reduce_lanes(sum, Sum{});
 }
 
+/// A lane's channels of both, normalised and scaled, and their product over all channels.
+template <int kCount>
+struct QueryAndKey {
+  Vector<float, kCount> q, k;
+  float overlap;
+
+  CUKILN_DEVICE QueryAndKey(const Problem& problem, const Vector<float, kCount>& query,
+                            const Vector<float, kCount>& key) {
+    const auto inverse_norm = [&](const auto& x) {
+      const float squared = dot_over_warp(x, x);
+      return problem.normalises ? rsqrtf(squared + kNormEpsilon) : 1.0F;
+    };
+    const float query_scale = problem.scale * inverse_norm(query);
+    const float key_scale = inverse_norm(key);
+    overlap = dot_over_warp(query, key) * query_scale * key_scale;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      q[i] = query[i] * query_scale;
+      k[i] = key[i] * key_scale;
+    }
+  }
+};
+
 /// A lane's part of the band. Its runs follow the axis that is contiguous in memory.
 template <int kHead, class State, bool kValueFirst, int kWarpRows>
 struct Band {
@@ -88,22 +111,9 @@ struct Band {
   /// Takes in one token, and returns the output of `own_row`. A lane passes its own channels, or the head's
   /// one decay, and its own row's v.
   template <int kDecays>
-  CUKILN_DEVICE float step(const Problem& problem, Vector<float, kOwnChannels> q,
-                           Vector<float, kOwnChannels> k, const Vector<float, kDecays>& decays, float v,
-                           float beta) {
-    const auto inverse_norm = [&](const auto& x) {
-      const float squared = dot_over_warp(x, x);
-      return problem.normalises ? rsqrtf(squared + kNormEpsilon) : 1.0F;
-    };
-    const float query_scale = problem.scale * inverse_norm(q);
-    const float key_scale = inverse_norm(k);
-    const float overlap = dot_over_warp(q, k) * query_scale * key_scale;
-#pragma unroll
-    for (int i = 0; i < kOwnChannels; ++i) {
-      q[i] *= query_scale;
-      k[i] *= key_scale;
-    }
-
+  CUKILN_DEVICE float step(const QueryAndKey<kOwnChannels>& token, const Vector<float, kDecays>& decays,
+                           float v, float beta) {
+    const auto& [q, k, overlap] = token;
     // The query reads the state before the update, so that both sums cross the lanes at once.
     Vector<float, kRows> remembered{}, outputs{};
     Vector<float, kChannels> keys;
@@ -120,7 +130,7 @@ struct Band {
         outputs[row] += at(row, i) * query;
       }
     }
-    const float own_update = activate_beta(problem, beta) * (v - sum_over_channels(remembered));
+    const float own_update = beta * (v - sum_over_channels(remembered));
     const float output = sum_over_channels(outputs) + own_update * overlap;
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {

@@ -108,11 +108,12 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
     const float v = upcoming.v;
     const float beta = upcoming.beta;
     if (token + 1 < span.end) upcoming = read_token(token + 1);
+    const QueryAndKey<kOwn> query_and_key(problem, q, k);
 #pragma unroll
     for (int i = 0; i < kOwnGates; ++i)
       decays[i] = decay_of(log_decay_of<kGate>(decays[i] + biases[i], __expf(a_log), problem.lower_bound));
 
-    const float output = band.step(problem, q, k, decays, v, beta);
+    const float output = band.step(query_and_key, decays, v, activate_beta(problem, beta));
     if (writes_outputs) output_of(token) = T(output);
     if (writes_every_token && token - span.begin < columns) {
       band.write(state_of<State, kHead>(problem.final, sequence, head, token - span.begin));

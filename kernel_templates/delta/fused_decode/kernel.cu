@@ -31,27 +31,31 @@ struct Team {
   static CUKILN_DEVICE int rank() { return blockIdx.x % kBlocks; }
   static CUKILN_DEVICE int part() { return rank() % kParts; }
 
-  /// A block's shared memory exists once it has called `announce`, which `await_blocks` waits for.
+  /// By one thread of each block, before the first token.
+  static CUKILN_DEVICE void set_up(Mbarrier& delivered) {
+    if constexpr (kIsCluster) {
+      delivered.init(1);
+      asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    }
+  }
+  /// Says that this block has read its convolution states, and is ready for a token's outputs.
   static CUKILN_DEVICE void announce() {
-    if constexpr (kParts > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    if constexpr (kIsCluster) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
-  static CUKILN_DEVICE void await_blocks() {
-    if constexpr (kParts > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+  static CUKILN_DEVICE void await_announcements() {
+    if constexpr (kIsCluster) asm volatile("barrier.cluster.wait;" ::: "memory");
   }
-  static CUKILN_DEVICE void hand_to_first_block(float& twin, float value) {
-    if constexpr (kParts > 1) {
-      asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address_in_block(&twin, rank() - part())),
-                   "f"(value)
-                   : "memory");
+  static CUKILN_DEVICE void hand_to_first_block(float& twin, float value, const Mbarrier& delivered) {
+    if constexpr (kIsCluster) {
+      store_in_block(rank() - part(), reinterpret_cast<int&>(twin), __float_as_int(value), delivered);
     } else {
       twin = value;
     }
   }
-  static CUKILN_DEVICE void meet() {
-    if constexpr (kBlocks > 1) {
-      asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-    } else {
-      __syncthreads();
+  static CUKILN_DEVICE void await_outputs(Mbarrier& delivered, int bytes, int position) {
+    if constexpr (kIsCluster) {
+      if (threadIdx.x == blockDim.x - 1) delivered.arrive_expecting(bytes);
+      delivered.wait(position);
     }
   }
 };
@@ -60,8 +64,8 @@ struct Team {
 template <int kHead, class Filter>
 struct Exchange {
   alignas(16) float q[kHead], k[kHead], v[kHead], decays[kHead];
-  /// Another block may be a token ahead.
-  alignas(16) float outputs[2][kHead];
+  alignas(16) float outputs[kHead];
+  Mbarrier delivered;
   float biases[kHead], slopes[kHead], gains[kHead], opened[kHead];
   /// By thread, and by channel.
   Filter key_filters[2 * kHead], value_filters[kHead];
@@ -131,8 +135,12 @@ template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta,
 __global__ void __launch_bounds__(2 * kHead, 2)
     fused_decode(const __grid_constant__ Problem problem, const __grid_constant__ Surroundings around) {
   constexpr int kWarps = 2 * kHead / kWarpSize;
-  using Rows = Band<kHead, State, kValueFirst, kHead / kWarps / Blocks::kParts>;
-  constexpr int kOwn = Rows::kOwnChannels;
+  constexpr int kWarpRows = kHead / kWarps / Blocks::kParts;
+  // With several bands, the first is written while the last is still on its way.
+  constexpr int kBandRows = kValueFirst ? smaller(kOrder / 10, kWarpRows) : kWarpRows,
+                kBands = kWarpRows / kBandRows;
+  using Rows = Band<kHead, State, kValueFirst, kBandRows>;
+  constexpr int kOwn = Rows::kOwnChannels, kDecays = kScalarGate ? 1 : kOwn;
   __shared__ Exchange<kHead, Filter> shared;
 
   const int sequence = blockIdx.x / Blocks::kBlocks / around.key_heads;
@@ -144,6 +152,7 @@ __global__ void __launch_bounds__(2 * kHead, 2)
   // memory.
   prefetch_row(indices, sequence);
   if (kHasDrafts) prefetch_row(around.accepted, sequence);
+  if (threadIdx.x == 0) Blocks::set_up(shared.delivered);
   wait_for_earlier_kernels();
   let_next_kernel_start();
   const Span span = span_of(problem, sequence);
@@ -182,7 +191,6 @@ __global__ void __launch_bounds__(2 * kHead, 2)
         output_of(channel, token) = T{};
       continue;
     }
-    Blocks::announce();
     const auto state_at = [&](int x_head) {
       return Filter::state_of(states, start.filter_slot, channel.of(x_head));
     };
@@ -190,11 +198,18 @@ __global__ void __launch_bounds__(2 * kHead, 2)
       return static_cast<State*>(problem.initial.data) + number * problem.initial.slot_stride +
              head * kHead * kHead;
     };
-    Rows band = Rows::numbered(Blocks::part() * kWarps + warp_index());
-    if (kOrder == 2) band.read(band_at(start.slot));
     key_filter.read_state(states, state_at(channel.q_or_k), kHasDrafts, start.accepted);
     value_filter.read_state(states, state_at(channel.v), kHasDrafts, start.accepted);
-    if (kOrder == 1) band.read(band_at(start.slot));
+    // Otherwise one warp's few loads would queue behind the bands of the others, and the first stage with
+    // them.
+    if (kOrder % 10 == 1) __syncthreads();
+    Rows bands[kBands];
+#pragma unroll
+    for (int b = 0; b < kBands; ++b) {
+      bands[b] = Rows::numbered((Blocks::part() * kBands + b) * kWarps + warp_index());
+      bands[b].read(band_at(start.slot));
+      if (kOrder % 10 == 2 && b == 0) __syncthreads();
+    }
     shared.key_filters[threadIdx.x] = key_filter;
     if (channel.is_second) {
       shared.biases[channel.index] = bias;
@@ -203,7 +218,6 @@ __global__ void __launch_bounds__(2 * kHead, 2)
     } else {
       shared.value_filters[channel.index] = value_filter;
     }
-    Blocks::await_blocks();
 
 #pragma unroll 1
     for (int token = span.begin; token < span.end; ++token) {
@@ -218,28 +232,32 @@ __global__ void __launch_bounds__(2 * kHead, 2)
       }
       __syncthreads();
 
-      const int own = lane_index() * kOwn, value = band.first_row + Rows::own_row();
-      const float output =
-          band.step(problem, load<kOwn>(shared.q + own), load<kOwn>(shared.k + own),
-                    load < kScalarGate ? 1 : kOwn > (shared.decays + own), shared.v[value], inputs.beta);
-      float* const outputs = shared.outputs[position % 2];
-      if (Rows::leads_own_row()) Blocks::hand_to_first_block(outputs[value], output);
-      const auto write_band = [&] {
-        if (!kHasDrafts && token + 1 == span.end) band.write(band_at(start.slot));
-        if (kHasDrafts && position < indices.columns)
-          band.write(state_of<State, kHead>(problem.final, sequence, head, position));
-      };
-      // A cluster's barrier would wait for these stores.
-      if (Blocks::kBlocks == 1) write_band();
-      Blocks::meet();
-      if (Blocks::kBlocks > 1) write_band();
+      Blocks::announce();
+      const int own = lane_index() * kOwn;
+      const QueryAndKey<kOwn> query_and_key(problem, load<kOwn>(shared.q + own), load<kOwn>(shared.k + own));
+      const auto decays = load<kDecays>(shared.decays + own);
+      const float beta = activate_beta(problem, inputs.beta);
+      State* written = !kHasDrafts && token + 1 == span.end ? band_at(start.slot) : nullptr;
+      if (kHasDrafts && position < indices.columns)
+        written = state_of<State, kHead>(problem.final, sequence, head, position);
+#pragma unroll
+      for (int b = 0; b < kBands; ++b) {
+        const int value = bands[b].first_row + Rows::own_row();
+        const float output = bands[b].step(query_and_key, decays, shared.v[value], beta);
+        if (b == 0) Blocks::await_announcements();
+        if (Rows::leads_own_row())
+          Blocks::hand_to_first_block(shared.outputs[value], output, shared.delivered);
+        bands[b].write(written);
+      }
+      __syncthreads();
 
       channel = {around, key_head, head};
       if (token + 1 < span.end) inputs = read_token(channel, token + 1);
       if (channel.is_second && leads_head) {
-        const auto row = load<kOwn>(outputs + own);
+        Blocks::await_outputs(shared.delivered, sizeof shared.outputs, position);
+        const auto row = load<kOwn>(shared.outputs + own);
         const float rstd = rsqrtf(__fmaf_rn(dot_over_warp(row, row), 1.0F / kHead, around.norm_eps));
-        output_of(channel, token) = T(outputs[channel.index] * rstd * shared.opened[channel.index]);
+        output_of(channel, token) = T(shared.outputs[channel.index] * rstd * shared.opened[channel.index]);
       } else if (leads_head) {
         shared.value_filters[channel.index].write_state(states, state_at(channel.v), kHasDrafts, position);
       }

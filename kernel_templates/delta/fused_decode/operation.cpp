@@ -16,8 +16,8 @@ FusedDecode::FusedDecode(Rule rule, const char* name, const char* summary)
   python("(x, g, beta, gate, conv_weight, norm_weight, conv_pool, state_pool, state_indices)");
   examples(
       {"batch=6 heads=1 num_slots=8 conv_weight_dtype=f32 has_conv_bias=true",
-       "num_tokens=13 heads=2 value_heads=4 head_size=64 has_cu_seqlens=true num_sequences=7 index_columns=6 "
-       "num_slots=50 has_num_accepted_tokens=true lower_bound=none state_v_first=false index_dtype=i64",
+       "num_tokens=13 heads=2 value_heads=4 head_size=64 has_cu_seqlens=true num_sequences=7 index_columns=8 "
+       "num_slots=56 has_num_accepted_tokens=true lower_bound=none state_v_first=false index_dtype=i64",
        "num_tokens=3 batch=2 heads=1 value_heads=3 width=2 conv_columns=4 dtype=f16 g_dtype=f32 "
        "state_dtype=bf16 "
        "conv_state_dtype=f32 has_norm_weight=false has_A_log=false has_dt_bias=false allow_neg_eigval=true "

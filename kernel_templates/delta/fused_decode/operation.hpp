@@ -74,7 +74,7 @@ struct FusedDecode : Operation {
       inferred<bool>("has_drafts", "Whether state_indices has a slot for each token").defaults_to(false);
   Size head_blocks =
       tunable("head_blocks", "Blocks for each value head, in clusters; 0 for none", {0, 1, 2, 4});
-  Size sm_blocks = tunable("order", "TEMP", {1, 2}).defaults_to(1);
+  Size sm_blocks = tunable("order", "TEMP", {20, 21, 22, 40, 41, 42, 80, 81, 82, 160, 161}).defaults_to(41);
 
   Tensor x =
       input("x", "q, k and v side by side, before the convolution", dtype, {batch, num_tokens, channels})

@@ -1,7 +1,7 @@
 // The arguments of the gated norm's kernels, which the host and the device both include.
 #pragma once
 
-#include "common/arguments.cuh"
+#include <cukiln/device/arguments.cuh>
 
 namespace cukiln::norm {
 
@@ -24,5 +24,7 @@ struct GatedInputs {
   u32 heads;
   float eps;
 };
+
+inline constexpr int kSumThreads = 1024, kSummedColumns = 4;
 
 }  // namespace cukiln::norm

@@ -7,7 +7,6 @@
 #include <cukiln/device/reduce.cuh>
 #include <cukiln/device/streaming.cuh>
 
-#include "common/column_sums.cuh"
 #include "common/logistic.cuh"
 #include "norm/gated/arguments.cuh"
 
@@ -109,8 +108,8 @@ __global__ void __launch_bounds__(P::kThreads)
 }
 
 /// Finds each row's RMS again. A block takes `kBlockRows`, and leaves their sum of the weight's gradient.
-template <class P, bool kSilu, int kRowsAtOnce, int kBlockRows>
-__global__ void __launch_bounds__(P::kThreads)
+template <class P, bool kSilu, int kRowsAtOnce, int kBlockRows, int kSmThreads>
+__global__ void __launch_bounds__(P::kThreads, kSmThreads / P::kThreads)
     gated_bwd(const __grid_constant__ GatedInputs in, const __grid_constant__ Heads grad_out,
               const __grid_constant__ Heads x_grad, const __grid_constant__ Heads gate_grad,
               float* partials) {
@@ -168,8 +167,35 @@ __global__ void __launch_bounds__(P::kThreads)
   }
 }
 
+/// There are many rows of partial sums and few columns, so a block takes only `kSummedColumns`.
 template <class Weight>
-__global__ void __launch_bounds__(kColumnSumThreads)
+__global__ void __launch_bounds__(kSumThreads)
     sum_gated_weight_gradients(const float* partials, int rows, int columns, Weight* out) {
-  sum_columns(partials, rows, columns, [&](int column, float total) { out[column] = Weight(total); });
+  constexpr int kRowsAcross = kSumThreads / kSummedColumns, kAtOnce = 16;
+  __shared__ float by_thread[kSummedColumns][kRowsAcross];
+  const int column = blockIdx.x * kSummedColumns + threadIdx.x % kSummedColumns;
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+  float sum = 0;
+#pragma unroll 1
+  for (int first = threadIdx.x / kSummedColumns; first < rows && column < columns;
+       first += kAtOnce * kRowsAcross) {
+    float terms[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int row = first + i * kRowsAcross;
+      terms[i] = row < rows ? partials[i64{row} * columns + column] : 0;
+    }
+#pragma unroll
+    for (const float term : terms) sum += term;
+  }
+  by_thread[threadIdx.x % kSummedColumns][threadIdx.x / kSummedColumns] = sum;
+  __syncthreads();
+  const int written = blockIdx.x * kSummedColumns + warp_index();
+  if (warp_index() >= kSummedColumns || written >= columns) return;
+  sum = 0;
+#pragma unroll
+  for (int row = 0; row < kRowsAcross; row += kWarpSize) sum += by_thread[warp_index()][row + lane_index()];
+  sum = reduce_lanes(sum, Sum{});
+  if (lane_index() == 0) out[written] = Weight(sum);
 }

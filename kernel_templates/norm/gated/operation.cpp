@@ -148,6 +148,7 @@ struct GatedForward final : Gated {
 };
 
 struct GatedBackward final : Gated {
+  Size sm_threads = tunable("sm_threads", "TEMP", {512, 768, 1024, 1280}).defaults_to(512);
   Size least_block_rows =
       tunable("block_rows", "Rows that a block adds up", {32, 64, 128, 256, 512}).defaults_to(128);
   Tensor grad_out = input("grad_out", "The gradient of the forward result", x);
@@ -166,7 +167,7 @@ struct GatedBackward final : Gated {
   i64 block_rows(const Plan& plan) const { return std::max(plan[least_block_rows], rows_held(plan)); }
 
   void prepare(Plan& plan) const override {
-    add_variants(plan, "gated_bwd", block_rows(plan));
+    add_variants(plan, "gated_bwd", block_rows(plan), plan[sm_threads]);
     if (plan.has(weight)) plan.add(kSum, "sum_gated_weight_gradients", plan[weight_dtype]);
   }
 
@@ -179,8 +180,9 @@ struct GatedBackward final : Gated {
                  {.grid = blocks, .block = threads(launches.plan())}, inputs, heads_of(call[grad_out]),
                  heads_of(call[x_grad]), heads_of(call[gate_grad]), partials);
     if (call.has(weight))
-      launches.add(kSum, column_sum_launch(call[head_size]), partials, static_cast<int>(blocks),
-                   call.narrow(head_size), call.data(weight_grad));
+      launches.add(kSum,
+                   {.grid = ceil_div(call[head_size], kSummedColumns), .block = kSumThreads, .pdl = true},
+                   partials, static_cast<int>(blocks), call.narrow(head_size), call.data(weight_grad));
   }
 
   void reference(const Call& call) const override {
