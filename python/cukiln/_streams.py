@@ -42,6 +42,14 @@ def rows(name: str, tensor: Tensor, leading: Sequence[int], *trailing: int) -> T
     return aligned(flat if usable else flat.contiguous())
 
 
+def as_heads(tensor: Tensor) -> Tensor:
+    """An input of any rank as (batch, tokens, heads, size), copied only if it must be."""
+    while tensor.dim() < 4:
+        tensor = tensor.unsqueeze(0)
+    tensor = tensor.flatten(0, -4)
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
 def destination(name: str, tensor: Tensor | None, leading: Sequence[int], *trailing: int) -> Tensor | None:
     """A view of the caller's output as (tokens, *trailing)."""
     if tensor is None:
