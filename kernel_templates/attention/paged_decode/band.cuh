@@ -4,18 +4,12 @@
 // (tokens, rows) and results (channels, rows). A lane holds rows 2 * (lane % 4) and the next of each block.
 #pragma once
 
-#include <cukiln/device/approximate.cuh>
-#include <cukiln/device/convert.cuh>
-#include <cukiln/device/mma.cuh>
 #include <cukiln/device/reduce.cuh>
+#include "attention/e4m3_operands.cuh"
 #include "attention/paged_decode/walk.cuh"
+#include "attention/softmax.cuh"
 
 namespace cukiln::attention {
-
-/// The largest score of no tokens. It is finite, so that differences are never NaN.
-constexpr float kNoScore = -3e38F;
-
-CUKILN_DEVICE float minus_infinity() { return __uint_as_float(0xFF800000); }
 
 template <class S>
 class Band {
@@ -96,15 +90,6 @@ class Band {
     int position;
   };
 
-  template <class Combine>
-  static CUKILN_DEVICE float over_tokens(float value, Combine combine) {
-#pragma unroll
-    for (int distance = 4; distance < kWarpSize; distance *= 2) {
-      value = combine(value, __shfl_xor_sync(kFullWarp, value, distance));
-    }
-    return value;
-  }
-
   /// Against e4m3 keys a lane takes four adjacent channels, as it does of the keys. The row is then brought
   /// into the range of f16 by a power of two, whose inverse is returned.
   static CUKILN_DEVICE float load_query(const DecodeProblem& problem, const QueryRow<S>& row, int request,
@@ -118,26 +103,23 @@ class Band {
     }
     if constexpr (kSameType<Query, Operand>) return 1;
 
-    float largest = 0x1p-100F;
+    float largest = 0;
 #pragma unroll
     for (const Pair& pairs : query) {
       for (const float value : widen(bit_cast<Vector<Query, 4>>(pairs)).items)
         largest = max(largest, fabsf(value));
     }
-    const u32 exponent = __float_as_uint(reduce_lanes<4>(largest, Max{})) >> 23;
-    constexpr u32 kBias = 127, kHeadroom = 14;
-    const float scale = __uint_as_float((2 * kBias + kHeadroom - exponent) << 23);
+    const auto [scale, inverse] = scale_into_f16(reduce_lanes<4>(largest, Max{}));
 #pragma unroll
     for (Pair& pairs : query) {
       const auto wide = widen(bit_cast<Vector<Query, 4>>(pairs));
       pairs = {pack_pair<f16>(wide[0] * scale, wide[1] * scale),
                pack_pair<f16>(wide[2] * scale, wide[3] * scale)};
     }
-    return __uint_as_float((exponent - kHeadroom) << 23);
+    return inverse;
   }
 
   /// Calls `use(step, chunk, operand)` for each 16 tokens by 16 channels of a tile, transposed for values.
-  /// Of e4m3 values, the even channels make the operand's top half and the odd ones its bottom half.
   template <bool kValues, class Use>
   static CUKILN_DEVICE void for_each_operand(u32 tile, Use use) {
 #pragma unroll
@@ -149,23 +131,13 @@ class Band {
         if constexpr (S::kFp8) {
 #pragma unroll
           for (int half = 0; half < 2; ++half) {
-            const Pair early = widen_bytes<kValues>(raw[2 * half]),
-                       late = widen_bytes<kValues>(raw[2 * half + 1]);
-            use(step, 2 * i + half,
-                kValues ? Blocks{early[0], early[1], late[0], late[1]}
-                        : Blocks{early[0], late[0], early[1], late[1]});
+            use(step, 2 * i + half, widen_operand<kValues>(raw[2 * half], raw[2 * half + 1]));
           }
         } else {
           use(step, i, kValues ? Blocks{raw[0], raw[2], raw[1], raw[3]} : raw);
         }
       }
     }
-  }
-
-  template <bool kSwapMiddle>
-  static CUKILN_DEVICE Pair widen_bytes(u32 bytes) {
-    return bit_cast<Pair>(
-        halves_of(bit_cast<Vector<e4m3, 4>>(kSwapMiddle ? __byte_perm(bytes, 0, 0x3120) : bytes)));
   }
 
   /// Turns one row's products into weights, and rescales what it has summed so far.

@@ -7,29 +7,6 @@
 
 namespace cukiln::attention {
 
-using Quad = Vector<float, 4>;
-
-/// Four channels of one row, summed over some tokens with weights 2^(score - largest).
-struct Partial {
-  float largest = kNoScore;
-  float weight = 0;
-  Quad sums = {};
-
-  CUKILN_DEVICE void absorb(const Partial& other) {
-    const float joint = max(largest, other.largest);
-    const float mine = approximate_exp2(largest - joint), theirs = approximate_exp2(other.largest - joint);
-    largest = joint;
-    weight = fmaf(weight, mine, other.weight * theirs);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] = fmaf(sums[i], mine, other.sums[i] * theirs);
-  }
-
-  CUKILN_DEVICE Partial of_lane_across(int distance) const {
-    const auto swap = [&](float value) { return __shfl_xor_sync(kFullWarp, value, distance); };
-    return {swap(largest), swap(weight), {swap(sums[0]), swap(sums[1]), swap(sums[2]), swap(sums[3])}};
-  }
-};
-
 /// Four channels of one of a team's rows: what one thread merges.
 template <class S>
 struct TeamQuad {

@@ -1,0 +1,83 @@
+// Multi-head latent attention of each request's last few tokens over its pages of the cache.
+//
+// A request's rows, which are its queries' heads, are taken in bands of up to 64. Each column of the grid serves
+// one band, and each row an equal share of all tokens (plan.cuh), a tile at a time. Tokens or channels lie along
+// the tensor cores' long side, so few heads waste nothing. merge.cu joins the requests that were cut.
+//
+//   Barrier     Signalled by       Awaited by   Says
+//   announced   the loader         scorers      what the stage's next tile is, so that its queries can be fetched
+//   loaded      the copies         both         that the tile is there
+//   weighed     scorers            summers      that its weights are there
+//   released    summers, cluster   the loader   that the stage is free
+//   summed      summers            scorers      that the weights are free
+//
+// Bound by reading the cache up to about 96 rows, and by the tensor cores and shared memory beyond.
+#include <cukiln/device/cluster.cuh>
+#include "attention/mla_decode/loader.cuh"
+#include "attention/mla_decode/scorer.cuh"
+#include "attention/mla_decode/summer.cuh"
+
+namespace cukiln::attention::mla {
+
+/// Of four warpgroups' 512. In a band of 64 rows a summer's sums take 128, and a scorer's state 64.
+constexpr int kSummerRegisters = 168, kScorerRegisters = 120, kLoaderRegisters = 56;
+
+/// The page numbers are needed right after the lengths, so both trips to memory are made at once.
+CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
+  constexpr int kSectorEntries = 8;
+  const u32 width = problem.capacity / problem.page_size, sectors = ceil_div(width, kSectorEntries);
+  const u32 sector = threadIdx.x * gridDim.y + blockIdx.y;
+  if (sectors == 0 || sector / sectors >= problem.batch_size) return;
+  prefetch_to_l2(problem.block_tables + sector / sectors * problem.table_stride + sector % sectors * kSectorEntries);
+}
+
+template <class S>
+CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
+  constexpr int kLoaderWarp = kSummerWarps + S::kChunks;
+  auto& shared = shared_of<S>();
+  // The shuffle tells the compiler that the whole warp agrees.
+  const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
+  let_next_kernel_start();
+  if (warp == 0) {
+    prefetch_block_tables(problem);
+  } else if (warp == 1) {
+    if constexpr (S::kHopper) prefetch_tensor_map(map);
+    if (lane_index() * kWarpSize < problem.batch_size) prefetch_to_l2(problem.seq_lens + lane_index() * kWarpSize);
+  } else if (warp == kLoaderWarp) {
+    shared.announced.init(1);
+    shared.loaded.init(S::kHopper ? 1 : kWarpSize);
+    shared.released.init(kSummerWarps * S::kClusterBlocks);
+    if (lane_index() == 0) shared.weighed.init(S::kChunks), shared.summed.init(kSummerWarps);
+    fence_async_proxy();
+  }
+  if constexpr (S::kClusterBlocks > 1) {
+    share_barriers_with_cluster();
+  } else {
+    __syncthreads();
+  }
+
+  if (warp < kSummerWarps) {
+    if constexpr (S::kHopper) grow_registers<kSummerRegisters>();
+    sum_tiles<S>(warp);
+  } else if (warp < kLoaderWarp) {
+    if constexpr (S::kHopper) shrink_registers<kScorerRegisters>();
+    Scorer<S>(problem, warp - kSummerWarps).run();
+  } else {
+    if constexpr (S::kHopper) shrink_registers<kLoaderRegisters>();
+    if (warp == kLoaderWarp) load_tiles<S>(problem, map);
+  }
+  // The other block's summers signal this one to the end.
+  if constexpr (S::kClusterBlocks > 1) wait_for_cluster();
+}
+
+}  // namespace cukiln::attention::mla
+
+template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages, int kClusterBlocks,
+          bool kPrefetch, bool kEvictFirst, int kThreads, int kSharedBytes>
+__global__ void __launch_bounds__(kThreads, 1) mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
+                                                          const __grid_constant__ cukiln::TensorMap map) {
+  using namespace cukiln::attention::mla;
+  using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch, kEvictFirst>;
+  static_assert(sizeof(Shared<S>) <= kSharedBytes);
+  decode<S>(problem, map);
+}
