@@ -19,8 +19,13 @@
 
 namespace cukiln::attention::mla {
 
-/// Of four warpgroups' 512. In a band of 64 rows a summer's sums take 128, and a scorer's state 64.
-constexpr int kSummerRegisters = 168, kScorerRegisters = 120, kLoaderRegisters = 56;
+/// Of four warpgroups' 512. In a band of 64 rows a scorer's state takes 64, and a summer's sums 128, besides
+/// the e4m3 values that it has widened.
+template <class S>
+struct Registers {
+  static constexpr int kSummer = S::kFp8 ? 176 : 168, kScorer = S::kFp8 ? 112 : 120;
+  static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
+};
 
 /// The page numbers are needed right after the lengths, so both trips to memory are made at once.
 CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
@@ -57,13 +62,13 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
   }
 
   if (warp < kSummerWarps) {
-    if constexpr (S::kHopper) grow_registers<kSummerRegisters>();
+    if constexpr (S::kHopper) grow_registers<Registers<S>::kSummer>();
     sum_tiles<S>(warp);
   } else if (warp < kLoaderWarp) {
-    if constexpr (S::kHopper) shrink_registers<kScorerRegisters>();
+    if constexpr (S::kHopper) shrink_registers<Registers<S>::kScorer>();
     Scorer<S>(problem, warp - kSummerWarps).run();
   } else {
-    if constexpr (S::kHopper) shrink_registers<kLoaderRegisters>();
+    if constexpr (S::kHopper) shrink_registers<Registers<S>::kLoader>();
     if (warp == kLoaderWarp) load_tiles<S>(problem, map);
   }
   // The other block's summers signal this one to the end.

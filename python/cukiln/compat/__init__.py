@@ -1,4 +1,4 @@
-"""Makes `import tile_kernels` and `import flash_kda` resolve to cuKiln.
+"""Makes `import tile_kernels` and `import flash_kda` resolve to cuKiln, and on request serves `flash_mla`.
 
 Call `install()` before those imports, or start the program with `python -m cukiln.compat`, which also covers
 every Python process that it starts. `pytest -p cukiln.compat.pytest_plugin` runs those projects' own suites.
@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from cukiln._errors import Error
-from cukiln.compat import _releases
+from cukiln.compat import _flash_mla, _releases
 
 __all__ = ["install"]
 
@@ -133,12 +133,13 @@ def _original_folders() -> list[str]:
 _FINDER = _Finder()
 
 
-def install(*, tile_kernels: str | None = None, keep_references: bool = False) -> None:
+def install(*, tile_kernels: str | None = None, keep_references: bool = False, flash_mla: bool = False) -> None:
     """Turns the switch on in this process.
 
     `tile_kernels` is the release to stand in for, "1.0" or "2.1". Without it, an earlier choice holds, then
     CUKILN_TILE_KERNELS, then the installed release, and last 1.0.
     With `keep_references`, `tile_kernels.torch` and `tile_kernels.testing` still come from TileKernels.
+    With `flash_mla`, or CUKILN_FLASH_MLA=1, cuKiln also runs that package's dense decode.
     """
     for package in _PACKAGES:
         if package in sys.modules and not isinstance(sys.modules[package], _Alias):
@@ -150,6 +151,8 @@ def install(*, tile_kernels: str | None = None, keep_references: bool = False) -
                 f"tile_kernels is already imported as release {_FINDER.release.name}; choose before that"
             )
         _FINDER.chosen = asked or _FINDER.chosen
+    if flash_mla or os.environ.get(_flash_mla.VARIABLE) == "1":
+        _flash_mla.install()
     _FINDER.keep_references = keep_references
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

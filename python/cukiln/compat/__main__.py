@@ -1,8 +1,9 @@
-"""usage: python -m cukiln.compat [--tile-kernels {1.0,2.1}] COMMAND [ARGUMENT ...]
+"""usage: python -m cukiln.compat [--tile-kernels {1.0,2.1}] [--flash-mla] COMMAND [ARGUMENT ...]
 
 Runs a command, such as `torchrun train.py`, with tile_kernels and flash_kda resolved to cuKiln in every
 Python process that it starts. A script ending in .py, or `-m MODULE` or `-c CODE`, runs in this Python.
 The release of TileKernels is the installed one unless it is given, or else 1.0.
+With --flash-mla, cuKiln also runs the dense decode of flash_mla.
 """
 
 import os
@@ -10,7 +11,7 @@ import signal
 import sys
 
 from cukiln import ArgumentError
-from cukiln.compat import _releases
+from cukiln.compat import _flash_mla, _releases
 
 
 def take_release(command: list[str]) -> None:
@@ -24,10 +25,18 @@ def take_release(command: list[str]) -> None:
         os.environ[_releases.VARIABLE] = release.name
 
 
+def take_flash_mla(command: list[str]) -> None:
+    if command[:1] == ["--flash-mla"]:
+        del command[0]
+        os.environ[_flash_mla.VARIABLE] = "1"
+
+
 def main() -> None:
     command = sys.argv[1:]
     try:
+        take_flash_mla(command)
         take_release(command)
+        take_flash_mla(command)
     except ArgumentError as error:
         sys.exit(f"cukiln.compat: {error}")
     if not command or command[0] in ("-h", "--help"):

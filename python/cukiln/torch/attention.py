@@ -1,4 +1,4 @@
-"""Paged decode attention in float64, a request at a time."""
+"""Decode attention over a paged cache in float64, a request at a time."""
 
 from __future__ import annotations
 
@@ -69,3 +69,28 @@ def paged_decode(
         lse[request] = total / math.log(2)
     result = out.reshape(q.shape).to(out_dtype or q.dtype)
     return (result, lse.reshape(q.shape[:2]).float()) if return_lse else result
+
+
+def mla_decode(
+    q: Tensor,
+    kv_cache: Tensor,
+    block_tables: Tensor,
+    seq_lens: Tensor,
+    sm_scale: float,
+    *,
+    kv_scale: float = 1,
+    causal: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """`cukiln.attention.mla_decode`, for valid page tables. Gives `out` and `lse`, both in float64."""
+    batch, queries, heads, _ = q.shape
+    page_size = kv_cache.shape[1]
+    out = q.new_empty(batch, queries, heads, 512, dtype=torch.float64)
+    lse = out.new_empty(batch, heads, queries)
+    for request, length in enumerate(seq_lens.tolist()):
+        tokens = torch.arange(length, device=q.device)
+        rows = kv_cache[block_tables[request, tokens // page_size], tokens % page_size].double() * kv_scale
+        hidden = (tokens > torch.arange(length - queries, length, device=q.device)[:, None, None]) & causal
+        scores = (q[request].double() @ rows.T * sm_scale).masked_fill(hidden, -math.inf)
+        out[request] = scores.softmax(-1).masked_fill(hidden, 0) @ rows[:, :512]
+        lse[request] = scores.logsumexp(-1).T
+    return out, lse
