@@ -28,11 +28,18 @@ def problem(batch: int, length: int, ragged: bool, heads: int, queries: int) -> 
     lengths = torch.randint(1, 2 * length, (batch,)) if ragged else torch.full((batch,), length)
     pages = batch * -(-int(lengths.max()) // PAGE)
     table = torch.randperm(pages).view(batch, -1)
-    return [normal(batch, queries, heads, 576), normal(pages, PAGE, 576), table.int().cuda(), lengths.int().cuda()]
+    return [
+        normal(batch, queries, heads, 576),
+        normal(pages, PAGE, 576),
+        table.int().cuda(),
+        lengths.int().cuda(),
+    ]
 
 
 def flash_mla_call(q: Tensor, cache: Tensor, table: Tensor, lengths: Tensor) -> Callable[[], list[Tensor]]:
-    run = partial(torch.ops._flashmla_C.dense_decode_fwd, q, cache[:, :, None], 512, lengths, table, SCALE, True)
+    run = partial(
+        torch.ops._flashmla_C.dense_decode_fwd, q, cache[:, :, None], 512, lengths, table, SCALE, True
+    )
     _, _, plan, splits = run(None, None, None)
     return partial(run, plan, splits, None)
 
@@ -44,7 +51,10 @@ def name_of(batch: int, length: int, ragged: bool, heads: int, queries: int) -> 
 def decode_cases() -> Iterator[Case]:
     for shape in SHAPES:
         arguments = problem(*shape)
-        ours, theirs = partial(attention.mla_decode, *arguments, SCALE, return_lse=True), flash_mla_call(*arguments)
+        ours, theirs = (
+            partial(attention.mla_decode, *arguments, SCALE, return_lse=True),
+            flash_mla_call(*arguments),
+        )
         torch.testing.assert_close(ours()[0], theirs()[0], rtol=2**-6, atol=2e-2)
         yield Case(name_of(*shape), {"cukiln": ours, "FlashMLA": theirs})
 
@@ -78,7 +88,11 @@ def around_cases() -> Iterator[Case]:
                 "torch.bmm": partial(torch.bmm, x.transpose(0, 1), w_v.mT),
             },
         )
-    rows, cache, slots = normal(128, 576), normal(128, PAGE, 576), torch.randperm(128 * PAGE, device="cuda")[:128]
+    rows, cache, slots = (
+        normal(128, 576),
+        normal(128, PAGE, 576),
+        torch.randperm(128 * PAGE, device="cuda")[:128],
+    )
     yield Case(
         "mla_append, 128 tokens",
         {
@@ -93,7 +107,9 @@ PARTS = {"decode": decode_cases, "fp8": fp8_cases, "around": around_cases}
 
 @torch.inference_mode()
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("parts", nargs="+", choices=list(PARTS))
     parser.add_argument("--library", help="for decode")
     parser.add_argument("--samples", type=int, default=15)

@@ -16,7 +16,8 @@ CUKILN_DEVICE Blocks widen_operand(u32 early_bytes, u32 late_bytes) {
         halves_of(bit_cast<Vector<e4m3, 4>>(kValues ? __byte_perm(bytes, 0, 0x3120) : bytes)));
   };
   const auto early = widen_bytes(early_bytes), late = widen_bytes(late_bytes);
-  return kValues ? Blocks{early[0], early[1], late[0], late[1]} : Blocks{early[0], late[0], early[1], late[1]};
+  return kValues ? Blocks{early[0], early[1], late[0], late[1]}
+                 : Blocks{early[0], late[0], early[1], late[1]};
 }
 
 struct PowerOfTwo {
@@ -27,7 +28,8 @@ struct PowerOfTwo {
 CUKILN_DEVICE PowerOfTwo scale_into_f16(float largest) {
   constexpr u32 kBias = 127, kHeadroom = 14;
   const u32 exponent = __float_as_uint(max(largest, 0x1p-100F)) >> 23;
-  return {__uint_as_float((2 * kBias + kHeadroom - exponent) << 23), __uint_as_float((exponent - kHeadroom) << 23)};
+  return {__uint_as_float((2 * kBias + kHeadroom - exponent) << 23),
+          __uint_as_float((exponent - kHeadroom) << 23)};
 }
 
 }  // namespace cukiln::attention

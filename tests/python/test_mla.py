@@ -149,7 +149,9 @@ def test_a_whole_step_is_attention_over_expanded_keys_and_values(cache_dtype):
     mla_append(*rows.split(512, dim=1), cache, slots, kv_scale=kv_scale)
     absorbed = mla_absorb_k(*q.split(128, dim=2), w_k)
     lengths = torch.full_like(table[:, 0], length).contiguous()
-    out = mla_absorb_v(mla_decode(absorbed[:, None], cache, table, lengths, SCALE, kv_scale=kv_scale)[:, 0], w_v)
+    out = mla_absorb_v(
+        mla_decode(absorbed[:, None], cache, table, lengths, SCALE, kv_scale=kv_scale)[:, 0], w_v
+    )
 
     latents, key_parts = rows.double().view(batch, 1, length, 576).split(512, dim=3)
     keys = torch.cat([latents @ w_k.double().mT, key_parts.expand(-1, heads, -1, -1)], dim=3)
@@ -171,7 +173,9 @@ def flash_mla_path(tmp_path):
 def test_flash_mla_is_served_only_on_request(flash_mla_path):
     code = "import flash_mla; print(flash_mla.flash_mla_with_kvcache.__module__.split('.')[0])"
     for options, whose in (((), "flash_mla"), (("--flash-mla",), "cukiln")):
-        assert run_python(code, launcher=("-m", "cukiln.compat", *options), PYTHONPATH=flash_mla_path) == whose
+        assert (
+            run_python(code, launcher=("-m", "cukiln.compat", *options), PYTHONPATH=flash_mla_path) == whose
+        )
 
 
 def test_flash_mla_keeps_its_other_calls(flash_mla_path):

@@ -1,7 +1,7 @@
 // For each head, out = x * weights, or x * transpose(weights).
 //
-// A block takes one head, 32 tokens and as many columns as make about 32 KiB of weights. It fetches all of its
-// operands at once, and each warp multiplies half of the tokens by half of the columns.
+// A block takes one head, 32 tokens and as many columns as make about 32 KiB of weights. It fetches all of
+// its operands at once, and each warp multiplies half of the tokens by half of the columns.
 //
 // For a decode step's few tokens, bound by the latency of reading the weights.
 #include <cukiln/device/async_copy.cuh>
@@ -25,13 +25,15 @@ struct PaddedTile {
 #pragma unroll 8
     for (u32 run = threadIdx.x; run < kRows * kColumns / 8; run += kProjectionThreads) {
       const int row = run / (kColumns / 8), column = run % (kColumns / 8) * 8;
-      copy_async_16(shared_address(&rows[row][column]), source + min(row, present - 1) * stride + column, row < present);
+      copy_async_16(shared_address(&rows[row][column]), source + min(row, present - 1) * stride + column,
+                    row < present);
     }
   }
 
   template <bool kTransposeEach = false>
   CUKILN_DEVICE Blocks blocks_at(int row, int column) const {
-    return load_blocks<kTransposeEach>(shared_address(&rows[row + lane_index() % 16][column + lane_index() / 16 * 8]));
+    return load_blocks<kTransposeEach>(
+        shared_address(&rows[row + lane_index() % 16][column + lane_index() / 16 * 8]));
   }
 };
 
@@ -61,12 +63,15 @@ __global__ void __launch_bounds__(cukiln::attention::mla::kProjectionThreads)
   auto& shared = dynamic_shared<Operands<T, kDepth, kColumns, kTransposed>>();
   static_assert(sizeof shared == kSharedBytes);
   const i64 first_token = i64{blockIdx.x} * kProjectedTokens;
-  const int tokens = min(projection.tokens - first_token, i64{kProjectedTokens}), first_column = blockIdx.z * kColumns;
-  shared.weights.fetch(row_of_head<const T>(projection.weights, kTransposed ? first_column : 0) + (kTransposed ? 0 : first_column),
+  const int tokens = min(projection.tokens - first_token, i64{kProjectedTokens}),
+            first_column = blockIdx.z * kColumns;
+  shared.weights.fetch(row_of_head<const T>(projection.weights, kTransposed ? first_column : 0) +
+                           (kTransposed ? 0 : first_column),
                        projection.weights.row_stride);
   shared.x.fetch(row_of_head<const T>(projection.x, first_token), projection.x.row_stride, tokens);
   commit_async_copies();
-  if (!kTransposed && projection.key_parts.data != nullptr && blockIdx.z == 0) copy_key_parts<T>(projection, first_token, tokens);
+  if (!kTransposed && projection.key_parts.data != nullptr && blockIdx.z == 0)
+    copy_key_parts<T>(projection, first_token, tokens);
   wait_async_copies();
   __syncthreads();
 
@@ -88,7 +93,8 @@ __global__ void __launch_bounds__(cukiln::attention::mla::kProjectionThreads)
   for (int half = 0; half < 2; ++half) {
     const int token = own_token + half * 8 + lane_index() / 4;
     if (token >= tokens) return;
-    T* const row = row_of_head<T>(projection.out, first_token + token) + first_column + own_column + lane_index() % 4 * 2;
+    T* const row = row_of_head<T>(projection.out, first_token + token) + first_column + own_column +
+                   lane_index() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < kColumns / 16; ++i)
       store(row + 8 * i, narrow<T>(Vector<float, 2>{sums[i][2 * half], sums[i][2 * half + 1]}));

@@ -11,7 +11,8 @@ namespace {
 struct Absorption : Operation {
   Size num_tokens = count("num_tokens", "Query tokens").at_most(INT32_MAX).usual(128);
   Size num_heads = size("num_heads", "Query heads").at_most(1024).usual(32);
-  Size head_dim = size("head_dim", "Channels of a head outside the latent space").multiple_of(32).at_most(256).usual(128);
+  Size head_dim =
+      size("head_dim", "Channels of a head outside the latent space").multiple_of(32).at_most(256).usual(128);
   Type dtype = dtypes("dtype", "Of all tensors", {DType::bf16, DType::f16}).defaults_to(DType::bf16);
 
   Absorption(const char* name, const char* summary) : Operation(name, summary) {
@@ -22,7 +23,10 @@ struct Absorption : Operation {
     return input(name, doc, dtype, {num_tokens, num_heads, channels}).any_row_stride().aligned(16);
   }
   Tensor weights(const char* name, const char* doc) {
-    return input(name, doc, dtype, {num_heads, head_dim, kLatent}).any_row_stride().aligned(16).normal(0, 0.05);
+    return input(name, doc, dtype, {num_heads, head_dim, kLatent})
+        .any_row_stride()
+        .aligned(16)
+        .normal(0, 0.05);
   }
 
   struct Tiling {
@@ -31,7 +35,8 @@ struct Absorption : Operation {
 
   void add_kernel(Plan& plan, i64 depth, i64 columns, bool transposed) const {
     const i64 weight_rows = transposed ? columns : depth;
-    const i64 shared_bytes = 2 * (depth * (kProjectedTokens + columns) + kRowPadding * (kProjectedTokens + weight_rows));
+    const i64 shared_bytes =
+        2 * (depth * (kProjectedTokens + columns) + kRowPadding * (kProjectedTokens + weight_rows));
     plan.keep(Tiling{columns, shared_bytes});
     plan.add(0, "mla_project", plan[dtype], depth, columns, transposed, shared_bytes);
   }
@@ -39,7 +44,8 @@ struct Absorption : Operation {
   void launch(const Call& call, Launches& launches, const Projection& projection, i64 all_columns) const {
     const auto& tiling = launches.kept<Tiling>();
     launches.add(0,
-                 {.grid = {ceil_div(call[num_tokens], kProjectedTokens), call[num_heads], all_columns / tiling.columns},
+                 {.grid = {ceil_div(call[num_tokens], kProjectedTokens), call[num_heads],
+                           all_columns / tiling.columns},
                   .block = kProjectionThreads,
                   .shared_bytes = tiling.shared_bytes},
                  projection);
@@ -48,17 +54,20 @@ struct Absorption : Operation {
   static Matrices by_token(const TensorView& view) { return {view.data, view.strides[1], view.strides[0]}; }
   static Matrices by_head(const TensorView& view) { return {view.data, view.strides[0], view.strides[1]}; }
 
-  void multiply_on_host(const Call& call, const Tensor& x, const Tensor& w, const Tensor& out, bool transposed) const {
+  void multiply_on_host(const Call& call, const Tensor& x, const Tensor& w, const Tensor& out,
+                        bool transposed) const {
     const host::Elements from = call.elements(x), matrices = call.elements(w), to = call.elements(out);
     const i64 depth = transposed ? kLatent : call[head_dim], columns = transposed ? call[head_dim] : kLatent;
     std::vector<double> matrix(columns * depth), row(depth);
     for (i64 head = 0; head < call[num_heads]; ++head) {
       for (i64 i = 0; i < std::ssize(matrix); ++i)
-        matrix[i] = transposed ? matrices.get(head, i / depth, i % depth) : matrices.get(head, i % depth, i / depth);
+        matrix[i] =
+            transposed ? matrices.get(head, i / depth, i % depth) : matrices.get(head, i % depth, i / depth);
       for (i64 token = 0; token < call[num_tokens]; ++token) {
         for (i64 i = 0; i < depth; ++i) row[i] = from.get(token, head, i);
         for (i64 column = 0; column < columns; ++column)
-          to.set(std::inner_product(row.begin(), row.end(), &matrix[column * depth], 0.0), token, head, column);
+          to.set(std::inner_product(row.begin(), row.end(), &matrix[column * depth], 0.0), token, head,
+                 column);
       }
     }
   }
@@ -71,24 +80,31 @@ struct Absorption : Operation {
 
 struct AbsorbKeys final : Absorption {
   Tensor q_nope = rows("q_nope", "The queries' parts that meet W_k", head_dim);
-  Tensor q_pe = rows("q_pe", "Their parts that meet the cached key parts", kKeyPart).optional().usually_given();
+  Tensor q_pe =
+      rows("q_pe", "Their parts that meet the cached key parts", kKeyPart).optional().usually_given();
   Tensor w_k = weights("w_k", "What turns a latent into each head's key");
   Tensor out = output("out", "The queries for attention.mla_decode", dtype,
                       {num_tokens, num_heads, choose(q_pe.given(), kLatent + kKeyPart, kLatent)})
                    .any_row_stride()
                    .aligned(16);
 
-  AbsorbKeys() : Absorption("attention.mla_absorb_k", "Takes queries into the latent space: [q_nope * W_k, q_pe]") {
+  AbsorbKeys()
+      : Absorption("attention.mla_absorb_k", "Takes queries into the latent space: [q_nope * W_k, q_pe]") {
     cpp("(q_nope, q_pe, w_k, out)");
     python("(q_nope, q_pe, w_k, *) -> out");
-    examples({"num_tokens=35 num_heads=2 head_dim=32", "num_tokens=3 num_heads=3 head_dim=192 dtype=f16 has_q_pe=false"});
+    examples({"num_tokens=35 num_heads=2 head_dim=32",
+              "num_tokens=3 num_heads=3 head_dim=192 dtype=f16 has_q_pe=false"});
   }
 
-  void prepare(Plan& plan) const override { add_kernel(plan, plan[head_dim], plan[head_dim] <= 128 ? 128 : 64, false); }
+  void prepare(Plan& plan) const override {
+    add_kernel(plan, plan[head_dim], plan[head_dim] <= 128 ? 128 : 64, false);
+  }
 
   void bind(const Call& call, Launches& launches) const override {
     launch(call, launches,
-           {by_token(call[q_nope]), by_head(call[w_k]), by_token(call[q_pe]), by_token(call[out]), call[num_tokens]}, kLatent);
+           {by_token(call[q_nope]), by_head(call[w_k]), by_token(call[q_pe]), by_token(call[out]),
+            call[num_tokens]},
+           kLatent);
   }
 
   void reference(const Call& call) const override {
@@ -103,16 +119,20 @@ struct AbsorbKeys final : Absorption {
 struct AbsorbValues final : Absorption {
   Tensor x = rows("x", "The results of attention.mla_decode", kLatent);
   Tensor w_v = weights("w_v", "What turns a latent into each head's value");
-  Tensor out = output("out", "Each head's attention", dtype, {num_tokens, num_heads, head_dim}).any_row_stride().aligned(4);
+  Tensor out = output("out", "Each head's attention", dtype, {num_tokens, num_heads, head_dim})
+                   .any_row_stride()
+                   .aligned(4);
 
-  AbsorbValues() : Absorption("attention.mla_absorb_v", "Takes results out of the latent space: x * transpose(W_v)") {
+  AbsorbValues()
+      : Absorption("attention.mla_absorb_v", "Takes results out of the latent space: x * transpose(W_v)") {
     examples({"num_tokens=35 num_heads=2 head_dim=64", "num_tokens=3 num_heads=1 head_dim=256 dtype=f16"});
   }
 
   void prepare(Plan& plan) const override { add_kernel(plan, kLatent, 32, true); }
 
   void bind(const Call& call, Launches& launches) const override {
-    launch(call, launches, {by_token(call[x]), by_head(call[w_v]), {}, by_token(call[out]), call[num_tokens]}, call[head_dim]);
+    launch(call, launches, {by_token(call[x]), by_head(call[w_v]), {}, by_token(call[out]), call[num_tokens]},
+           call[head_dim]);
   }
 
   void reference(const Call& call) const override { multiply_on_host(call, x, w_v, out, true); }

@@ -8,9 +8,9 @@
 using namespace cukiln;
 
 template <class T, class Cache, class Slot, int kChannels>
-__global__ void mla_append(const T* latents, i64 latent_stride, const T* key_parts, i64 key_stride, const Slot* slots,
-                           i64 tokens, Cache* cache, i64 page_stride, i64 token_stride, i64 num_pages, int page_size,
-                           float scale, FaultSink faults) {
+__global__ void mla_append(const T* latents, i64 latent_stride, const T* key_parts, i64 key_stride,
+                           const Slot* slots, i64 tokens, Cache* cache, i64 page_stride, i64 token_stride,
+                           i64 num_pages, int page_size, float scale, FaultSink faults) {
   using attention::mla::kLatent;
   constexpr int kRun = 8;
   const i64 token = global_thread_index() / (kChannels / kRun);

@@ -11,11 +11,13 @@ struct Append final : Operation {
   Size page_size = size("page_size", "Tokens in a page").at_most(1 << 20).usual(64);
   Size num_pages = count("num_pages", "Pages in the cache").derived(num_tokens / page_size + 2);
   Type dtype = dtypes("dtype", "Of the new tokens", {DType::bf16, DType::f16}).defaults_to(DType::bf16);
-  Type kv_dtype = dtypes("kv_dtype", "Of the cache: that of the new tokens, or e4m3", {DType::bf16, DType::f16, DType::e4m3});
+  Type kv_dtype = dtypes("kv_dtype", "Of the cache: that of the new tokens, or e4m3",
+                         {DType::bf16, DType::f16, DType::e4m3});
   Type slot_dtype = dtypes("slot_dtype", "Of slot_mapping", {DType::i64, DType::i32}).defaults_to(DType::i64);
   Real kv_scale = real("kv_scale", "Divides what goes into an e4m3 cache").defaults_to(1);
 
-  Tensor kv_c = input("kv_c", "Normalised latents", dtype, {num_tokens, kLatent}).any_row_stride().aligned(16);
+  Tensor kv_c =
+      input("kv_c", "Normalised latents", dtype, {num_tokens, kLatent}).any_row_stride().aligned(16);
   Tensor k_pe = input("k_pe", "Key parts, rotated if the model does so", dtype, {num_tokens, kKeyPart})
                     .any_row_stride()
                     .aligned(16)
@@ -25,10 +27,13 @@ struct Append final : Operation {
                           {num_pages, page_size, choose(k_pe.given(), kLatent + kKeyPart, kLatent)})
                         .any_row_stride()
                         .aligned(16);
-  Tensor slot_mapping = input("slot_mapping", "For each token, page * page_size + its place in the page; negative to skip it",
-                              slot_dtype, {num_tokens});
+  Tensor slot_mapping =
+      input("slot_mapping", "For each token, page * page_size + its place in the page; negative to skip it",
+            slot_dtype, {num_tokens});
 
-  Append() : Operation("attention.mla_append", "Writes new tokens to the paged cache of multi-head latent attention") {
+  Append()
+      : Operation("attention.mla_append",
+                  "Writes new tokens to the paged cache of multi-head latent attention") {
     couple_rows();
     cpp("(kv_c, k_pe, kv_cache, slot_mapping, kv_scale)");
     python("(kv_c, k_pe, kv_cache, slot_mapping, *)");
@@ -40,7 +45,8 @@ struct Append final : Operation {
 
   void infer(Call& call) const override {
     const float scale = call.narrow(kv_scale);
-    require(std::isfinite(scale) && scale > 0, "kv_scale is ", call[kv_scale], "; expected a finite number above 0");
+    require(std::isfinite(scale) && scale > 0, "kv_scale is ", call[kv_scale],
+            "; expected a finite number above 0");
     require(scale == 1 || call[kv_cache].dtype == DType::e4m3, "kv_scale is ", call[kv_scale],
             "; expected 1, since the cache is not e4m3");
   }
@@ -54,9 +60,10 @@ struct Append final : Operation {
   void bind(const Call& call, Launches& launches) const override {
     constexpr i64 kThreads = 256;
     launches.add(0, {.grid = ceil_div(call[num_tokens] * channels(call) / 8, kThreads), .block = kThreads},
-                 call.data(kv_c), call[kv_c].strides[0], call.data(k_pe), call[k_pe].strides[0], call.data(slot_mapping),
-                 call[num_tokens], call.data(kv_cache), call[kv_cache].strides[0], call[kv_cache].strides[1],
-                 call[num_pages], call.narrow(page_size), call.narrow(kv_scale), launches.faults());
+                 call.data(kv_c), call[kv_c].strides[0], call.data(k_pe), call[k_pe].strides[0],
+                 call.data(slot_mapping), call[num_tokens], call.data(kv_cache), call[kv_cache].strides[0],
+                 call[kv_cache].strides[1], call[num_pages], call.narrow(page_size), call.narrow(kv_scale),
+                 launches.faults());
   }
 
   /// Distinct slots, and one in eight is padding.
@@ -74,10 +81,12 @@ struct Append final : Operation {
   void reference(const Call& call) const override {
     const host::Elements slots = call.elements(slot_mapping), cache = call.elements(kv_cache);
     for (i64 token = 0; token < call[num_tokens]; ++token) {
-      const i64 slot = call[slot_dtype] == DType::i64 ? slots.raw<i64>(token) : slots.raw<std::int32_t>(token);
+      const i64 slot =
+          call[slot_dtype] == DType::i64 ? slots.raw<i64>(token) : slots.raw<std::int32_t>(token);
       if (slot < 0 || slot / call[page_size] >= call[num_pages]) continue;
       for (i64 i = 0; i < channels(call); ++i) {
-        const float value = i < kLatent ? call.elements(kv_c).get(token, i) : call.elements(k_pe).get(token, i - kLatent);
+        const float value =
+            i < kLatent ? call.elements(kv_c).get(token, i) : call.elements(k_pe).get(token, i - kLatent);
         cache.set(value / call.narrow(kv_scale), slot / call[page_size], slot % call[page_size], i);
       }
     }

@@ -1,15 +1,15 @@
 // Multi-head latent attention of each request's last few tokens over its pages of the cache.
 //
-// A request's rows, which are its queries' heads, are taken in bands of up to 64. Each column of the grid serves
-// one band, and each row an equal share of all tokens (plan.cuh), a tile at a time. Tokens or channels lie along
-// the tensor cores' long side, so few heads waste nothing. merge.cu joins the requests that were cut.
+// A request's rows, which are its queries' heads, are taken in bands of up to 64. Each column of the grid
+// serves one band, and each row an equal share of all tokens (plan.cuh), a tile at a time. Tokens or channels
+// lie along the tensor cores' long side, so few heads waste nothing. merge.cu joins the requests that were
+// cut.
 //
 //   Barrier     Signalled by       Awaited by   Says
-//   announced   the loader         scorers      what the stage's next tile is, so that its queries can be fetched
-//   loaded      the copies         both         that the tile is there
-//   weighed     scorers            summers      that its weights are there
-//   released    summers, cluster   the loader   that the stage is free
-//   summed      summers            scorers      that the weights are free
+//   announced   the loader         scorers      what the stage's next tile is, so that its queries can be
+//   fetched loaded      the copies         both         that the tile is there weighed     scorers summers
+//   that its weights are there released    summers, cluster   the loader   that the stage is free summed
+//   summers            scorers      that the weights are free
 //
 // Bound by reading the cache up to about 96 rows, and by the tensor cores and shared memory beyond.
 #include <cukiln/device/cluster.cuh>
@@ -33,7 +33,8 @@ CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
   const u32 width = problem.capacity / problem.page_size, sectors = ceil_div(width, kSectorEntries);
   const u32 sector = threadIdx.x * gridDim.y + blockIdx.y;
   if (sectors == 0 || sector / sectors >= problem.batch_size) return;
-  prefetch_to_l2(problem.block_tables + sector / sectors * problem.table_stride + sector % sectors * kSectorEntries);
+  prefetch_to_l2(problem.block_tables + sector / sectors * problem.table_stride +
+                 sector % sectors * kSectorEntries);
 }
 
 template <class S>
@@ -47,7 +48,8 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
     prefetch_block_tables(problem);
   } else if (warp == 1) {
     if constexpr (S::kHopper) prefetch_tensor_map(map);
-    if (lane_index() * kWarpSize < problem.batch_size) prefetch_to_l2(problem.seq_lens + lane_index() * kWarpSize);
+    if (lane_index() * kWarpSize < problem.batch_size)
+      prefetch_to_l2(problem.seq_lens + lane_index() * kWarpSize);
   } else if (warp == kLoaderWarp) {
     shared.announced.init(1);
     shared.loaded.init(S::kHopper ? 1 : kWarpSize);
@@ -77,12 +79,14 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
 
 }  // namespace cukiln::attention::mla
 
-template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages, int kClusterBlocks,
-          bool kPrefetch, bool kEvictFirst, int kThreads, int kSharedBytes>
-__global__ void __launch_bounds__(kThreads, 1) mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
-                                                          const __grid_constant__ cukiln::TensorMap map) {
+template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages,
+          int kClusterBlocks, bool kPrefetch, bool kEvictFirst, int kThreads, int kSharedBytes>
+__global__ void __launch_bounds__(kThreads, 1)
+    mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
+               const __grid_constant__ cukiln::TensorMap map) {
   using namespace cukiln::attention::mla;
-  using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch, kEvictFirst>;
+  using S =
+      Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch, kEvictFirst>;
   static_assert(sizeof(Shared<S>) <= kSharedBytes);
   decode<S>(problem, map);
 }

@@ -18,7 +18,8 @@ template <class S>
 CUKILN_DEVICE Chunk find_chunk(const Problem& problem, const Piece& piece, int tile_start) {
   const u32 token = tile_start + lane_index() * kChunkTokens;
   if (lane_index() >= S::kChunks || token >= piece.stop) return {};
-  const int page = __ldg(problem.block_tables + piece.request * problem.table_stride + token / problem.page_size);
+  const int page =
+      __ldg(problem.block_tables + piece.request * problem.table_stride + token / problem.page_size);
   if (page >= problem.num_pages) report(problem.faults, FaultCause::bad_page);
   if (u32(page) >= u32(problem.num_pages)) return {};
   return {page, int(token % problem.page_size), min(piece.stop - int(token), kChunkTokens)};
@@ -42,13 +43,13 @@ CUKILN_DEVICE void copy_by_tma(const TensorMap& map, const Chunk& chunk, u32 sta
   if (lane_index() == 0) loaded.arrive_expecting(chunks * S::kChunkBytes);
   __syncwarp();
   if (!is_own<S>(chunk)) return;
-#define CUKILN_COPY_CHUNK(multicast, mask)                                                                 \
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast     \
-               ".L2::cache_hint [%0], [%1, {%3, %3, %3, %4, %5}], [%2], " mask "%6;" ::"r"(                \
-                   stage + lane_index() * S::kChunkBytes),                                                 \
-               "l"(&map), "r"(shared_address(&loaded)), "r"(0), "r"(chunk.first_in_page / kGroupRows),     \
-               "r"(chunk.page), "l"(u64(S::kEvictFirst ? Eviction::first : Eviction::normal)),             \
-               "h"(u16{(1 << S::kClusterBlocks) - 1})                                                      \
+#define CUKILN_COPY_CHUNK(multicast, mask)                                                             \
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
+               ".L2::cache_hint [%0], [%1, {%3, %3, %3, %4, %5}], [%2], " mask                         \
+               "%6;" ::"r"(stage + lane_index() * S::kChunkBytes),                                     \
+               "l"(&map), "r"(shared_address(&loaded)), "r"(0), "r"(chunk.first_in_page / kGroupRows), \
+               "r"(chunk.page), "l"(u64(S::kEvictFirst ? Eviction::first : Eviction::normal)),         \
+               "h"(u16{(1 << S::kClusterBlocks) - 1})                                                  \
                : "memory")
   if constexpr (S::kClusterBlocks == 1) {
     CUKILN_COPY_CHUNK("", "");
@@ -67,7 +68,8 @@ CUKILN_DEVICE void copy_by_lanes(const Problem& problem, const Chunk& chunk, u32
   for (int index = 0; index < S::kChunks; ++index) {
     const char* const source = problem.cache + __shfl_sync(kFullWarp, own_offset, index) + piece * 16;
     const int present = __shfl_sync(kFullWarp, chunk.present, index);
-    for (int token = lane_index() / Layout::kRowPieces; token < present; token += kWarpSize / Layout::kRowPieces) {
+    for (int token = lane_index() / Layout::kRowPieces; token < present;
+         token += kWarpSize / Layout::kRowPieces) {
 #pragma unroll
       for (int panel = 0; panel < S::kChannels / kPanelChannels; ++panel) {
         copy_async_16(stage + Layout::offset(index * kChunkTokens + token, panel, piece),

@@ -1,8 +1,8 @@
 // Joins the partial results of the requests that mla_decode has cut.
 //
-// Each piece's slot stands for an equal part of its request's results, which a column of blocks shares, so the
-// work is even however the requests were cut. Threads take four channels each, and where there are many pieces
-// several take the same four. The order of the sums depends only on the number of pieces.
+// Each piece's slot stands for an equal part of its request's results, which a column of blocks shares, so
+// the work is even however the requests were cut. Threads take four channels each, and where there are many
+// pieces several take the same four. The order of the sums depends only on the number of pieces.
 //
 // Bound by the latency of L2.
 #include <cukiln/device/convert.cuh>
@@ -14,7 +14,8 @@ namespace cukiln::attention::mla {
 constexpr int kRowQuads = kLatent / 4, kLoadsAtOnce = 4;
 
 /// Of every `step`-th piece from `first`.
-CUKILN_DEVICE Partial sum_pieces(const Problem& problem, const Split& split, int row, int quad, int first, int step) {
+CUKILN_DEVICE Partial sum_pieces(const Problem& problem, const Split& split, int row, int quad, int first,
+                                 int step) {
   Partial total;
 #pragma unroll 1
   for (int piece = first; piece < split.pieces; piece += kLoadsAtOnce * step) {

@@ -21,10 +21,12 @@ Geometry choose_geometry(const Decode& op, const Plan& plan) {
   geometry.tile_tokens = geometry.is_hopper ? 64 : 32;
   geometry.tile_bytes = geometry.tile_tokens * plan[op.head_dim] * size_of(op.cache_type(plan));
   // Registers move between whole warpgroups, so there the loader brings three idle warps.
-  geometry.threads = (kSummerWarps + geometry.tile_tokens / kChunkTokens + (geometry.is_hopper ? 4 : 1)) * kWarp;
+  geometry.threads =
+      (kSummerWarps + geometry.tile_tokens / kChunkTokens + (geometry.is_hopper ? 4 : 1)) * kWarp;
 
   const auto bytes_for = [&](i64 band_rows, i64 stages) {
-    return stages * geometry.tile_bytes + band_rows * (plan[op.head_dim] + geometry.tile_tokens) * 2 + kBookkeepingBytes;
+    return stages * geometry.tile_bytes + band_rows * (plan[op.head_dim] + geometry.tile_tokens) * 2 +
+           kBookkeepingBytes;
   };
   i64 most_rows = std::min<i64>(plan.get_or(op.band_rows, 64), geometry.is_hopper ? 64 : 32);
   while (most_rows > 16 && bytes_for(most_rows, 2) > plan.max_shared_bytes()) most_rows -= 16;
@@ -35,7 +37,8 @@ Geometry choose_geometry(const Decode& op, const Plan& plan) {
   while (geometry.stages > 2 && bytes_for(geometry.band_rows, geometry.stages) > plan.max_shared_bytes())
     --geometry.stages;
   geometry.shared_bytes = bytes_for(geometry.band_rows, geometry.stages);
-  geometry.cluster_blocks = geometry.is_hopper && plan[op.share_tiles] != 0 && geometry.bands % 2 == 0 ? 2 : 1;
+  geometry.cluster_blocks =
+      geometry.is_hopper && plan[op.share_tiles] != 0 && geometry.bands % 2 == 0 ? 2 : 1;
   return geometry;
 }
 
@@ -50,11 +53,13 @@ i64 balanced_shares(i64 batch, i64 most) {
 /// The cache in the order of a stage: by page, group, panel, token and channel.
 TensorMap chunk_map(const TensorView& cache, const Launches& launches) {
   const i64 panels = cache.shape[2] / kPanelChannels;
-  const TensorView grouped(cache.data, cache.dtype,
-                           {cache.shape[0], cache.shape[1] / kGroupRows, panels, kGroupRows, kPanelChannels},
-                           {cache.strides[0], cache.strides[1] * kGroupRows, kPanelChannels, cache.strides[1], 1});
-  return launches.tensor_map(grouped, {1, kChunkTokens / kGroupRows, static_cast<int>(panels), kGroupRows, kPanelChannels},
-                             cache.dtype == DType::e4m3 ? Swizzle::bytes64 : Swizzle::bytes128);
+  const TensorView grouped(
+      cache.data, cache.dtype,
+      {cache.shape[0], cache.shape[1] / kGroupRows, panels, kGroupRows, kPanelChannels},
+      {cache.strides[0], cache.strides[1] * kGroupRows, kPanelChannels, cache.strides[1], 1});
+  return launches.tensor_map(
+      grouped, {1, kChunkTokens / kGroupRows, static_cast<int>(panels), kGroupRows, kPanelChannels},
+      cache.dtype == DType::e4m3 ? Swizzle::bytes64 : Swizzle::bytes128);
 }
 
 Problem problem_of(const Decode& op, const Call& call) {
@@ -91,34 +96,42 @@ const Registered<Decode> kRegistered;
 }  // namespace
 
 Decode::Decode()
-    : Operation("attention.mla_decode", "Multi-head latent attention of each request's last tokens over a paged cache") {
+    : Operation("attention.mla_decode",
+                "Multi-head latent attention of each request's last tokens over a paged cache") {
   couple_rows();
   cpp("(q, kv_cache, block_tables, seq_lens, sm_scale, MlaOptions options{kv_scale, causal, empty_lse, "
       "piece_tokens}, MlaResults results{out, lse}, workspace)");
   cpp("*_workspace_bytes(q, kv_cache, block_tables, seq_lens, MlaOptions options = {}); sm_scale = 1");
   python(
-      "(q, kv_cache, block_tables, seq_lens, sm_scale, *, return_lse = False) -> (out, lse) if return_lse else out "
+      "(q, kv_cache, block_tables, seq_lens, sm_scale, *, return_lse = False) -> (out, lse) if return_lse "
+      "else out "
       "as Any; return_lse = return_lse or None; s_kv = None; random_actual_seq_len = None");
-  examples({"batch_size=3 s_kv=150 num_heads=3 q_len_per_req=2 page_size=16 random_actual_seq_len=true return_lse=true",
-            "batch_size=2 s_kv=100 num_heads=20 page_size=48 kv_dtype=e4m3 kv_scale=0.5 piece_tokens=64 return_lse=true",
-            "batch_size=1 s_kv=70 num_heads=30 q_len_per_req=3 head_dim=512 q_dtype=f16 causal=false piece_tokens=0"});
+  examples(
+      {"batch_size=3 s_kv=150 num_heads=3 q_len_per_req=2 page_size=16 random_actual_seq_len=true "
+       "return_lse=true",
+       "batch_size=2 s_kv=100 num_heads=20 page_size=48 kv_dtype=e4m3 kv_scale=0.5 piece_tokens=64 "
+       "return_lse=true",
+       "batch_size=1 s_kv=70 num_heads=30 q_len_per_req=3 head_dim=512 q_dtype=f16 causal=false "
+       "piece_tokens=0"});
 }
 
 void Decode::infer(Call& call) const {
   call.set(kv_dtype, call[kv_cache].dtype);
   for (const Real& scale : {sm_scale, kv_scale}) {
-    require(std::isfinite(call.narrow(scale)), scale.info().name, " is ", call[scale], "; expected a finite number");
+    require(std::isfinite(call.narrow(scale)), scale.info().name, " is ", call[scale],
+            "; expected a finite number");
   }
 }
 
 void Decode::prepare(Plan& plan) const {
   const DType cache = cache_type(plan);
-  require(cache == plan[q_dtype] || cache == DType::e4m3, "kv_dtype is ", cache, "; expected e4m3 or that of q, ",
-          plan[q_dtype]);
+  require(cache == plan[q_dtype] || cache == DType::e4m3, "kv_dtype is ", cache,
+          "; expected e4m3 or that of q, ", plan[q_dtype]);
   const Geometry geometry = choose_geometry(*this, plan);
   plan.keep(geometry);
-  plan.add(kDecode, "mla_decode", plan[q_dtype], cache, plan[head_dim], geometry.band_rows, geometry.tile_tokens,
-           geometry.stages, geometry.cluster_blocks, geometry.is_hopper && plan.get_or(prefetch, 0) != 0,
+  plan.add(kDecode, "mla_decode", plan[q_dtype], cache, plan[head_dim], geometry.band_rows,
+           geometry.tile_tokens, geometry.stages, geometry.cluster_blocks,
+           geometry.is_hopper && plan.get_or(prefetch, 0) != 0,
            geometry.is_hopper && plan.get_or(evict_first, 0) != 0, geometry.threads, geometry.shared_bytes);
   plan.add(kMerge, {"mla_merge", "merge.cu"}, plan[q_dtype]);
 }
@@ -137,15 +150,18 @@ void Decode::bind(const Call& call, Launches& launches) const {
   if (call.has(piece_tokens) || launches.plan().is_batch_invariant()) {
     const i64 piece = call.values.get_or(piece_tokens, kInvariantPiece);
     problem.piece_tokens = piece == 0 ? kMaxLength : static_cast<int>(piece);
-    if (problem.capacity > problem.piece_tokens) slots = batch * ceil_div(i64{problem.capacity}, problem.piece_tokens);
+    if (problem.capacity > problem.piece_tokens)
+      slots = batch * ceil_div(i64{problem.capacity}, problem.piece_tokens);
   } else {
     // For the most shares, so that one workspace serves every batch.
     slots = shares > 1 ? 2 * shares : 0;
     shares = balanced_shares(batch, shares);
-    problem.request_cost = static_cast<int>(ceil_div(geometry.band_rows * (call[head_dim] + kLatent) * 2, geometry.tile_bytes));
+    problem.request_cost =
+        static_cast<int>(ceil_div(geometry.band_rows * (call[head_dim] + kLatent) * 2, geometry.tile_bytes));
   }
-  require(batch * (problem.capacity / geometry.tile_tokens + 1 + problem.request_cost) < INT32_MAX, "block_tables names ",
-          batch, " times ", problem.capacity, " tokens; expected fewer than 2^36 in all");
+  require(batch * (problem.capacity / geometry.tile_tokens + 1 + problem.request_cost) < INT32_MAX,
+          "block_tables names ", batch, " times ", problem.capacity,
+          " tokens; expected fewer than 2^36 in all");
   if (slots != 0) {
     problem.slots_used = launches.workspace<int>(sizeof(int));
     problem.splits = launches.workspace<Split>(slots * i64{sizeof(Split)});
@@ -160,7 +176,9 @@ void Decode::bind(const Call& call, Launches& launches) const {
                 .cluster = geometry.cluster_blocks},
                problem, has_map ? chunk_map(call[kv_cache], launches) : TensorMap{});
   launches.add(kMerge,
-               {.grid = {std::min(slots, 2 * shares), ceil_div(rows, kMergedRows)}, .block = kMergeThreads, .pdl = true},
+               {.grid = {std::min(slots, 2 * shares), ceil_div(rows, kMergedRows)},
+                .block = kMergeThreads,
+                .pdl = true},
                problem);
 }
 

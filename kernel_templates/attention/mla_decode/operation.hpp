@@ -24,17 +24,19 @@ struct Decode final : Operation {
                       .optional()
                       .derived(q_dtype);
 
-  Real sm_scale = real("sm_scale", "Multiplies the scores; 192^-1/2 for Kimi-Linear").usual(1 / std::sqrt(192.0));
+  Real sm_scale =
+      real("sm_scale", "Multiplies the scores; 192^-1/2 for Kimi-Linear").usual(1 / std::sqrt(192.0));
   Real kv_scale = real("kv_scale", "Multiplies what the cache holds").defaults_to(1);
   Flag causal =
       option<bool>("causal", "If false, a request's queries all see each other").defaults_to(true).per_call();
   Flag return_lse = flag("return_lse", "Whether to write lse").per_call();
   Real empty_lse = real("empty_lse", "The lse of a query that sees no token; -inf if absent").optional();
-  Size piece_tokens = integer("piece_tokens", "Cuts requests at this length, or never if 0, whatever the batch")
-                          .multiple_of(64)
-                          .at_most(kMaxLength)
-                          .optional()
-                          .per_call();
+  Size piece_tokens =
+      integer("piece_tokens", "Cuts requests at this length, or never if 0, whatever the batch")
+          .multiple_of(64)
+          .at_most(kMaxLength)
+          .optional()
+          .per_call();
   Size s_kv = integer("s_kv", "For generated inputs only: the length of a request")
                   .at_most(kMaxLength)
                   .optional()
@@ -44,16 +46,19 @@ struct Decode final : Operation {
       flag("random_actual_seq_len", "For generated inputs only: lengths are uniform up to s_kv").per_call();
 
   Size band_rows = tunable("band_rows", "The most query rows that a block serves", {16, 32, 48, 64});
-  Size stages = tunable("stages", "The most tiles that a block holds in shared memory", {2, 3, 4}).defaults_to(4);
-  Size share_tiles = tunable("share_tiles", "Whether two bands receive each tile by one copy", {0, 1}).defaults_to(1);
+  Size stages =
+      tunable("stages", "The most tiles that a block holds in shared memory", {2, 3, 4}).defaults_to(4);
+  Size share_tiles =
+      tunable("share_tiles", "Whether two bands receive each tile by one copy", {0, 1}).defaults_to(1);
   Size prefetch = tunable("prefetch", "Whether a tile is sent to L2 before its stage is free", {0, 1});
   Size evict_first = tunable("evict_first", "Whether the cache's lines are the first to leave L2", {0, 1});
 
-  Tensor q = input("q", "Queries, with W_k absorbed", q_dtype, {batch_size, q_len_per_req, num_heads, head_dim})
-                 .any_row_stride()
-                 .aligned(16);
-  Tensor kv_cache = input("kv_cache", "Pages of latents, each followed by its key part", or_else(kv_dtype, q_dtype),
-                          {num_pages, page_size, head_dim})
+  Tensor q =
+      input("q", "Queries, with W_k absorbed", q_dtype, {batch_size, q_len_per_req, num_heads, head_dim})
+          .any_row_stride()
+          .aligned(16);
+  Tensor kv_cache = input("kv_cache", "Pages of latents, each followed by its key part",
+                          or_else(kv_dtype, q_dtype), {num_pages, page_size, head_dim})
                         .any_row_stride()
                         .aligned(16);
   Tensor block_tables =

@@ -36,14 +36,16 @@ class Share {
 
     if (!keeps_books(problem)) return;
     if (blockIdx.y == 0) *problem.slots_used = problem.piece_tokens != 0 ? all : 2 * gridDim.y;
-    if (problem.piece_tokens == 0) problem.splits[2 * blockIdx.y] = problem.splits[2 * blockIdx.y + 1] = Split{};
+    if (problem.piece_tokens == 0)
+      problem.splits[2 * blockIdx.y] = problem.splits[2 * blockIdx.y + 1] = Split{};
   }
 
   /// False at the share's end.
   CUKILN_DEVICE bool take(const Problem& problem, Piece& piece) {
     const u32 first = request_unit_ + problem.request_cost, from = max(unit_, first);
     if (from >= end_) return false;
-    if (__ldg(problem.seq_lens + request_) > problem.capacity) report(problem.faults, FaultCause::bad_offsets);
+    if (__ldg(problem.seq_lens + request_) > problem.capacity)
+      report(problem.faults, FaultCause::bad_offsets);
     const u32 length = length_of(problem, request_), stop = first + units_of(length);
 
     Split split{request_, int(stop - first), int(from - first), int(first)};

@@ -39,7 +39,8 @@ CUKILN_DEVICE OperandPair load_values(u32 panel, int quarter, int pair) {
     const Blocks raw = load_blocks<true>(first + Layout::offset(lane_index(), 0, quarter));
     return {widen_operand<true>(raw[0], raw[1]), widen_operand<true>(raw[2], raw[3])};
   } else {
-    const u32 own = first + Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, 0, 2 * quarter + lane_index() / 8 % 2);
+    const u32 own = first + Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, 0,
+                                           2 * quarter + lane_index() / 8 % 2);
     return {load_blocks<true>(own), load_blocks<true>(own + S::kChunkBytes)};
   }
 }
@@ -89,18 +90,19 @@ CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
       wgmma_shared<typename S::Operand, false>(sums, at_step(stage, step), at_step(queries, step));
     wgmma_commit();
   } else {
-    through_registers<S, S::kChannels / 32, S::kBandRows < 64 ? 2 : 1>(
-        [&](int pair) { return load_keys<S>(stage, chunk, pair); },
-        [&](int pair, int half, const Blocks& keys) {
-          const int step = 2 * pair + half;
-          if constexpr (S::kHopper) {
-            wgmma_f16(sums, keys, at_step(queries, step));
-          } else {
-            const u32 own = Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, step / 4,
-                                           step % 4 * 2 + lane_index() / 8 % 2);
-            multiply_by_warp<S>(sums, keys, queries + own, 2 * Layout::kGroupBytes);
-          }
-        });
+    through_registers < S, S::kChannels / 32,
+        S::kBandRows<64 ? 2 : 1>([&](int pair) { return load_keys<S>(stage, chunk, pair); },
+                                 [&](int pair, int half, const Blocks& keys) {
+                                   const int step = 2 * pair + half;
+                                   if constexpr (S::kHopper) {
+                                     wgmma_f16(sums, keys, at_step(queries, step));
+                                   } else {
+                                     const u32 own =
+                                         Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, step / 4,
+                                                        step % 4 * 2 + lane_index() / 8 % 2);
+                                     multiply_by_warp<S>(sums, keys, queries + own, 2 * Layout::kGroupBytes);
+                                   }
+                                 });
   }
   if constexpr (S::kHopper) wgmma_wait();
   pin(sums);
@@ -125,23 +127,26 @@ CUKILN_DEVICE void multiply_values(typename S::Sums (&sums)[kSummerPanels], u32 
     for (int i = 0; i < S::kChunks * kSummerPanels; ++i) {
       const int chunk = i / kSummerPanels, panel = i % kSummerPanels;
       wgmma_shared<typename S::Operand, true>(
-          sums[panel], advance_operand(values, chunk * S::kChunkBytes + panel * Layout::kPanelBytes), weights_of(chunk));
+          sums[panel], advance_operand(values, chunk * S::kChunkBytes + panel * Layout::kPanelBytes),
+          weights_of(chunk));
     }
     wgmma_commit();
   } else {
-    through_registers<S, S::kChunks / 2 * kSummerPanels, S::kBandRows < 64 ? 2 : 1>(
-        [&](int pair) {
-          return load_values<S>(panels + pair % kSummerPanels * Layout::kPanelBytes, summer % 4, pair / kSummerPanels);
-        },
-        [&](int pair, int half, const Blocks& values) {
-          const int chunk = pair / kSummerPanels * 2 + half;
-          if constexpr (S::kHopper) {
-            wgmma_f16(sums[pair % kSummerPanels], values, weights_of(chunk));
-          } else {
-            multiply_by_warp<S>(sums[pair % kSummerPanels], values,
-                                weights + chunk * S::kChunkWeightBytes + lane_index() * 16, 4 * 128);
-          }
-        });
+    through_registers < S, S::kChunks / 2 * kSummerPanels,
+        S::kBandRows<64 ? 2 : 1>(
+            [&](int pair) {
+              return load_values<S>(panels + pair % kSummerPanels * Layout::kPanelBytes, summer % 4,
+                                    pair / kSummerPanels);
+            },
+            [&](int pair, int half, const Blocks& values) {
+              const int chunk = pair / kSummerPanels * 2 + half;
+              if constexpr (S::kHopper) {
+                wgmma_f16(sums[pair % kSummerPanels], values, weights_of(chunk));
+              } else {
+                multiply_by_warp<S>(sums[pair % kSummerPanels], values,
+                                    weights + chunk * S::kChunkWeightBytes + lane_index() * 16, 4 * 128);
+              }
+            });
   }
   if constexpr (S::kHopper) wgmma_wait();
 #pragma unroll

@@ -21,10 +21,11 @@ CUKILN_DEVICE float convert_queries(int scorer) {
   auto& shared = shared_of<S>();
   const auto for_each_16 = [&](auto use) {
 #pragma unroll 3
-    for (u32 run = scorer * kWarpSize + lane_index(); run < S::kBandRows * S::kChannels / 16; run += S::kScorerThreads) {
+    for (u32 run = scorer * kWarpSize + lane_index(); run < S::kBandRows * S::kChannels / 16;
+         run += S::kScorerThreads) {
       const auto piece = [&](int half) {
-        return reinterpret_cast<Query*>(shared.queries +
-                                        S::QueryLayout::offset(run % S::kBandRows, run / S::kBandRows * 2 + half));
+        return reinterpret_cast<Query*>(
+            shared.queries + S::QueryLayout::offset(run % S::kBandRows, run / S::kBandRows * 2 + half));
       };
       use(piece(0), piece(1), widen(load<8>(piece(0))), widen(load<8>(piece(1))));
     }
@@ -51,8 +52,10 @@ CUKILN_DEVICE float convert_queries(int scorer) {
     const auto pair = [&](const auto& from, int i) {
       return pack_pair<f16>(from[i] * power.scale, from[i + 1] * power.scale);
     };
-    store(first, bit_cast<Vector<Query, 8>>(Blocks{pair(low, 0), pair(low, 4), pair(high, 0), pair(high, 4)}));
-    store(second, bit_cast<Vector<Query, 8>>(Blocks{pair(low, 2), pair(low, 6), pair(high, 2), pair(high, 6)}));
+    store(first,
+          bit_cast<Vector<Query, 8>>(Blocks{pair(low, 0), pair(low, 4), pair(high, 0), pair(high, 4)}));
+    store(second,
+          bit_cast<Vector<Query, 8>>(Blocks{pair(low, 2), pair(low, 6), pair(high, 2), pair(high, 6)}));
   });
   return power.inverse;
 }
@@ -68,7 +71,8 @@ CUKILN_DEVICE float load_queries(const Problem& problem, int request, int scorer
        row += S::kScorerThreads / Layout::kRowPieces) {
     const bool exists = S::first_row() + row < rows_of(problem);
     const auto* const source =
-        row_in<const typename S::Query>(problem, problem.q, request, exists ? S::first_row() + row : 0) + piece * 8;
+        row_in<const typename S::Query>(problem, problem.q, request, exists ? S::first_row() + row : 0) +
+        piece * 8;
 #pragma unroll
     for (int panel = 0; panel < S::kChannels / kPanelChannels; ++panel)
       copy_async_16(queries + Layout::offset(row, panel, piece), source + panel * kPanelChannels, exists);

@@ -32,7 +32,8 @@ std::vector<CachedToken> gather_tokens(const Decode& op, const Call& call, i64 r
     const i64 page = call.elements(op.block_tables).raw<std::int32_t>(request, position / page_size);
     if (page < 0 || page >= call[op.num_pages]) continue;
     std::vector<double> channels(call[op.head_dim]);
-    for (i64 i = 0; i < std::ssize(channels); ++i) channels[i] = cache.get(page, position % page_size, i) * scale;
+    for (i64 i = 0; i < std::ssize(channels); ++i)
+      channels[i] = cache.get(page, position % page_size, i) * scale;
     tokens.push_back({position, std::move(channels)});
   }
   return tokens;
@@ -58,9 +59,11 @@ void attend_on_host(const Decode& op, const Call& call, const std::vector<Cached
     denominator += weight;
     for (int i = 0; i < kLatent; ++i) sums[i] += weight * tokens[j].channels[i];
   }
-  for (int i = 0; i < kLatent; ++i) out.set(scores.empty() ? 0 : sums[i] / denominator, request, draft, head, i);
+  for (int i = 0; i < kLatent; ++i)
+    out.set(scores.empty() ? 0 : sums[i] / denominator, request, draft, head, i);
   if (!call[op.return_lse]) return;
-  call.elements(op.lse).set(scores.empty() ? op.lse_of_nothing(call) : largest + std::log(denominator), request, head, draft);
+  call.elements(op.lse).set(scores.empty() ? op.lse_of_nothing(call) : largest + std::log(denominator),
+                            request, head, draft);
 }
 
 }  // namespace
@@ -109,7 +112,8 @@ Cost Decode::cost(const Call& call) const {
   for (i64 request = 0; request < call[batch_size]; ++request) {
     const i64 length = length_of(*this, call, request);
     read += length;
-    for (i64 draft = 0; draft < call[q_len_per_req]; ++draft) scored += horizon_of(*this, call, length, draft);
+    for (i64 draft = 0; draft < call[q_len_per_req]; ++draft)
+      scored += horizon_of(*this, call, length, draft);
   }
   return {.bytes = static_cast<double>(read * call[head_dim] * size_of(cache_type(call)) +
                                        (call[q].numel() + call[out].numel()) * 2),

@@ -10,8 +10,8 @@ CUKILN_DEVICE int rows_of(const Problem& problem) { return problem.drafts * prob
 
 template <class T>
 CUKILN_DEVICE T* row_in(const Problem& problem, const Rows& rows, int request, u32 row) {
-  return static_cast<T*>(rows.data) + request * rows.request_stride + row / problem.heads * rows.draft_stride +
-         row % problem.heads * rows.head_stride;
+  return static_cast<T*>(rows.data) + request * rows.request_stride +
+         row / problem.heads * rows.draft_stride + row % problem.heads * rows.head_stride;
 }
 
 /// Cut for balance, a share has two slots: for a request that it continues, and for one that it begins.

@@ -1,7 +1,7 @@
 // The warps that turn a tile's keys into weights, a chunk each.
 //
-// A weight is 2^(score - reference). A row's tokens are spread over all scorers, so its largest score is dear to
-// find. Its reference is therefore the largest score at the last time that they looked, and they look only
+// A weight is 2^(score - reference). A row's tokens are spread over all scorers, so its largest score is dear
+// to find. Its reference is therefore the largest score at the last time that they looked, and they look only
 // when a weight would grow too large.
 #pragma once
 
@@ -123,7 +123,8 @@ class Scorer {
     auto& shared = shared_of<S>();
 #pragma unroll
     for (int column = 0; column < S::kColumns; ++column) {
-      const float largest = over_tokens(max(scores[S::item_of(column, 0)], scores[S::item_of(column, 1)]), Max{});
+      const float largest =
+          over_tokens(max(scores[S::item_of(column, 0)], scores[S::item_of(column, 1)]), Max{});
       if (leads_column()) shared.of_warps[chunk_][S::row_of(column)] = largest;
     }
     sync_scorers<S>();

@@ -6,8 +6,8 @@
 
 namespace cukiln::attention::mla {
 
-/// Tokens or query rows in shared memory, as TMA writes and WGMMA reads them: by group, then by panel, then by
-/// row, with the 16-byte pieces of a row swizzled.
+/// Tokens or query rows in shared memory, as TMA writes and WGMMA reads them: by group, then by panel, then
+/// by row, with the 16-byte pieces of a row swizzled.
 template <class T, int kChannels>
 struct Panels {
   static constexpr int kRowBytes = kPanelChannels * sizeof(T), kRowPieces = kRowBytes / 16;
@@ -20,7 +20,9 @@ struct Panels {
            panel * kPanelBytes;
   }
   /// By the piece's number in the whole row.
-  static CUKILN_DEVICE u32 offset(u32 row, u32 piece) { return offset(row, piece / kRowPieces, piece % kRowPieces); }
+  static CUKILN_DEVICE u32 offset(u32 row, u32 piece) {
+    return offset(row, piece / kRowPieces, piece % kRowPieces);
+  }
 };
 
 template <class Query, class Cache>
@@ -85,8 +87,8 @@ struct Shared {
   u8 queries[S::kBandRows * S::kChannels * sizeof(typename S::Operand)];
   u8 weights[S::kChunks * S::kChunkWeightBytes];
 
-  /// These go with the weights: what multiplies each row's sums before the tile, if any changes, and at the end
-  /// of a piece what multiplies them then and where they go.
+  /// These go with the weights: what multiplies each row's sums before the tile, if any changes, and at the
+  /// end of a piece what multiplies them then and where they go.
   float fades[S::kBandRows], scales[S::kBandRows];
   void* destinations[S::kBandRows];
   bool has_fades;

@@ -133,7 +133,9 @@ def _original_folders() -> list[str]:
 _FINDER = _Finder()
 
 
-def install(*, tile_kernels: str | None = None, keep_references: bool = False, flash_mla: bool = False) -> None:
+def install(
+    *, tile_kernels: str | None = None, keep_references: bool = False, flash_mla: bool = False
+) -> None:
     """Turns the switch on in this process.
 
     `tile_kernels` is the release to stand in for, "1.0" or "2.1". Without it, an earlier choice holds, then

@@ -111,7 +111,8 @@ def get_mla_metadata(*_: object, **__: object) -> tuple[FlashMLASchedMeta, None]
 def _stand_in(spec: ModuleSpec, reason: str) -> None:
     package, interface = importlib.util.module_from_spec(spec), ModuleType(_INTERFACE)
     refusals = {
-        name: functools.partial(_refuse, name, reason) for name in (*_OTHER_FUNCTIONS, "flash_mla_with_kvcache")
+        name: functools.partial(_refuse, name, reason)
+        for name in (*_OTHER_FUNCTIONS, "flash_mla_with_kvcache")
     }
     for module in (package, interface):
         vars(module).update(refusals, get_mla_metadata=get_mla_metadata, FlashMLASchedMeta=FlashMLASchedMeta)

@@ -81,8 +81,9 @@ TEST_F(MlaDecodeGpu, EmptyRequestsGetZeros) {
 
 TEST_F(MlaDecodeGpu, IsRightAtLengthsAroundChunksAndTilesWithNanBehindThem) {
   const std::vector<std::int32_t> lengths = {1, 2, 15, 16, 17, 33, 63, 64, 65, 66, 128, 130};
-  for (const char* form : {"", "piece_tokens=64", "q_len_per_req=4", "q_len_per_req=4 kv_dtype=e4m3 page_size=16",
-                           "kv_dtype=e4m3 q_dtype=f16 head_dim=512 page_size=128", "num_heads=40 q_len_per_req=3"}) {
+  for (const char* form :
+       {"", "piece_tokens=64", "q_len_per_req=4", "q_len_per_req=4 kv_dtype=e4m3 page_size=16",
+        "kv_dtype=e4m3 q_dtype=f16 head_dim=512 page_size=128", "num_heads=40 q_len_per_req=3"}) {
     const HostCase inputs(kMlaDecode, kThreeHeads + "batch_size=12 s_kv=130 " + form);
     write_entries(inputs, "seq_lens", lengths);
     const std::int64_t page_size = inputs.view("kv_cache").shape[1];
@@ -98,7 +99,8 @@ TEST_F(MlaDecodeGpu, IsRightAtLengthsAroundChunksAndTilesWithNanBehindThem) {
 
 TEST_F(MlaDecodeGpu, MergesARequestThatEveryBlockHoldsPartOf) {
   for (const char* pieces : {"", "piece_tokens=64"})
-    EXPECT_TRUE(matches_on_both_paths(HostCase(kMlaDecode, kThreeHeads + "batch_size=1 s_kv=19700 " + pieces)));
+    EXPECT_TRUE(
+        matches_on_both_paths(HostCase(kMlaDecode, kThreeHeads + "batch_size=1 s_kv=19700 " + pieces)));
 }
 
 TEST_F(MlaDecodeGpu, DividesManyShortRequests) {
@@ -128,8 +130,10 @@ TEST_F(MlaDecodeGpu, QueriesOutsideTheRangeOfF16MeetAnE4m3Cache) {
 }
 
 TEST_F(MlaDecodeGpu, IsRightWhereAFewTokensCarryAllTheWeight) {
-  for (const char* form : {"sm_scale=1", "sm_scale=-1 piece_tokens=0", "sm_scale=0.5 piece_tokens=0 kv_dtype=e4m3"})
-    EXPECT_TRUE(matches_on_both_paths(HostCase(kMlaDecode, kThreeHeads + "batch_size=5 s_kv=700 " + form))) << form;
+  for (const char* form :
+       {"sm_scale=1", "sm_scale=-1 piece_tokens=0", "sm_scale=0.5 piece_tokens=0 kv_dtype=e4m3"})
+    EXPECT_TRUE(matches_on_both_paths(HostCase(kMlaDecode, kThreeHeads + "batch_size=5 s_kv=700 " + form)))
+        << form;
 }
 
 TEST_F(MlaDecodeGpu, BatchInvarianceMakesARequestIndependentOfItsBatch) {
@@ -152,7 +156,8 @@ TEST_F(MlaDecodeGpu, IsCalledFromCpp) {
   std::optional<DeviceBuffer> scratch;
   EXPECT_TRUE(function_matches_reference(inputs, [&](auto tensor) {
     const TensorView q = tensor("q"), cache = tensor("kv_cache"), table = tensor("block_tables");
-    scratch.emplace(attention::mla_decode_workspace_bytes(runtime(), nullptr, q, cache, table, tensor("seq_lens")));
+    scratch.emplace(
+        attention::mla_decode_workspace_bytes(runtime(), nullptr, q, cache, table, tensor("seq_lens")));
     attention::mla_decode(runtime(), nullptr, q, cache, table, tensor("seq_lens"), 0.125, {},
                           {tensor("out"), tensor("lse")}, {scratch->data(), scratch->size()});
   }));
