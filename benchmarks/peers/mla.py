@@ -22,18 +22,20 @@ PAGE = 64
 SHAPES = [(128, 4096, False, heads, 1) for heads in (16, 32, 64, 96, 128)]
 SHAPES += [(128, 4096, False, 128, 2), (128, 4096, True, 32, 1), (128, 4096, True, 128, 1)]
 SHAPES += [(8, 4096, False, 32, 1), (1, 65536, False, 32, 1), (512, 256, True, 32, 1)]
+#: q, the cache, the block tables and the lengths.
+Problem = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
-def problem(batch: int, length: int, ragged: bool, heads: int, queries: int) -> list[Tensor]:
+def problem(batch: int, length: int, ragged: bool, heads: int, queries: int) -> Problem:
     lengths = torch.randint(1, 2 * length, (batch,)) if ragged else torch.full((batch,), length)
     pages = batch * -(-int(lengths.max()) // PAGE)
     table = torch.randperm(pages).view(batch, -1)
-    return [
+    return (
         normal(batch, queries, heads, 576),
         normal(pages, PAGE, 576),
         table.int().cuda(),
         lengths.int().cuda(),
-    ]
+    )
 
 
 def flash_mla_call(q: Tensor, cache: Tensor, table: Tensor, lengths: Tensor) -> Callable[[], list[Tensor]]:
@@ -61,9 +63,9 @@ def decode_cases() -> Iterator[Case]:
 
 def fp8_cases() -> Iterator[Case]:
     for heads in (16, 32, 128):
-        q, cache, *table = problem(128, 4096, False, heads, 1)
+        q, cache, table, lengths = problem(128, 4096, False, heads, 1)
         calls: dict[str, Callable[[], object]] = {
-            name: partial(attention.mla_decode, q, pages, *table, SCALE, return_lse=True)
+            name: partial(attention.mla_decode, q, pages, table, lengths, SCALE, return_lse=True)
             for name, pages in (("cukiln", cache.to(torch.float8_e4m3fn)), ("bf16 cache", cache))
         }
         yield Case(f"e4m3, {name_of(128, 4096, False, heads, 1)}", calls)

@@ -196,8 +196,9 @@ def test_without_flash_mla_its_other_calls_say_what_is_missing(flash_mla_path, t
     (tmp_path / "flash_mla/flash_mla_interface.py").write_text("import flash_mla.cuda")
     code = """
         import cukiln, flash_mla
+        plan = flash_mla.get_mla_metadata()
         try:
-            flash_mla.flash_mla_with_kvcache(1, 2, 3, 4, 512, *flash_mla.get_mla_metadata(), is_fp8_kvcache=True)
+            flash_mla.flash_mla_with_kvcache(1, 2, 3, 4, 512, *plan, is_fp8_kvcache=True)
         except cukiln.Error as error:
             print(error)
     """
@@ -213,7 +214,8 @@ def test_flash_mlas_dense_decode_takes_several_cache_heads(tmp_path):
     code = """
         import torch, flash_mla
         plan = flash_mla.get_mla_metadata()
-        torch.save(flash_mla.flash_mla_with_kvcache(*torch.load("inputs"), 512, *plan, causal=True), "results")
+        results = flash_mla.flash_mla_with_kvcache(*torch.load("inputs"), 512, *plan, causal=True)
+        torch.save(results, "results")
     """
     run_python(code, launcher=("-m", "cukiln.compat", "--flash-mla"), cwd=tmp_path)
     out, lse = torch.load(tmp_path / "results")

@@ -37,8 +37,8 @@ def _dense_decode(
 
     if q.dim() != 4 or k_cache.dim() != 4 or k_cache.shape[2] == 0 or q.shape[2] % k_cache.shape[2] != 0:
         raise ArgumentError(
-            f"q has shape {tuple(q.shape)} and k_cache {tuple(k_cache.shape)}; expected (batch, queries, heads, "
-            "channels) and (pages, page size, cache heads, channels), where cache heads divide heads"
+            f"q has shape {tuple(q.shape)} and k_cache {tuple(k_cache.shape)}; expected (batch, queries, "
+            "heads, channels) and (pages, page size, cache heads, channels), where cache heads divide heads"
         )
     if k_cache.dtype != q.dtype:
         raise ArgumentError(f"k_cache is {k_cache.dtype}; expected the dtype of q, {q.dtype}")
@@ -95,8 +95,8 @@ def _fits(q: Tensor, k_cache: Tensor) -> bool:
 
 def _refuse(name: str, reason: str, *_: object, **__: object) -> None:
     raise Error(
-        f"this call of flash_mla.{name} needs FlashMLA itself, which {reason}; cuKiln serves only dense decode, "
-        f"with head_dim_v={_LATENT}, up to 128 heads for each cache head and up to 16 queries"
+        f"this call of flash_mla.{name} needs FlashMLA itself, which {reason}; cuKiln serves only dense "
+        f"decode, with head_dim_v={_LATENT}, up to 128 heads for each cache head and up to 16 queries"
     )
 
 
