@@ -121,7 +121,7 @@ void detail::set_option(RuntimeOptions& options, std::string_view name, const st
 }
 
 std::vector<std::string> take_unknown_variables() {
-  std::vector<std::string> known{"CUKILN_OPERATIONS", "CUKILN_TILE_KERNELS"};
+  std::vector<std::string> known{"CUKILN_OPERATIONS", "CUKILN_TILE_KERNELS", "CUKILN_FLASH_MLA"};
   RuntimeOptions unused;
   for_each_option(unused, [&](auto&, const char* variable, const auto&) { known.emplace_back(variable); });
   // The project's own builds and tests set these.

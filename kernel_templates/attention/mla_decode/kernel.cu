@@ -23,7 +23,8 @@ namespace cukiln::attention::mla {
 /// the e4m3 values that it has widened.
 template <class S>
 struct Registers {
-  static constexpr int kSummer = S::kFp8 ? 176 : 168, kScorer = S::kFp8 ? 112 : 120;
+  static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32;
+  static constexpr int kSummer = kScarce ? 176 : 168, kScorer = kScarce ? 112 : 120;
   static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
 };
 

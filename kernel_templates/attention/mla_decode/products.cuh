@@ -13,31 +13,30 @@ namespace cukiln::attention::mla {
 /// Each summer holds 16 channels of this many panels.
 constexpr int kSummerPanels = kLatent / 16 / kSummerWarps;
 
-using OperandPair = Vector<Blocks, 2>;
+/// Two left operands that follow each other along the reduced axis, as they lie in the cache.
+template <class S>
+using StoredPair = Vector<Blocks, sizeof(typename S::Cache)>;
 
 /// The chunk's tokens by channels 32 * `pair` and on.
 template <class S>
-CUKILN_DEVICE OperandPair load_keys(u32 stage, int chunk, int pair) {
-  const auto load_piece = [&](int piece) {
-    return load_blocks(stage + S::TileLayout::offset(chunk * kChunkTokens + lane_index() % 16, pair / 2,
-                                                     piece + lane_index() / 16));
-  };
-  if constexpr (S::kFp8) {
-    const Blocks raw = load_piece(pair % 2 * 2);
-    return {widen_operand<false>(raw[0], raw[1]), widen_operand<false>(raw[2], raw[3])};
-  } else {
-    return {load_piece(pair % 2 * 4), load_piece(pair % 2 * 4 + 2)};
+CUKILN_DEVICE StoredPair<S> load_keys(u32 stage, int chunk, int pair) {
+  constexpr int kLoads = sizeof(typename S::Cache);
+  StoredPair<S> stored;
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    stored[i] = load_blocks(stage + S::TileLayout::offset(chunk * kChunkTokens + lane_index() % 16, pair / 2,
+                                                          (pair % 2 * kLoads + i) * 2 + lane_index() / 16));
   }
+  return stored;
 }
 
 /// A quarter of a panel's channels by tokens 32 * `pair` and on.
 template <class S>
-CUKILN_DEVICE OperandPair load_values(u32 panel, int quarter, int pair) {
+CUKILN_DEVICE StoredPair<S> load_values(u32 panel, int quarter, int pair) {
   using Layout = typename S::TileLayout;
   const u32 first = panel + pair * 2 * S::kChunkBytes;
   if constexpr (S::kFp8) {
-    const Blocks raw = load_blocks<true>(first + Layout::offset(lane_index(), 0, quarter));
-    return {widen_operand<true>(raw[0], raw[1]), widen_operand<true>(raw[2], raw[3])};
+    return {load_blocks<true>(first + Layout::offset(lane_index(), 0, quarter))};
   } else {
     const u32 own = first + Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, 0,
                                            2 * quarter + lane_index() / 8 % 2);
@@ -56,18 +55,34 @@ CUKILN_DEVICE void multiply_by_warp(typename S::Sums& sums, const Blocks& left, 
   }
 }
 
-/// Calls `multiply(pair, half, operand)` on each of `fetch(pair)`. On Hopper, one batch of pairs is fetched
-/// while the one before is multiplied.
-template <class S, int kPairs, int kBatch, class Fetch, class Multiply>
+/// Calls `multiply(pair, half, operand)` on each of `fetch(pair)`. Pairs go in batches: while one is
+/// multiplied, the next is widened and the one after that fetched.
+template <class S, bool kValues, int kPairs, class Fetch, class Multiply>
 CUKILN_DEVICE void through_registers(Fetch fetch, Multiply multiply) {
+  constexpr int kBatch = S::kBandRows < 64 ? 2 : 1;
+  // The summers of the widest band have no registers to fetch ahead.
+  constexpr int kAhead = kValues && S::kBandRows == 64 ? 0 : kBatch;
+  StoredPair<S> stored[kPairs];
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) stored[i] = fetch(i);
 #pragma unroll
   for (int first = 0; first < kPairs; first += kBatch) {
-    OperandPair operands[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) operands[i] = fetch(first + i), pin(operands[i][0]), pin(operands[i][1]);
+    for (int i = first + kAhead; i < smaller(first + kAhead + kBatch, kPairs); ++i) stored[i] = fetch(i);
+    Blocks operands[2 * kBatch];
+#pragma unroll
+    for (int i = 0; i < 2 * kBatch; ++i) {
+      const StoredPair<S>& pair = stored[first + i / 2];
+      if constexpr (S::kFp8) {
+        operands[i] = widen_operand<kValues>(pair[0][i % 2 * 2], pair[0][i % 2 * 2 + 1]);
+      } else {
+        operands[i] = pair[i % 2];
+      }
+      pin(operands[i]);
+    }
     if constexpr (S::kHopper) wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < 2 * kBatch; ++i) multiply(first + i / 2, i % 2, operands[i / 2][i % 2]);
+    for (int i = 0; i < 2 * kBatch; ++i) multiply(first + i / 2, i % 2, operands[i]);
     if constexpr (S::kHopper) wgmma_commit(), wgmma_wait<1>();
   }
 }
@@ -90,19 +105,18 @@ CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
       wgmma_shared<typename S::Operand, false>(sums, at_step(stage, step), at_step(queries, step));
     wgmma_commit();
   } else {
-    through_registers < S, S::kChannels / 32,
-        S::kBandRows<64 ? 2 : 1>([&](int pair) { return load_keys<S>(stage, chunk, pair); },
-                                 [&](int pair, int half, const Blocks& keys) {
-                                   const int step = 2 * pair + half;
-                                   if constexpr (S::kHopper) {
-                                     wgmma_f16(sums, keys, at_step(queries, step));
-                                   } else {
-                                     const u32 own =
-                                         Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, step / 4,
-                                                        step % 4 * 2 + lane_index() / 8 % 2);
-                                     multiply_by_warp<S>(sums, keys, queries + own, 2 * Layout::kGroupBytes);
-                                   }
-                                 });
+    through_registers<S, false, S::kChannels / 32>(
+        [&](int pair) { return load_keys<S>(stage, chunk, pair); },
+        [&](int pair, int half, const Blocks& keys) {
+          const int step = 2 * pair + half;
+          if constexpr (S::kHopper) {
+            wgmma_f16(sums, keys, at_step(queries, step));
+          } else {
+            const u32 own = Layout::offset(lane_index() / 16 * 8 + lane_index() % 8, step / 4,
+                                           step % 4 * 2 + lane_index() / 8 % 2);
+            multiply_by_warp<S>(sums, keys, queries + own, 2 * Layout::kGroupBytes);
+          }
+        });
   }
   if constexpr (S::kHopper) wgmma_wait();
   pin(sums);
@@ -132,21 +146,20 @@ CUKILN_DEVICE void multiply_values(typename S::Sums (&sums)[kSummerPanels], u32 
     }
     wgmma_commit();
   } else {
-    through_registers < S, S::kChunks / 2 * kSummerPanels,
-        S::kBandRows<64 ? 2 : 1>(
-            [&](int pair) {
-              return load_values<S>(panels + pair % kSummerPanels * Layout::kPanelBytes, summer % 4,
-                                    pair / kSummerPanels);
-            },
-            [&](int pair, int half, const Blocks& values) {
-              const int chunk = pair / kSummerPanels * 2 + half;
-              if constexpr (S::kHopper) {
-                wgmma_f16(sums[pair % kSummerPanels], values, weights_of(chunk));
-              } else {
-                multiply_by_warp<S>(sums[pair % kSummerPanels], values,
-                                    weights + chunk * S::kChunkWeightBytes + lane_index() * 16, 4 * 128);
-              }
-            });
+    through_registers<S, true, S::kChunks / 2 * kSummerPanels>(
+        [&](int pair) {
+          return load_values<S>(panels + pair % kSummerPanels * Layout::kPanelBytes, summer % 4,
+                                pair / kSummerPanels);
+        },
+        [&](int pair, int half, const Blocks& values) {
+          const int chunk = pair / kSummerPanels * 2 + half;
+          if constexpr (S::kHopper) {
+            wgmma_f16(sums[pair % kSummerPanels], values, weights_of(chunk));
+          } else {
+            multiply_by_warp<S>(sums[pair % kSummerPanels], values,
+                                weights + chunk * S::kChunkWeightBytes + lane_index() * 16, 4 * 128);
+          }
+        });
   }
   if constexpr (S::kHopper) wgmma_wait();
 #pragma unroll
