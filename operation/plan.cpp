@@ -73,8 +73,10 @@ Plan::Plan(const Operation& operation, const Values& values, Target target, bool
     fail(ErrorCode::unsupported_target, operation.name(), " does not run on ", target.name(),
          "; it needs sm_80 or later");
   }
+  // An operation that needs FP8 has portable paths too: those of sm_89.
+  const Capabilities offered = portable ? Capabilities{std::min(target.sm(), 89), false} : capabilities();
   for (const Capability needed : operation.needs()) {
-    if (capabilities().has(needed)) continue;
+    if (offered.has(needed)) continue;
     fail(ErrorCode::unsupported_target, operation.name(), " does not run on ", target.name(),
          portable ? " with the portable paths" : "", "; it needs ", name_of(needed));
   }

@@ -95,6 +95,8 @@ struct ReduceArguments {
   const float* sf;
   void* out;
   i64 out_stride;
+  /// Where the sums are added to `out`, the sigmoids of these weight its rows.
+  const bf16* out_logits;
   FaultSink faults;
   int tokens;
   int capacity;

@@ -38,7 +38,7 @@ struct Router {
     // All the loads come first, to share one trip to memory.
     const auto given =
         Row::read(static_cast<const Logit*>(arguments.logits) + token * arguments.logits_stride);
-    Values bias = kIsGate && arguments.bias == nullptr ? Values{} : Row::read(arguments.bias);
+    Values bias = arguments.bias == nullptr ? Values{} : Row::read(arguments.bias);
     bool is_random = false;
     if constexpr (kIsGate) {
       is_random = arguments.force_random != nullptr && arguments.force_random[token] != 0;

@@ -13,7 +13,7 @@ TEST_P(EveryOperationGpu, MatchesItsReference) {
 }
 
 TEST_P(EveryOperationGpu, MatchesItsReferenceOnThePortablePaths) {
-  const ops::Support support = ops::check_support(op.name(), op.settings_of(op.usual()), Target::for_gpu(80));
+  const ops::Support support = ops::check_support(op.name(), op.settings_of(op.usual()), Target::for_gpu(89));
   if (!support.supported) GTEST_SKIP() << support.reason;
   for (const kit::Values& values : examples()) {
     EXPECT_TRUE(matches_reference(HostCase(op, values), portable_runtime())) << text_of(values);

@@ -12,6 +12,9 @@ from cukiln.torch import gemm as reference
 from support import assert_captures, assert_compiles
 
 E4M3 = torch.float8_e4m3fn
+has_fp8 = pytest.mark.skipif(
+    torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 9), reason="needs sm_89 or later"
+)
 hopper = pytest.mark.skipif(
     torch.cuda.is_available() and torch.cuda.get_device_capability()[0] != 9, reason="needs Hopper"
 )
@@ -62,7 +65,7 @@ def test_shapes_and_errors_need_no_gpu():
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 @pytest.mark.parametrize("power_of_two", [False, True])
 @pytest.mark.parametrize("m", [1, 128, 4096])
 @pytest.mark.parametrize(("n", "k"), [(2112, 7168), (32768, 512), (7168, 16384)])
@@ -74,7 +77,7 @@ def test_dense_meets_both_limits(m, n, k, power_of_two):
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 def test_scales_come_in_either_order_and_out_gives_the_dtype():
     _, (a, b, a_scale, b_scale) = operands((77, 512), (264, 512))
     out = torch.empty(77, 400, dtype=torch.float16, device="cuda")[:, 8:272]
@@ -83,7 +86,7 @@ def test_scales_come_in_either_order_and_out_gives_the_dtype():
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 def test_the_three_ways_to_give_groups_agree():
     starts, ends, m = [0, 3072, 3072, 7296], [3001, 3072, 7170, 8000], 8064
     (x, w), arguments = operands((m, 2048), (4, 4096, 2048))
@@ -100,7 +103,7 @@ def test_the_three_ways_to_give_groups_agree():
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 @pytest.mark.parametrize(("groups", "expected_m"), [(32, 20), (32, 192), (6, 1024)])
 def test_masked_meets_both_limits(groups, expected_m):
     (x, w), arguments = operands((groups, 2 * expected_m, 2048), (groups, 4096, 2048))
@@ -112,7 +115,7 @@ def test_masked_meets_both_limits(groups, expected_m):
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 def test_bmm_is_near_the_unquantised_product():
     x, w = torch.randn(64, 4, 7168, device="cuda"), torch.randn(64, 1024, 7168, device="cuda").mT / 85
     a_scale, b_scale = x.abs().max() / 448, w.abs().max() / 448
@@ -123,7 +126,7 @@ def test_bmm_is_near_the_unquantised_product():
 
 
 @pytest.mark.gpu
-@hopper
+@has_fp8
 def test_compiles_and_captures():
     calls = [operands((m, 512), (264, 512))[1] for m in (77, 300)]
     assert_compiles(gemm.fp8, *calls)

@@ -12,7 +12,9 @@ using namespace cukiln::moe;
 /// About twice the warps that a large GPU runs at once.
 constexpr u32 kWarpsAhead = 8192;
 
-template <class In, class Out, int kHidden, int kTopk, int kRun, int kUnroll, int kBatch, int kThreads>
+/// With `kAddsToOut`, what `out` holds is the last term of each sum.
+template <class In, class Out, int kHidden, int kTopk, int kRun, int kUnroll, int kBatch, int kThreads,
+          bool kAddsToOut = false>
 __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments arguments) {
   constexpr int kStep = kWarpSize * kRun;
   constexpr u32 kPieces = ceil_div(kHidden, kUnroll * kStep);
@@ -32,6 +34,16 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
   }
 
   const float out_factor = arguments.sf != nullptr ? *arguments.sf : 1.0f;
+  Out* const out = static_cast<Out*>(arguments.out) + token * arguments.out_stride + column;
+  Vector<Out, kRun> held[kUnroll];
+#pragma unroll
+  for (int i = 0; i < kUnroll; ++i) {
+    if (kAddsToOut && inside(i)) held[i] = load<kRun>(out + i * kStep);
+  }
+  // Without logits the weight is the sigmoid of infinity.
+  const float held_logit =
+      kAddsToOut && arguments.out_logits != nullptr ? float(arguments.out_logits[token]) : __int_as_float(0x7F800000);
+
   Vector<float, kRun> sums[kUnroll] = {};
 #pragma unroll 1
   for (int first = 0; first < kTopk; first += kWarpSize) {
@@ -72,9 +84,14 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
     }
   }
 
-  Out* const out = static_cast<Out*>(arguments.out) + token * arguments.out_stride + column;
 #pragma unroll
   for (int i = 0; i < kUnroll; ++i) {
+    if constexpr (kAddsToOut) {
+      const float weight = 1 / (1 + expf(-held_logit));
+      const auto wide = widen(held[i]);
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) sums[i][j] = __fmaf_rn(wide[j], weight, sums[i][j]);
+    }
     if constexpr (kSameType<Out, e4m3>) {
 #pragma unroll
       for (int j = 0; j < kRun; ++j) sums[i][j] = __fmul_rn(sums[i][j], out_factor);

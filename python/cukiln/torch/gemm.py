@@ -1,4 +1,4 @@
-"""The FP8 matrix products, as float64 products of the dequantised operands."""
+"""The matrix products in float64, with FP8 operands dequantised."""
 
 import torch
 from torch import Tensor
@@ -29,3 +29,18 @@ def fp8_grouped(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, row_grou
 
 def bmm_fp8(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
     return a.double() @ b.double() * a_scale * b_scale
+
+
+def bf16(a: Tensor, b: Tensor, up: Tensor | None = None) -> Tensor:
+    """With leading axes it is the masked product, over all rows."""
+    product = a.double() @ b.double().mT
+    return product if up is None else torch.nn.functional.silu(product) * bf16(a, up)
+
+
+def bf16_grouped(a: Tensor, b: Tensor, row_groups: Tensor, up: Tensor | None = None) -> Tensor:
+    """Rows of no group are zero."""
+    out = a.new_zeros(a.shape[0], b.shape[1], dtype=torch.float64)
+    for group in row_groups[row_groups >= 0].unique().tolist():
+        rows = row_groups == group
+        out[rows] = bf16(a[rows], b[group], None if up is None else up[group])
+    return out

@@ -1,7 +1,9 @@
-"""References for the operations on expert ids and weights."""
+"""References for the operations on expert ids and weights, and for the bf16 experts."""
 
 import torch
 from torch import Tensor
+
+from cukiln.torch.gemm import bf16_grouped
 
 
 def group_count(group_idx: Tensor, num_groups: int) -> Tensor:
@@ -61,3 +63,10 @@ def get_fused_mapping(
         padded.int(),
         listed,
     )
+
+
+def experts(x: Tensor, topk_idx: Tensor, topk_weights: Tensor, gate_up_proj: Tensor, down_proj: Tensor) -> Tensor:
+    """The routed experts' weighted sum, in float64. Slots of id -1 add nothing."""
+    ids, (gate, up) = topk_idx.flatten(), gate_up_proj.chunk(2, 1)
+    rows = bf16_grouped(bf16_grouped(x.repeat_interleave(topk_idx.shape[1], 0), gate, ids, up), down_proj, ids)
+    return (rows.unflatten(0, topk_idx.shape) * topk_weights[..., None]).sum(1)

@@ -26,7 +26,7 @@ TEST(Bmm, RefusesRowMajorMatrices) {
                          ErrorCode::invalid_argument, {"b", "stride"}));
 }
 
-using BmmGpu = HopperTest;
+using BmmGpu = Fp8Test;
 
 TEST_F(BmmGpu, IsRightForAnyBatch) {
   for (const char* sizes : {"batch_size=0 m=4", "batch_size=300 m=1", "batch_size=3 m=270"}) {

@@ -27,7 +27,7 @@ TEST(GroupedGemm, CostCountsOnlyTheRowsAndGroupsInUse) {
   EXPECT_EQ(cost.bytes, 10 * 16 + 2 * 8 * 16 + 2 * 10 * 8);
 }
 
-using GroupedGemmGpu = HopperTest;
+using GroupedGemmGpu = Fp8Test;
 
 TEST_F(GroupedGemmGpu, GroupsOfAnySizeLeaveOtherRowsAlone) {
   const auto is_unused = [](std::int64_t row) { return row < 3 || row >= 790; };
@@ -36,9 +36,11 @@ TEST_F(GroupedGemmGpu, GroupsOfAnySizeLeaveOtherRowsAlone) {
     set_integers(inputs, "m_indptr", {3, 3, 4, 21, 21, 21, 278, 343, 790, 790});
     spoil_rows(inputs.view("a"), is_unused);
     spoil_rows(inputs.view("a_scale"), is_unused);
-    const HostCase results = results_of(inputs);
-    EXPECT_TRUE(rows_are_untouched(results.view("out"), is_unused)) << tiling;
-    EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << tiling;
+    for (Runtime* on : both_runtimes()) {
+      const HostCase results = results_of(inputs, *on);
+      EXPECT_TRUE(rows_are_untouched(results.view("out"), is_unused)) << tiling;
+      EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << tiling;
+    }
   }
 }
 

@@ -28,7 +28,7 @@ TEST(MaskedGemm, IsTunedForTheExpectedRows) {
   EXPECT_EQ(kit::tuning_count(op, op.usual({{"m", "4096"}})), 4096);
 }
 
-using MaskedGemmGpu = HopperTest;
+using MaskedGemmGpu = Fp8Test;
 
 TEST_F(MaskedGemmGpu, UnusedRowsAreNeitherUsedNorWritten) {
   // Counts out of range stand for none and for all.
@@ -39,9 +39,11 @@ TEST_F(MaskedGemmGpu, UnusedRowsAreNeitherUsedNorWritten) {
     set_integers(inputs, "masked_m", counts);
     spoil_rows(inputs.view("a"), is_unused);
     spoil_rows(inputs.view("a_scale"), is_unused);
-    const HostCase results = results_of(inputs);
-    EXPECT_TRUE(rows_are_untouched(results.view("out"), is_unused)) << tiling;
-    EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << tiling;
+    for (Runtime* on : both_runtimes()) {
+      const HostCase results = results_of(inputs, *on);
+      EXPECT_TRUE(rows_are_untouched(results.view("out"), is_unused)) << tiling;
+      EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << tiling;
+    }
   }
 }
 

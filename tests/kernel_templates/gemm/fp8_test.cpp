@@ -30,13 +30,14 @@ TEST(Gemm, RefusesUnsupportedShapes) {
   EXPECT_TRUE(refuses(kGemm, "tile_m=256 tile_n=192", {"no tiling", "tile_m"}));
 }
 
-TEST(Gemm, DeclinesEveryTargetButHopper) {
+TEST(Gemm, DeclinesOnlyTheTargetsWithoutFp8) {
   const Settings shape = {{"n", "4096"}, {"k", "7168"}};
-  EXPECT_TRUE(ops::check_support(kGemm, shape, Target::parse("sm_90a")).supported);
-  for (const char* target : {"sm_80", "sm_89", "sm_90", "sm_100a", "sm_120"}) {
+  for (const char* target : {"sm_89", "sm_90", "sm_90a", "sm_100a", "sm_120"})
+    EXPECT_TRUE(ops::check_support(kGemm, shape, Target::parse(target)).supported) << target;
+  for (const char* target : {"sm_80", "sm_86"}) {
     const ops::Support support = ops::check_support(kGemm, shape, Target::parse(target));
     EXPECT_FALSE(support.supported) << target;
-    EXPECT_NE(support.reason.find("sm_90a"), std::string::npos) << support.reason;
+    EXPECT_NE(support.reason.find("sm_89"), std::string::npos) << support.reason;
   }
 }
 
@@ -51,16 +52,19 @@ TEST(Gemm, ListsFewKernelsForAnyShape) {
   }
 }
 
-using GemmGpu = HopperTest;
+using GemmGpu = Fp8Test;
 
 TEST_F(GemmGpu, EveryTilingGivesTheSameBits) {
   for (const char* shape : {"m=531 n=840 k=1536", "m=2200 n=200 k=272 scale_major_mode=MN"}) {
     const HostCase inputs(kGemm, shape);
-    const HostCase first = results_of(inputs);
-    EXPECT_TRUE(passes(first.compare_with(inputs.expected()))) << shape;
-    for (const char* tiling : kGemmTilings) {
-      const HostCase tiled(kGemm, concat(shape, " ", tiling));
-      EXPECT_TRUE(passes(results_of(tiled).compare_with(first, true))) << shape << " " << tiling;
+    const HostCase expected = inputs.expected();
+    for (Runtime* on : both_runtimes()) {
+      const HostCase first = results_of(inputs, *on);
+      EXPECT_TRUE(passes(first.compare_with(expected))) << shape;
+      for (const char* tiling : kGemmTilings) {
+        const HostCase tiled(kGemm, concat(shape, " ", tiling));
+        EXPECT_TRUE(passes(results_of(tiled, *on).compare_with(first, true))) << shape << " " << tiling;
+      }
     }
   }
 }
@@ -92,7 +96,7 @@ TEST_F(GemmGpu, ARowsResultDoesNotDependOnTheRowsAfterIt) {
 }
 
 TEST_F(GemmGpu, IsRightAtTheSmallestSizes) {
-  EXPECT_TRUE(matches_reference(HostCase(kGemm, "m=1 n=8 k=16")));
+  for (Runtime* on : both_runtimes()) EXPECT_TRUE(matches_reference(HostCase(kGemm, "m=1 n=8 k=16"), *on));
 }
 
 TEST_F(GemmGpu, ReadsWhatTheCastWritesInEitherOrder) {

@@ -1,4 +1,4 @@
-// What the tests of the FP8 products share.
+// What the tests of the products share.
 #pragma once
 
 #include <cukiln/ops/gemm.hpp>
@@ -18,13 +18,16 @@ inline constexpr const char* kGemmTilings[] = {
     "tile_m=256 tile_n=128 pairing=1",
 };
 
-class HopperTest : public GpuTest {
+class Fp8Test : public GpuTest {
  protected:
   void SetUp() override {
     CUKILN_SKIP_WITHOUT_GPU();
-    if (device_of().target.sm() != 90) GTEST_SKIP() << "the FP8 products need Hopper";
+    if (device_of().target.sm() < 89) GTEST_SKIP() << "the FP8 products need sm_89 or later";
   }
 };
+
+/// The GPU's own main loop, and the portable one.
+inline std::array<Runtime*, 2> both_runtimes() { return {&runtime(), &portable_runtime()}; }
 
 inline void set_integers(const HostCase& inputs, const char* tensor, const std::vector<int>& values) {
   ASSERT_EQ(inputs.view(tensor).numel(), std::ssize(values));

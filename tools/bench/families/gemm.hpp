@@ -1,7 +1,7 @@
 // What the back ends of the FP8 products share.
 #pragma once
 
-#include "gemm/fp8/product.hpp"
+#include "gemm/product.hpp"
 #include "tools/bench/extensions.hpp"
 
 namespace cukiln::bench {

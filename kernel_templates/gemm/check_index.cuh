@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cukiln/device/faults.cuh>
-#include "gemm/fp8/arguments.cuh"
+#include "gemm/arguments.cuh"
 
 namespace cukiln::gemm {
 

@@ -1,10 +1,10 @@
-#include "gemm/fp8/tiling.hpp"
+#include "gemm/sm90/tiling.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cukiln/operation/formula.hpp>
 
-namespace cukiln::gemm {
+namespace cukiln::gemm::sm90 {
 
 using kit::ceil_div;
 namespace {
@@ -34,12 +34,12 @@ constexpr double kPairedTileUs = 0.15;
 
 /// Of the tilings that fit the registers and shared memory, those that are ever the fastest.
 bool is_useful(const Tiling& tiling) {
-  const bool fits = (tiling.slabs() + tiling.depth) * tiling.columns <= 384 &&
+  const bool fits = (tiling.slabs() + (tiling.is_scaled ? tiling.depth : 0)) * tiling.columns <= 384 &&
                     tiling.depth * (tiling.rows + tiling.columns) <= 448;
   if (!fits) return false;
   if (tiling.rows == 256) return tiling.columns == 128;
   if (tiling.rows == 128) return tiling.columns >= (tiling.pairing == Pairing::none ? 32 : 128);
-  return tiling.pairing == Pairing::none && tiling.columns <= (tiling.rows == 64 ? 128 : 64);
+  return tiling.pairing == Pairing::none && tiling.columns <= (!tiling.is_scaled ? 256 : tiling.rows == 64 ? 128 : 64);
 }
 
 /// The mean of a function of the tiles down a group. The sizes of ragged groups are spread around the mean.
@@ -74,12 +74,12 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   const int slabs = ceil_div(tiling.rows, kSlabRows);
   // Each run of columns has its own scale, which delays a warpgroup that another waits for.
   const int runs =
-      tiling.consumers() == 1 ? 0 : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
+      tiling.consumers() == 1 || !tiling.is_scaled ? 0 : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
   const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth +
                              runs * kRunUs + (tiling.slabs() - 1) * kSecondSlabUs;
   const bool splits_slab = tiling.rows < kSlabRows && work.rows > tiling.rows;
   const double loading = (tiling.rows + tiling.columns) * kLoadedRowUs * (splits_slab ? kSplitSlabFactor : 1);
-  double tile = static_cast<double>(ceil_div(work.k, kScaleBlock)) * std::max(multiplying, loading) +
+  double tile = static_cast<double>(ceil_div(work.row_bytes, kBlockBytes)) * std::max(multiplying, loading) +
                 tiling.rows * tiling.columns * kTileResultUs + (tiling.slabs() - 1) * kSecondSlabTileUs;
   if (tiling.stages_one_panel) tile *= work.rows <= tiling.rows ? kFourthStageShare : 1 / kFourthStageShare;
   if (tiling.pairing == Pairing::none) return waves * tile;
@@ -89,19 +89,20 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
 
 }  // namespace
 
-std::vector<Tiling> all_tilings(std::int64_t k) {
+std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const std::vector<std::int64_t>& widths,
+ std::int64_t row_bytes, bool is_scaled, bool is_gated) {
   // The preferred one of equals comes first: the deeper, and the pair that shares the larger operand.
   std::vector<Tiling> tilings;
-  for (const std::int64_t rows : kTileRows) {
-    for (const std::int64_t columns : kTileColumns) {
+  for (const std::int64_t rows : heights) {
+    for (const std::int64_t columns : widths) {
       for (const Pairing pairing : {Pairing::none, rows > columns ? Pairing::same_a : Pairing::same_b,
                                     rows > columns ? Pairing::same_b : Pairing::same_a}) {
         for (const int depth : {4, 2, 1}) {
-          const Tiling tiling{static_cast<int>(rows), static_cast<int>(columns), pairing, depth};
-          const bool divides_k = depth == 1 || k % (std::int64_t{depth} * kScaleBlock) == 0;
+          const Tiling tiling{static_cast<int>(rows), static_cast<int>(columns), pairing, depth, is_scaled, is_gated};
+          const bool divides_k = depth == 1 || row_bytes % (std::int64_t{depth} * kBlockBytes) == 0;
           if (!divides_k || !is_useful(tiling)) continue;
           tilings.push_back(tiling);
-          if (tiling.slabs() == 2) tilings.emplace_back(tiling).stages_one_panel = true;
+          if (is_scaled && tiling.slabs() == 2) tilings.emplace_back(tiling).stages_one_panel = true;
         }
       }
     }
@@ -138,7 +139,7 @@ bool should_evict_b(const Tiling& tiling, const Work& work, int sm_count) {
   const bool is_read_once =
       work.rows <= tiling.rows || (work.rows <= 256 && tiles_of(tiling, work) <= sm_count);
   return is_read_once && tiling.rows <= 128 &&
-         static_cast<double>(work.groups) * static_cast<double>(work.n * work.k) <= kMostBytes;
+         static_cast<double>(work.groups) * static_cast<double>(work.n * work.row_bytes) <= kMostBytes;
 }
 
-}  // namespace cukiln::gemm
+}  // namespace cukiln::gemm::sm90

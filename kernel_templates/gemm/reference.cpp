@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "gemm/fp8/product.hpp"
+#include "gemm/product.hpp"
 
 namespace cukiln::gemm {
 
@@ -49,12 +49,33 @@ std::vector<float> decoded_rows(const TensorView& operand, i64 matrix, i64 first
     return values;
   }();
   std::vector<float> values;
+  if (!operand) return values;
   values.reserve(rows * operand.shape[2]);
+  const host::Elements elements(operand);
   for (i64 row = first; row < first + rows; ++row) {
-    const std::uint8_t* codes = &host::Elements(operand).raw<std::uint8_t>(matrix, row, 0);
-    for (i64 at = 0; at < operand.shape[2]; ++at) values.push_back(kValues[codes[at]]);
+    const std::uint8_t* codes = &elements.raw<std::uint8_t>(matrix, row, 0);
+    for (i64 at = 0; at < operand.shape[2]; ++at)
+      values.push_back(operand.dtype == DType::e4m3 ? kValues[codes[at]] : elements.get(matrix, row, at));
   }
   return values;
+}
+
+/// The product of two e4m3 or bf16 values is exact in f32.
+double inner_product(const std::vector<float>& left, const std::vector<float>& right, i64 column, i64 first,
+                     i64 end) {
+  return std::inner_product(left.begin() + first, left.begin() + std::min(end, std::ssize(left)),
+                            right.begin() + column * std::ssize(left) + first, 0.0);
+}
+
+double scaled_sum(const Product& product, const RowRun& run, i64 row, i64 column,
+                  const std::vector<float>& left, const std::vector<float>& right) {
+  double sum = 0;
+  for (i64 block = 0; block * kScaleBlock < std::ssize(left); ++block) {
+    sum += inner_product(left, right, column, block * kScaleBlock, (block + 1) * kScaleBlock) *
+           host::Elements(product.a_scale).raw<float>(run.matrix, row, block) *
+           host::Elements(product.b_scale).raw<float>(run.group, column / kScaleBlock, block);
+  }
+  return sum;
 }
 
 }  // namespace
@@ -74,25 +95,16 @@ std::vector<RowRun> row_runs(const Product& product) {
 
 void ProductOperation::reference(const Call& call) const {
   const Product product = product_of(call);
-  const host::Elements left_scale(product.a_scale);
-  const host::Elements right_scale(product.b_scale);
   const host::Elements result(product.out);
-  const i64 length = call[k];
   for (const RowRun& run : row_runs(product)) {
     const std::vector<float> right = decoded_rows(product.b, run.group, 0, call[n]);
+    const std::vector<float> up = decoded_rows(product.up, run.group, 0, call[n]);
     for (i64 row = run.row; row < run.row + run.rows; ++row) {
       const std::vector<float> left = decoded_rows(product.a, run.matrix, row, 1);
       for (i64 column = 0; column < call[n]; ++column) {
-        double sum = 0;
-        for (i64 first = 0; first < length; first += kScaleBlock) {
-          const i64 block = first / kScaleBlock;
-          // The product of two e4m3 values is exact in f32.
-          const double inner =
-              std::inner_product(left.begin() + first, left.begin() + std::min(first + kScaleBlock, length),
-                                 right.begin() + column * length + first, 0.0);
-          sum += inner * left_scale.raw<float>(run.matrix, row, block) *
-                 right_scale.raw<float>(run.group, column / kScaleBlock, block);
-        }
+        double sum = is_scaled() ? scaled_sum(product, run, row, column, left, right)
+                                 : inner_product(left, right, column, 0, call[k]);
+        if (product.up) sum *= inner_product(left, up, column, 0, call[k]) / (1 + std::exp(-sum));
         result.set(sum, run.matrix, row, column);
       }
     }
@@ -116,8 +128,9 @@ Cost ProductOperation::cost(const Call& call) const {
   const auto matrices = static_cast<double>(std::unique(groups.begin(), groups.end()) - groups.begin());
   const auto columns = static_cast<double>(call[n]);
   const auto length = static_cast<double>(call[k]);
-  return {.bytes = rows * (length + 2 * columns) + matrices * columns * length,
-          .flops = 2 * rows * columns * length};
+  const double weights = columns * length * (kind_of(call).is_gated ? 2 : 1);
+  return {.bytes = (rows * length + matrices * weights) * size_of(operand_dtype) + 2 * rows * columns,
+          .flops = 2 * rows * weights};
 }
 
 }  // namespace cukiln::gemm

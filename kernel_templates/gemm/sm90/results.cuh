@@ -3,20 +3,24 @@
 
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/wgmma_e4m3.cuh>
-#include "gemm/fp8/tile_walk.cuh"
+#include "gemm/sm90/shared.cuh"
 
-namespace cukiln::gemm {
+namespace cukiln::gemm::sm90 {
 
 template <class S>
 CUKILN_DEVICE u32 offset_in_panel(int row, int piece) {
   return S::kSwizzledPanels ? swizzle128(row, piece) : row * S::kPanelColumns * 2 + piece * 16;
 }
 
-template <class Out, class S>
+template <class S>
 CUKILN_DEVICE void stage_panel(u8* panel, const Sums<S>& sums, int first_column, u32 lane) {
+  // The sums of up follow those of the gate.
+  const auto result = [&](int at) {
+    return S::kGated ? swiglu(sums[at], sums[at + S::kGated * S::kOutColumns / 2]) : sums[at];
+  };
   const auto pair = [&](int piece, int index) {
     const int at = first_column / 2 + 4 * piece + 2 * index;
-    return pack_pair<Out>(sums[at], sums[at + 1]);
+    return pack_pair<typename S::Out>(result(at), result(at + 1));
   };
   constexpr int kPieces = S::kPanelColumns / 8;
   const u32 first = shared_address(panel) + offset_in_panel<S>(lane % kStripRows, lane / kStripRows);
@@ -35,9 +39,10 @@ CUKILN_DEVICE void stage_panel(u8* panel, const Sums<S>& sums, int first_column,
 }
 
 /// For a strip that a group's end cuts short, since TMA would write on into the rows after it.
-template <class Out, class S>
+template <class S>
 CUKILN_DEVICE void copy_rows(const u8* panel, const Problem& problem, int matrix, int row, int rows,
                              int column) {
+  using Out = typename S::Out;
   constexpr u32 kPieces = S::kPanelColumns / 8;
   Out* const out = static_cast<Out*>(problem.out) + matrix * problem.out_group_stride + column;
 #pragma unroll 1
@@ -52,7 +57,7 @@ CUKILN_DEVICE void copy_rows(const u8* panel, const Problem& problem, int matrix
 
 /// `first_row` is where the warp's first strip lies in the tile. Returns while TMA still reads the staged
 /// panels.
-template <class Out, class S, Form kForm>
+template <class S>
 CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], const Sums<S> (&sums)[S::kSlabs],
                                  const Tile& tile, int first_row, const TensorMap& out_map,
                                  const Problem& problem) {
@@ -67,7 +72,7 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < S::kStaged; ++i) {
-      stage_panel<Out, S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns,
+      stage_panel<S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns,
                           lane);
     }
     fence_async_proxy();
@@ -78,10 +83,10 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
       const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
       if (row + kStripRows <= tile.rows) {
         if (column < S::kN && elect_one_lane()) {
-          tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<kForm>(tile));
+          tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<S>(tile));
         }
       } else if (row < tile.rows) {
-        copy_rows<Out, S>(staging[i], problem, matrix_of<kForm>(tile), tile.row + row, tile.rows - row,
+        copy_rows<S>(staging[i], problem, matrix_of<S>(tile), tile.row + row, tile.rows - row,
                           column);
       }
       __syncwarp();
@@ -90,4 +95,4 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
   }
 }
 
-}  // namespace cukiln::gemm
+}  // namespace cukiln::gemm::sm90

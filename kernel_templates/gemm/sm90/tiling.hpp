@@ -1,17 +1,13 @@
 // The ways to cut a product into tiles, and the choice among them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <initializer_list>
 #include <vector>
 
-#include "gemm/fp8/arguments.cuh"
+#include "gemm/arguments.cuh"
 
-namespace cukiln::gemm {
-
-inline constexpr std::initializer_list<std::int64_t> kTileRows = {16, 32, 64, 128, 256};
-inline constexpr std::initializer_list<std::int64_t> kTileColumns = {8,  16, 24,  32,  40,  48,  56,  64,
-                                                                     80, 96, 112, 128, 144, 160, 176, 192};
+namespace cukiln::gemm::sm90 {
 
 /// The host's side of `Shape` in shared.cuh.
 struct Tiling {
@@ -19,8 +15,11 @@ struct Tiling {
   int columns;
   Pairing pairing;
   int depth;
+  bool is_scaled;
+  bool is_gated;
   /// Stages results one panel at a time, which leaves room for one more stage of operands.
   bool stages_one_panel = false;
+  bool whole_a = false;
 
   int blocks_per_a() const { return pairing == Pairing::same_a ? 2 : 1; }
   int blocks_per_b() const { return pairing == Pairing::same_b ? 2 : 1; }
@@ -28,17 +27,25 @@ struct Tiling {
   int slabs() const { return rows == 256 ? 2 : 1; }
   int consumers() const { return (rows / slabs() + kSlabRows - 1) / kSlabRows; }
   int threads() const { return (consumers() + 1) * 128; }
-  bool swizzled_panels() const { return columns % 64 == 0; }
-  int panel_columns() const { return swizzled_panels() ? 64 : columns; }
-  int staged_panels() const { return stages_one_panel ? 1 : slabs() * columns / panel_columns(); }
+  /// Those below a group's end are left out, which matters most for bf16's short groups.
+  int pieces_of_a() const { return whole_a ? 1 : std::max(blocks_per_a(), is_scaled || depth > 1 ? slabs() : rows / kSlabRows); }
+  int out_columns() const { return is_gated ? columns / 2 : columns; }
+  bool swizzled_panels() const { return out_columns() % 64 == 0; }
+  int panel_columns() const { return swizzled_panels() ? 64 : out_columns(); }
+  /// In bf16 more than two would take the room of a stage.
+  int staged_panels() const {
+    const int all = slabs() * out_columns() / panel_columns();
+    return stages_one_panel ? 1 : is_scaled ? all : std::min(all, 2);
+  }
 
   bool operator==(const Tiling&) const = default;
 };
 
 /// What the host knows of a call's size.
 struct Work {
+  /// The rows of b and up.
   std::int64_t n;
-  std::int64_t k;
+  std::int64_t row_bytes;
   std::int64_t groups;
   /// Of each group.
   std::int64_t rows;
@@ -46,8 +53,9 @@ struct Work {
   bool ragged;
 };
 
-/// Every tiling that the kernel can run with this k.
-std::vector<Tiling> all_tilings(std::int64_t k);
+/// Every tiling that the kernel can run with operands whose rows have this many bytes.
+std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const std::vector<std::int64_t>& widths,
+                                std::int64_t row_bytes, bool is_scaled, bool is_gated);
 
 /// The few of `allowed` that are the fastest for some number of rows.
 std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work);
@@ -58,4 +66,4 @@ int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count);
 /// Whether b only passes through L2, so that it had better displace itself than other data.
 bool should_evict_b(const Tiling& tiling, const Work& work, int sm_count);
 
-}  // namespace cukiln::gemm
+}  // namespace cukiln::gemm::sm90

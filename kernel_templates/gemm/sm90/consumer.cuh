@@ -2,17 +2,18 @@
 // little but scale the first; the ring and the descriptors move on while the tensor cores work.
 #pragma once
 
+#include <cukiln/device/wgmma_bf16.cuh>
 #include <cukiln/device/wgmma_e4m3.cuh>
-#include "gemm/fp8/shared.cuh"
+#include "gemm/sm90/shared.cuh"
 
-namespace cukiln::gemm {
+namespace cukiln::gemm::sm90 {
 
 template <class S>
 class Consumer {
  public:
   CUKILN_DEVICE Consumer(Shared<S>& shared, int warp)
       : shared_(shared),
-        first_a_(short_operand(shared_address(shared.stages[0].a) + warp / 4 * kSlabRows * kScaleBlock)),
+        first_a_(short_operand(shared_address(shared.stages[0].a) + warp / 4 * kSlabRows * kBlockBytes)),
         first_b_(short_operand(shared_address(shared.stages[0].b))),
         a_(first_a_),
         b_(first_b_),
@@ -20,7 +21,7 @@ class Consumer {
 
   CUKILN_DEVICE Tile next_tile() {
     shared_.wait_full(stage_);
-    return shared_.chunks[chunk_.slot].tile;
+    return shared_.tiles[stage_.slot];
   }
 
   /// Adds to the warpgroup's first `kSlabs` slabs.
@@ -28,22 +29,25 @@ class Consumer {
   CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs]) {
     // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
     constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, kChunkBlocks);
-    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kEvenBlocks / S::kDepth : 1;
+    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs && S::kScaled ? kEvenBlocks / S::kDepth : 1;
+    Mbarrier* in_use = nullptr;
 #pragma unroll kUnrolled
     for (int block = 0; block < S::kBlocks;) {
       // Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
       if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
         go_to_stage(u32(block) / S::kDepth % Shared<S>::kStages);
-      shared_.wait_full(stage_);
-      Factors factors[S::kDepth];
-      if constexpr (kSlabs == 2) {
-        start_products(0, block, factors);
-        add_products(sums[0], factors, [] {});
+      wait_for_stage(block);
+      if constexpr (S::kScaled) {
+        add_scaled_stage<kSlabs>(sums, block);
+      } else {
+        add_stage<kSlabs>(sums, block, in_use);
       }
-      start_products((kSlabs - 1) * S::kSlabStep, block, factors);
-      Mbarrier& empty = shared_.empty[stage_.slot];
-      move_on(block);
-      add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
+    }
+    if constexpr (!S::kScaled) {
+      wgmma_wait();
+      if (!(S::kTry & 4)) release(*in_use);
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
     }
   }
 
@@ -51,7 +55,7 @@ class Consumer {
   CUKILN_DEVICE void pass_over_tile() {
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
-      shared_.wait_full(stage_);
+      wait_for_stage(block);
       // A lane that missed this phase would wait for the next but one.
       __syncwarp();
       release(shared_.empty[stage_.slot]);
@@ -64,9 +68,65 @@ class Consumer {
   /// What multiplies a lane's two rows in each run of columns.
   using Factors = Vector<float, 2 * S::kRuns>;
 
+  /// Along k, in one WGMMA.
+  static constexpr int kStepBytes = 32;
+
+  CUKILN_DEVICE void wait_for_stage(int block) {
+    if (S::kScaled && block % kChunkBlocks == 0) shared_.chunks[chunk_.slot].filled.wait(chunk_.lap);
+    shared_.wait_full(stage_);
+  }
+
+  CUKILN_DEVICE u32 a_at(int block, int slab_row, int bytes) const {
+    return a_ + ((block * S::kRows + slab_row) * kBlockBytes + bytes) / 16;
+  }
+  CUKILN_DEVICE u32 b_at(int block, int bytes) const {
+    return b_ + (block * S::kColumns * kBlockBytes + bytes) / 16;
+  }
+
+  /// Without scales the tensor cores keep the sums. A stage stays `in_use` until the next one has started.
+  template <int kSlabs>
+  CUKILN_DEVICE void add_stage(Sums<S> (&sums)[S::kSlabs], int& block, Mbarrier*& in_use) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < S::kDepth; ++i) {
+#pragma unroll
+      for (int bytes = 0; bytes < kBlockBytes; bytes += kStepBytes) {
+#pragma unroll
+        for (int slab = 0; slab < kSlabs; ++slab)
+          wgmma_bf16_shared(sums[slab], a_at(i, slab * S::kSlabStep, bytes), b_at(i, bytes));
+      }
+    }
+    wgmma_commit();
+    if constexpr (S::kTry & 4) {
+      Mbarrier& empty = shared_.empty[stage_.slot];
+      move_on(block);
+      wgmma_wait<0>();
+      release(empty);
+    } else {
+      wgmma_wait<1>();
+      if (block > 0) release(*in_use);
+      in_use = &shared_.empty[stage_.slot];
+      move_on(block);
+    }
+  }
+
+  template <int kSlabs>
+  CUKILN_DEVICE void add_scaled_stage(Sums<S> (&sums)[S::kSlabs], int& block) {
+    Factors factors[S::kDepth];
+    if constexpr (kSlabs == 2) {
+      start_products(0, block, factors);
+      add_products(sums[0], factors, [] {});
+    }
+    start_products((kSlabs - 1) * S::kSlabStep, block, factors);
+    Mbarrier& empty = shared_.empty[stage_.slot];
+    move_on(block);
+    add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
+  }
+
   /// Starts a slab's product with each block of the stage, and works out their factors.
   CUKILN_DEVICE void start_products(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
-    constexpr int kStepBytes = 32;
     read_factors(slab_row, block, factors);
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) pin(products_[i]);
@@ -74,10 +134,8 @@ class Consumer {
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) {
 #pragma unroll
-      for (int bytes = 0; bytes < kScaleBlock; bytes += kStepBytes) {
-        wgmma_e4m3(products_[i], a_ + ((i * S::kRows + slab_row) * kScaleBlock + bytes) / 16,
-                   b_ + (i * S::kColumns * kScaleBlock + bytes) / 16, bytes != 0);
-      }
+      for (int bytes = 0; bytes < kBlockBytes; bytes += kStepBytes)
+        wgmma_e4m3(products_[i], a_at(i, slab_row, bytes), b_at(i, bytes), bytes != 0);
       wgmma_commit();
     }
   }
@@ -121,8 +179,9 @@ class Consumer {
     stage_.advance();
     go_to_stage(stage_.slot);
     block += S::kDepth;
-    if (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks)) {
-      shared_.chunks[chunk_.slot].read.arrive();
+    if (S::kScaled &&
+        (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks))) {
+      S::kTry & 8 ? shared_.chunks[chunk_.slot].read.arrive_as_warp() : shared_.chunks[chunk_.slot].read.arrive();
       chunk_.advance();
     }
   }
@@ -145,4 +204,4 @@ class Consumer {
   Sums<S> products_[S::kDepth];
 };
 
-}  // namespace cukiln::gemm
+}  // namespace cukiln::gemm::sm90

@@ -3,15 +3,19 @@
 // the tensors.
 #pragma once
 
-#include "gemm/fp8/shared.cuh"
+#include <cukiln/device/prefetch.cuh>
+#include "gemm/tiles.cuh"
 
 namespace cukiln::gemm {
 
 /// Used by a whole warp. Each lane looks after one of the next 32 segments: runs of rows with the same group.
-template <class S, Form kForm>
+template <class S>
 class TileWalk {
  public:
-  CUKILN_DEVICE explicit TileWalk(const Problem& problem) : problem_(problem) {}
+  CUKILN_DEVICE explicit TileWalk(const Problem& problem) : problem_(problem) {
+    if (kForm != Form::batched && kForm != Form::row_groups && lane_index() * kWarpSize < problem.groups)
+      prefetch_to_l1(problem.index + lane_index() * kWarpSize);
+  }
 
   /// A tile of `kNoGroup` after the last.
   CUKILN_DEVICE Tile next() {
@@ -26,6 +30,7 @@ class TileWalk {
       const int segments =
           kForm == Form::row_groups ? ceil_div(problem_.rows, kRowGroupStep) : problem_.groups;
       while (turn >= from_lane(turns_through_, kWarpSize - 1)) {
+        if constexpr (kForm != Form::row_groups) pass_over_groups(turn);
         if (segments_read_ >= segments) return {kNoGroup};
         read_segments(segments);
       }
@@ -40,8 +45,9 @@ class TileWalk {
   CUKILN_DEVICE bool shares_b() const { return S::kBlocksPerB > 1 && !is_in_odd_row_; }
 
  private:
+  static constexpr Form kForm = S::kForm;
   static constexpr int kTurnRows = S::kRows * S::kBlocksPerB;
-  static constexpr int kTurnColumns = S::kColumns * S::kBlocksPerA;
+  static constexpr int kTurnColumns = S::kOutColumns * S::kBlocksPerA;
   static constexpr u32 kTurnsAcross = ceil_div(S::kN, kTurnColumns);
 
   struct Segment {
@@ -80,13 +86,13 @@ class TileWalk {
       is_in_odd_row_ = in_band == two_columns * (2 * height + 1);
       if (is_in_odd_row_) {
         const int row = down * kTurnRows;
-        const int column = (2 * two_columns + block) * S::kColumns;
+        const int column = (2 * two_columns + block) * S::kOutColumns;
         return {segment.group, segment.row + row, column < S::kN ? segment.rows - row : 0, column};
       }
       in_band -= two_columns + 1;
     }
     const int row = (band_top + in_band % height) * kTurnRows + block * S::kRows;
-    const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kColumns;
+    const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kOutColumns;
     return {segment.group, segment.row + row, min(S::kRows, segment.rows - row), column};
   }
 
@@ -96,12 +102,10 @@ class TileWalk {
 
   CUKILN_DEVICE Segment segment_of_group(int group) const {
     if constexpr (kForm == Form::masked) return {group, 0, row_at(group)};
-    int start = 0;
-    if constexpr (kForm == Form::indptr) {
-      start = row_at(group);
-    } else if (group > 0) {
-      start = round_up(row_at(group - 1), problem_.group_alignment);
-    }
+    const int before = row_at(kForm == Form::indptr ? group : max(group - 1, 0));
+    const int start = kForm == Form::indptr ? before
+                      : group > 0           ? round_up(u32(before), u32(problem_.group_alignment))
+                                            : 0;
     return {group, start, max(0, row_at(group + (kForm == Form::indptr)) - start)};
   }
 
@@ -121,6 +125,29 @@ class TileWalk {
     const bool is_taken = is_first && lane_index() < steps && group >= 0 && group < problem_.groups;
     mine_ = {group, row, is_taken ? run_end - row : 0};
     segments_read_ += steps;
+  }
+
+  /// Leaves out each 32 groups that end before `turn`, a few at a time: with hundreds of groups, most of them
+  /// empty, reading one lot after another would take longer than the product.
+  CUKILN_DEVICE void pass_over_groups(u32 turn) {
+    constexpr int kLots = 4;
+    u32 passed = from_lane(turns_through_, kWarpSize - 1);
+    bool is_found = false;
+    while (!is_found && segments_read_ + kWarpSize < problem_.groups) {
+      u32 turns[kLots];
+#pragma unroll
+      for (int lot = 0; lot < kLots; ++lot) {
+        const int group = segments_read_ + lot * kWarpSize + lane_index();
+        const int rows = segment_of_group(min(group, problem_.groups - 1)).rows;
+        turns[lot] = __reduce_add_sync(kFullWarp, group < problem_.groups ? turns_of(rows) : 0);
+      }
+#pragma unroll
+      for (int lot = 0; lot < kLots; ++lot) {
+        is_found |= turn < passed + turns[lot];
+        if (!is_found) passed += turns[lot], segments_read_ += kWarpSize;
+      }
+    }
+    turns_through_ = passed;
   }
 
   CUKILN_DEVICE void read_segments(int segments) {
@@ -148,11 +175,5 @@ class TileWalk {
   /// The turns of this lane's segment and of all before it.
   u32 turns_through_ = 0;
 };
-
-/// Which matrix of a, of its scales and of the result a tile lies in.
-template <Form kForm>
-CUKILN_DEVICE int matrix_of(const Tile& tile) {
-  return kForm == Form::batched || kForm == Form::masked ? tile.group : 0;
-}
 
 }  // namespace cukiln::gemm

@@ -1,20 +1,26 @@
-// What the host and the kernel agree on. Plain C++, which both include.
+// What the host and the kernels agree on. Plain C++, which both include.
 #pragma once
 
 #include <cukiln/device/fault_sink.cuh>
 
 namespace cukiln::gemm {
 
-/// Elements along k, and rows of b, that share a scale.
+/// Operands move in blocks of this many bytes along k.
+constexpr int kBlockBytes = 128;
+/// In FP8, the elements along k, and the rows of b, that share a scale.
 constexpr int kScaleBlock = 128;
 /// The rows of one WGMMA.
 constexpr int kSlabRows = 64;
-/// The rows of a slab that one warp holds.
+/// The rows of one warp's tensor-core product.
 constexpr int kStripRows = 16;
 /// In the form `row_groups`, groups start at multiples of this.
 constexpr int kRowGroupStep = 128;
-/// Every block asks for all the shared memory of an SM.
-constexpr int kSharedBytes = 227 * 1024;
+/// On Hopper every block asks for all the shared memory of an SM.
+constexpr int kSm90SharedBytes = 227 * 1024;
+/// Elsewhere it asks for what the smallest supported card has.
+constexpr int kPortableSharedBytes = 99 * 1024;
+/// The threads of a portable block that only load.
+constexpr int kLoaderThreads = 128;
 
 /// How the kernel learns which rows go with which matrix of b.
 enum class Form {
@@ -33,6 +39,13 @@ struct Scales {
   long group_stride;
   long row_stride;
   long block_stride;
+};
+
+/// An operand of the portable kernel. Strides count bytes.
+struct Matrices {
+  const char* data;
+  long group_stride;
+  long row_stride;
 };
 
 struct Problem {

@@ -1,0 +1,96 @@
+// Hopper's kernels: which a plan lists, and their launch.
+#include <algorithm>
+#include <bit>  // TEMP
+
+#include "gemm/product.hpp"
+#include "gemm/sm90/tiling.hpp"
+
+namespace cukiln::gemm::sm90 {
+namespace {
+
+/// In the boxes that producers.cuh loads. The map counts bytes, whatever the dtype.
+TensorMap operand_map(const Launches& launches, const TensorView& operand, int rows, int blocks) {
+  const i64 size = size_of(operand.dtype), bytes = operand.shape[2] * size;
+  const bool whole = bytes % kBlockBytes == 0;
+  const TensorView view(
+      operand.data, DType::u8,
+      {operand.shape[0], whole ? bytes / kBlockBytes : 1, operand.shape[1], whole ? kBlockBytes : bytes},
+      {operand.strides[0] * size, kBlockBytes, operand.strides[1] * size, 1});
+  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128);
+}
+
+TensorMap map_of_pieces(const Launches& launches, const TensorView& operand, int rows, int depth,
+                        int pieces) {
+  return depth > 1 ? operand_map(launches, operand, rows, depth / pieces)
+                   : operand_map(launches, operand, rows / pieces, 1);
+}
+
+Work work_of(const ProductOperation& op, const Values& values, i64 groups, i64 rows) {
+  const Kind kind = op.kind_of(values);
+  return {.n = values[op.n] * (kind.is_gated ? 2 : 1),
+          .row_bytes = values[op.k] * size_of(op.operand_dtype),
+          .groups = groups,
+          .rows = rows,
+          .ragged = kind.form != Form::batched};
+}
+
+}  // namespace
+
+void prepare(const ProductOperation& op, Plan& plan) {
+  const Kind kind = op.kind_of(plan);
+  const Work work = work_of(op, plan, kind.groups, 0);
+  std::vector<Tiling> allowed = all_tilings(op.tile_m.info().allowed, op.tile_n.info().allowed,
+                                            work.row_bytes, op.is_scaled(), kind.is_gated);
+  const auto differs = [&](const Size& field, int value) { return plan.get_or(field, value) != value; };
+  std::erase_if(allowed, [&](const Tiling& tiling) {
+    return differs(op.tile_m, tiling.rows) || differs(op.tile_n, tiling.columns) ||
+           differs(op.pairing, static_cast<int>(tiling.pairing)) || differs(op.depth, tiling.depth);
+  });
+  const i64 e = plan[op.experiment];  // TEMP
+  if (e >> 10 & 511) allowed = {Tiling{int(e >> 10 & 511), int(e >> 19 & 511), Pairing(e >> 28 & 3), int(e >> 30 & 7), op.is_scaled(), kind.is_gated}};  // TEMP
+  op.require(!allowed.empty(), "no tiling has this tile_m, tile_n, pairing and depth with k = ", plan[op.k]);
+  std::vector<Tiling> tilings = short_list(allowed, work);
+  for (int id = 0; id < std::ssize(tilings); ++id) {
+    Tiling& tiling = tilings[id];
+    if (plan[op.experiment] & 256) tiling.stages_one_panel = true;
+    if (plan[op.experiment] & 512) tiling.whole_a = true;
+    plan.add(id, "gemm_sm90",
+             device_type("cukiln::gemm::sm90::Shape",
+                         op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
+                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 255));
+  }
+  plan.keep(std::move(tilings));
+}
+
+void bind(const ProductOperation& op, const Call& call, const Product& product, Launches& launches) {
+  const auto& tilings = launches.kept<std::vector<Tiling>>();
+  const Work work = work_of(op, call, groups_in_use(product), std::max(product.usual_rows, i64{1}));
+  const int id = fastest(tilings, work, launches.sm_count());
+  const Tiling& tiling = tilings[id];
+  const i64 turn_rows = i64{tiling.rows} * tiling.blocks_per_b();
+  const i64 clusters =
+      std::clamp<i64>(launches.sm_count() / tiling.cluster(), 1,
+                      most_tiles(product, turn_rows, i64{tiling.out_columns()} * tiling.blocks_per_a()));
+  Problem problem = op.problem_of(product, launches, turn_rows);
+  problem.evict_b =
+      launches.plan().get_or(op.evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0;
+  const i64 e = launches.plan()[op.experiment];  // TEMP
+  if (e >> 33 & 7) problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
+  if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;  // TEMP
+  const TensorMap b = tiling.is_gated ? operand_map(launches, product.b, tiling.out_columns(), 1)
+                                      : map_of_pieces(launches, product.b, tiling.columns, tiling.depth,
+                                                      tiling.blocks_per_b());
+  launches.add(id,
+               {.grid = clusters * tiling.cluster(),
+                .block = tiling.threads(),
+                .shared_bytes = kSm90SharedBytes,
+                .cluster = tiling.cluster(),
+                .pdl = call[op.enable_pdl]},
+               map_of_pieces(launches, product.a, tiling.rows, tiling.depth, tiling.pieces_of_a()), b,
+               tiling.is_gated ? operand_map(launches, product.up, tiling.out_columns(), 1) : b,
+               launches.tensor_map(product.out, {1, kStripRows, tiling.panel_columns()},
+                                   tiling.swizzled_panels() ? Swizzle::bytes128 : Swizzle::none),
+               problem);
+}
+
+}  // namespace cukiln::gemm::sm90
