@@ -24,7 +24,7 @@ fi
 venv=$root/.deps/venv
 [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
 needed=('torch==2.11.*' numpy pytest 'mypy==2.5.*' 'ruff==0.17.*' 'scikit-build-core>=1.0' 'nanobind==3.1.*' 'cmake>=3.26'
-  'fla-core==0.6.*')
+  'fla-core==0.6.*' transformers)
 if nvidia-smi -L &>/dev/null; then needed+=(cupy-cuda13x); fi
 echo "Installing with pip, in .deps/venv, unless it is there: ${needed[*]}"
 "$venv/bin/pip" install -q "${needed[@]}"

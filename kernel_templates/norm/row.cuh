@@ -8,7 +8,7 @@
 namespace cukiln::norm {
 
 /// How a block holds a row: each thread has `kRuns` runs, a block apart.
-template <class T_, int kHidden_, int kThreads_, bool kAligned>
+template <class T_, int kHidden_, int kThreads_, bool kAligned, bool kZeroCentred>
 struct Row {
   using T = T_;
   static constexpr int kRun = kRunBytes / sizeof(T);
@@ -24,6 +24,13 @@ struct Row {
   template <class U = T>
   static CUKILN_DEVICE U* start(const Rows& rows, i64 token, i64 batch = 0) {
     return static_cast<U*>(rows.data) + batch * rows.batch_stride + token * rows.row_stride;
+  }
+
+  static CUKILN_DEVICE Wide gains(const Stored& weights) {
+    Wide wide = widen(weights);
+#pragma unroll
+    for (int i = 0; i < kRun && kZeroCentred; ++i) wide[i] += 1;
+    return wide;
   }
 
   /// Columns past the last read as zero.

@@ -13,6 +13,7 @@ inline Type row_dtype(Operation& op) {
   return op.dtypes("dtype", "The dtype of x, the weight and the other activations",
                    {DType::bf16, DType::f16, DType::f32});
 }
+inline Flag zero_centred_option(Operation& op) { return op.flag("zero_centred", "The gain is 1 + weight"); }
 inline Real out_scale_option(Operation& op) {
   return op.real("out_scale", "Multiplies the result").defaults_to(1);
 }

@@ -180,6 +180,18 @@ class BoundOperation {
     return nb::make_tuple(counts, tensors);
   }
 
+  /// For tests: on such tensors, at these addresses on the host. Returns the call's manifest entry.
+  nb::object run_reference(const nb::dict& keywords, const nb::dict& addresses) const {
+    Arguments arguments(operation_);
+    sort(keywords, arguments);
+    read_tensors(arguments, [&](nb::handle layout, const char* name, const TensorInfo&) {
+      return view_of_layout(layout, name).at(PyLong_AsVoidPtr(nb::object(addresses[name]).ptr()));
+    });
+    complete_without_gpu(arguments.call)->check_tensors(arguments.call);
+    operation_.reference(arguments.call);
+    return to_text(operation_.manifest_entry(arguments.call.values));
+  }
+
  private:
   static bool is_written(const TensorInfo& info, nb::handle /*tensor*/) {
     return info.role != TensorRole::input;
@@ -350,6 +362,7 @@ void bind_operation(nb::module_& module) {
           nb::keep_alive<0, 1>())
       .def("run_dispatched", &BoundOperation::run_dispatched)
       .def("workspace_bytes", &BoundOperation::workspace_bytes)
+      .def("run_reference", &BoundOperation::run_reference)
       .def("trace", &BoundOperation::trace);
   module.def("operation_names", [] {
     nb::list names;

@@ -26,7 +26,7 @@ struct Bwd : Operation {
     cpp("*_workspace_bytes(Inputs inputs, BackwardOptions options, BackwardInputs backward)");
     python("(grad_out, q, k, v, g, beta)");
     examples(
-        {"num_tokens=150 batch=2 heads=2",
+        {"num_tokens=100 batch=2 heads=6",
          "num_tokens=500 heads=1 value_heads=3 has_cu_seqlens=true num_sequences=5 offset_dtype=i32 "
          "piece_tokens=48",
          "num_tokens=200 heads=3 head_size=64 dtype=f16 g_dtype=f32 beta_dtype=f32 use_gate_in_kernel=false "

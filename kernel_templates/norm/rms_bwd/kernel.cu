@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(R::kThreads, kBlocksOnSm)
 #pragma unroll
   for (int run = 0; run < R::kRuns && kHasWeight && kHoldsAll; ++run) weights[run] = R::read(at.weight, run);
   const auto weighted = [&](const Wide& gradients, int run) {
-    return kHasWeight ? multiply(gradients, widen(kHoldsAll ? weights[run] : R::read(at.weight, run)))
+    return kHasWeight ? multiply(gradients, R::gains(kHoldsAll ? weights[run] : R::read(at.weight, run)))
                       : gradients;
   };
   int turn = 0;

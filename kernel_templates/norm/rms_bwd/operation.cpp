@@ -16,6 +16,7 @@ struct RmsBackward final : Operation {
                           .one_of({DType::bf16, DType::f16, DType::f32})
                           .optional();
   Real out_scale = out_scale_option(*this);
+  Flag is_zero_centred = zero_centred_option(*this);
   Size thread_runs = thread_runs_tunable(*this);
   Size blocks_on_sm = tunable("blocks_on_sm", "Blocks on an SM, where there is a weight", {1, 2, 3});
   Size most_stages =
@@ -42,10 +43,11 @@ struct RmsBackward final : Operation {
   RmsBackward() : Operation("norm.rms_bwd", "The gradients of rms_fwd") {
     addend_dtype.derived(DType::f32, addend.given());
     cpp("(grad_out, x, weight, rstd, RmsGradientOptions options{out_scale, residual_out_grad, "
-        "weight_grad_addend}, x_grad, weight_grad)");
+        "weight_grad_addend, zero_centred}, x_grad, weight_grad)");
     python("(grad_out, x, weight, rstd, residual_out_grad)");
     examples(
-        {"num_tokens=700 hidden=2568 has_residual_out_grad=true has_weight_grad_addend=true out_scale=0.3",
+        {"num_tokens=700 hidden=2568 has_residual_out_grad=true has_weight_grad_addend=true "
+         "zero_centred=true out_scale=0.3",
          "num_tokens=5 hidden=201 dtype=f32", "num_tokens=3 hidden=16384 dtype=f16 has_weight=false"});
   }
 
@@ -62,7 +64,8 @@ struct RmsBackward final : Operation {
     plan.keep(Blocks{threads, on_sm, stages * stage_bytes});
     for (const bool is_aligned : {false, true}) {
       plan.add(is_aligned ? kAligned : kAnyAlignment, "rms_bwd",
-               device_type("cukiln::norm::Row", plan[dtype], plan[hidden], threads, is_aligned),
+               device_type("cukiln::norm::Row", plan[dtype], plan[hidden], threads, is_aligned,
+                           plan[is_zero_centred]),
                plan.has(weight), plan.has(residual_grad), is_aligned && plan.has(weight) ? on_sm : 1,
                is_aligned ? stages : 0);
     }
@@ -92,7 +95,8 @@ struct RmsBackward final : Operation {
     for (i64 token = 0; token < call[num_tokens]; ++token) {
       const double factor = call.elements(rstd).get(token);
       const auto gradient = [&](i64 column) {
-        return incoming.get(token, column) * call[out_scale] * (gain ? gain.get(column) : 1);
+        return incoming.get(token, column) * call[out_scale] *
+               (gain ? gain.get(column) + (call[is_zero_centred] ? 1.0 : 0.0) : 1);
       };
       double mean = 0;
       for (i64 column = 0; column < call[hidden]; ++column) {

@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(R::kThreads) rms_fwd(const __grid_constant__ F
   for (int run = 0; run < R::kRuns; ++run) {
     const typename R::Wide normalised = multiply(widen(z[run]), rstd);
     const auto y =
-        narrow<T>(kHasWeight ? multiply(normalised, multiply(widen(R::read(at.weight, run)), at.out_scale))
+        narrow<T>(kHasWeight ? multiply(normalised, multiply(R::gains(R::read(at.weight, run)), at.out_scale))
                              : multiply(normalised, at.out_scale));
     if constexpr (kWritesOut) R::write(R::start(at.out, token, batch), run, y);
     if constexpr (kWritesBf16)

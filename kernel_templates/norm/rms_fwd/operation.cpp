@@ -12,6 +12,7 @@ struct RmsForward final : Operation {
   Type dtype = row_dtype(*this);
   Real eps = real("eps", "Added to the mean square").defaults_to(1e-6);
   Real out_scale = out_scale_option(*this);
+  Flag is_zero_centred = zero_centred_option(*this);
   Flag with_rstd = flag("with_rstd", "Also write rstd");
   Flag with_out_bf16 = flag("with_out_bf16", "Also write out_bf16");
   Size num_per_channels =
@@ -57,7 +58,8 @@ struct RmsForward final : Operation {
                   "RMS normalisation, with an optional residual and an optional cast to e4m3") {
     batch.derived(3, batched);
     cpp("(x, weight, RmsOptions options{eps, out_scale, residual, num_per_channels, " + kScaleFlags +
-        ", sf_clamp_min, mega_moe_sf, mega_moe_block_m}, RmsOutputs outputs{out, rstd, residual_out, "
+        ", sf_clamp_min, mega_moe_sf, mega_moe_block_m, zero_centred}, RmsOutputs outputs{out, rstd, "
+        "residual_out, "
         "out_fp8, out_sf, out_bf16})");
     python(
         "(x, weight, eps, residual) -> out, rstd, residual_out as tuple[Tensor, Tensor | None, Tensor | "
@@ -68,7 +70,7 @@ struct RmsForward final : Operation {
         "*_and_cast(x, weight, eps, residual, num_per_channels = 128) -> (out_fp8, out_sf), out_bf16, rstd, "
         "residual_out as tuple[tuple[Tensor, Tensor], Tensor | None, Tensor | None, Tensor | None]");
     const std::string packed = " round_sf=true use_packed_ue8m0=true";
-    examples({"num_tokens=33 hidden=2568 has_residual=true with_rstd=true out_scale=0.3",
+    examples({"num_tokens=33 hidden=2568 has_residual=true with_rstd=true zero_centred=true out_scale=0.3",
               "num_tokens=5 hidden=201 dtype=f32 has_weight=false batched=true batch=2 with_rstd=true",
               "num_tokens=3 hidden=16384 dtype=f16 num_per_channels=128 with_out_bf16=true",
               "num_tokens=201 hidden=160 num_per_channels=32 mega_moe_block_m=192" + packed,
@@ -113,7 +115,8 @@ struct RmsForward final : Operation {
     plan.keep(threads);
     for (const bool is_aligned : {false, true}) {
       plan.add(static_cast<int>(is_aligned), "rms_fwd",
-               device_type("cukiln::norm::Row", plan[dtype], plan[hidden], threads, is_aligned),
+               device_type("cukiln::norm::Row", plan[dtype], plan[hidden], threads, is_aligned,
+                           plan[is_zero_centred]),
                plan.has(weight), plan.has(residual), plan.has(out), plan[with_out_bf16],
                device_type("Cast", plan[num_per_channels], plan[scales.flags.round], scales.storage(plan),
                            plan[block_m]));
@@ -164,7 +167,9 @@ struct RmsForward final : Operation {
     for (i64 column = 0; column < call[hidden]; ++column)
       row[column] = host::round_to(
           call[dtype],
-          static_cast<float>(row[column] * factor * (gain ? gain.get(column) : 1) * call[out_scale]));
+          static_cast<float>(row[column] * factor *
+                             (gain ? gain.get(column) + (call[is_zero_centred] ? 1.0 : 0.0) : 1) *
+                             call[out_scale]));
     write(out), write(out_bf16);
     if (!call.has(out_fp8)) return;
     const quant::reference::Quantiser quantise{quant::e4m3,

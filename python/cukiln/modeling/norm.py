@@ -13,7 +13,13 @@ from cukiln.norm import rms_bwd, rms_fwd
 class RMSNormFn(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor | None, residual: Tensor | None, eps: float, out_scale: float
+        ctx: Any,
+        x: Tensor,
+        weight: Tensor | None,
+        residual: Tensor | None,
+        eps: float,
+        out_scale: float,
+        zero_centred: bool,
     ) -> Any:
         leading, hidden = leading_shape("x", x, "hidden"), x.shape[-1]
         added = None if residual is None else rows("residual", residual, leading, hidden)
@@ -23,9 +29,10 @@ class RMSNormFn(torch.autograd.Function):
             eps,
             added,
             out_scale=out_scale,
+            zero_centred=zero_centred,
             with_rstd=True,
         )
-        ctx.out_scale = out_scale
+        ctx.out_scale, ctx.zero_centred = out_scale, zero_centred
         if z is None:
             ctx.save_for_backward(x, weight, rstd)
             return shaped(y, x.shape)
@@ -45,21 +52,35 @@ class RMSNormFn(torch.autograd.Function):
             rstd,
             None if grad_z is None else rows("grad", grad_z, leading, hidden),
             out_scale=ctx.out_scale,
+            zero_centred=ctx.zero_centred,
         )
         grad_x = grad_x.view(z.shape)
-        return grad_x, grad_weight, None if grad_z is None else grad_x, None, None
+        return grad_x, grad_weight, None if grad_z is None else grad_x, None, None, None
 
 
-def rms_norm(x: Tensor, weight: Tensor | None = None, eps: float = 1e-6, *, out_scale: float = 1.0) -> Tensor:
-    """Normalises (..., hidden) by its RMS, and multiplies by `weight` and `out_scale`."""
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    out_scale: float = 1.0,
+    zero_centred: bool = False,
+) -> Tensor:
+    """Normalises (..., hidden) by its RMS, and multiplies by `out_scale` and `weight`, or 1 + `weight`."""
     fix_sizes((x, 1), (weight, 1))
-    return RMSNormFn.apply(x, weight, None, eps, out_scale)
+    return RMSNormFn.apply(x, weight, None, eps, out_scale, zero_centred)
 
 
 def add_rms_norm(
-    x: Tensor, residual: Tensor, weight: Tensor | None = None, eps: float = 1e-6, *, out_scale: float = 1.0
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    *,
+    out_scale: float = 1.0,
+    zero_centred: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`rms_norm` of x + residual, and that sum."""
     leading_shape("residual", residual, "hidden")
     fix_sizes((x, 1), (residual, 1), (weight, 1))
-    return RMSNormFn.apply(x, weight, residual, eps, out_scale)
+    return RMSNormFn.apply(x, weight, residual, eps, out_scale, zero_centred)

@@ -1,0 +1,162 @@
+"""Decode steps of the full-attention layers, over a cache that grows in place."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers.cache_utils import DynamicLayer
+
+from cukiln import attention, rope
+from cukiln._streams import readable
+from cukiln.integrations.transformers._pages import Pages
+from cukiln.integrations.transformers._replacement import (
+    HALVES,
+    Replacement,
+    Rule,
+    are_plain,
+    needs_gradients,
+)
+
+_LATENT, _KEY_PART = 512, 64
+
+
+class DecodeAttention(Replacement):
+    def module_rules(self) -> Iterator[Rule]:
+        yield (
+            self.module.config._attn_implementation in ("sdpa", "eager"),
+            "its attention is neither sdpa nor eager",
+        )
+
+    def _step_rules(
+        self, x: Tensor, mask: Tensor | None, cache: Any, kwargs: dict[str, Any]
+    ) -> Iterator[Rule]:
+        layer = self.module
+        yield (
+            x.shape[1] == 1 and cache is not None and not needs_gradients(x, layer),
+            "prefill and training are PyTorch's",
+        )
+        yield not torch.compiler.is_compiling(), "it is being compiled"
+        yield layer.layer_idx < len(cache.layers), "its cache is empty"
+        held = cache.layers[layer.layer_idx]
+        yield type(held) is DynamicLayer and not cache.offloading, "its cache is not a dynamic one on the GPU"
+        yield held.get_seq_length() > 0 and len(x) > 0, "its cache is empty"
+        yield (
+            x.dtype in HALVES and held.keys.dtype == held.values.dtype == x.dtype,
+            "it is not all in bfloat16 or float16",
+        )
+        yield (
+            not torch.is_autocast_enabled() or torch.get_autocast_dtype("cuda") == x.dtype,
+            "autocast has another dtype",
+        )
+        yield (
+            not kwargs.get("output_attentions", layer.config.output_attentions),
+            "its attention weights are wanted",
+        )
+        yield not (layer.training and layer.attention_dropout), "it has dropout"
+        yield (
+            mask is None or (type(mask) is Tensor and mask.shape[1:] == (1, 1, held.get_seq_length() + 1)),
+            "its mask is of another kind",
+        )
+
+
+class LatentAttention(DecodeAttention):
+    work = "absorbed MLA decode"
+
+    def module_rules(self) -> Iterator[Rule]:
+        layer = self.module
+        yield from super().module_rules()
+        yield are_plain(layer.kv_b_proj), "kv_b_proj is sharded or quantised, or has hooks or a wrapper"
+        yield (
+            (layer.kv_lora_rank, layer.qk_rope_head_dim) == (_LATENT, _KEY_PART),
+            "its cached rows are not 512 + 64 wide",
+        )
+        yield layer.qk_nope_head_dim == layer.v_head_dim == 128, "its heads are not 128 wide"
+        yield (
+            layer.num_heads <= 128 and layer.num_key_value_groups == 1,
+            "it has over 128 heads, or grouped ones",
+        )
+
+    def call_rules(
+        self, hidden_states: Tensor, attention_mask: Tensor | None, cache: Any = None, **kwargs: Any
+    ) -> Iterator[Rule]:
+        yield from self._step_rules(hidden_states, attention_mask, cache, kwargs)
+        yield (
+            self.module.kv_b_proj.weight.dtype == hidden_states.dtype,
+            "its input and its weights differ in dtype",
+        )
+
+    def run(
+        self, hidden_states: Tensor, attention_mask: Tensor | None, cache: Any = None, **kwargs: Any
+    ) -> tuple[Tensor, None]:
+        layer, x = self.module, hidden_states
+        q = (
+            layer.q_proj(x)
+            if layer.q_lora_rank is None
+            else layer.q_b_proj(layer.q_a_layernorm(layer.q_a_proj(x)))
+        )
+        q_nope, q_pe = q.view(len(x), layer.num_heads, -1).split([layer.qk_nope_head_dim, _KEY_PART], 2)
+        latent, key_part = layer.kv_a_proj_with_mqa(x).split([_LATENT, _KEY_PART], 2)
+        pages = Pages.append(cache.layers[layer.layer_idx], layer.kv_a_layernorm(latent), key_part)
+        w_k, w_v = readable(layer.kv_b_proj.weight).unflatten(0, (layer.num_heads, -1)).chunk(2, 1)
+        q = attention.mla_absorb_k(q_nope, q_pe, w_k)[:, None]
+        if attention_mask is None:
+            out = attention.mla_decode(
+                q, pages.by_page()[:, :, 0], pages.table, pages.lengths(), layer.scaling
+            )
+        else:
+            # Pages cannot leave out a token. The heads are the rows of one query.
+            rows = pages.rows[:, : pages.length].transpose(1, 2)
+            out = scaled_dot_product_attention(
+                q, rows, rows[..., :_LATENT], attention_mask, scale=layer.scaling
+            )
+        return layer.o_proj(attention.mla_absorb_v(readable(out[:, 0]), w_v).view(len(x), 1, -1)), None
+
+
+class GatedAttention(DecodeAttention):
+    work = "paged decode"
+
+    def module_rules(self) -> Iterator[Rule]:
+        yield from super().module_rules()
+        yield self.module.head_dim in (64, 128, 256), "its heads are not 64, 128 or 256 wide"
+
+    def call_rules(
+        self,
+        hidden_states: Tensor,
+        position_embeddings: Any,
+        attention_mask: Tensor | None,
+        cache: Any = None,
+        **kwargs: Any,
+    ) -> Iterator[Rule]:
+        return self._step_rules(hidden_states, attention_mask, cache, kwargs)
+
+    def run(
+        self,
+        hidden_states: Tensor,
+        position_embeddings: tuple[Tensor, Tensor],
+        attention_mask: Tensor | None,
+        cache: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Tensor, None]:
+        layer, x = self.module, hidden_states
+        by_head = (len(x), -1, layer.head_dim)
+        q, gate = layer.q_proj(x).view(len(x), -1, 2 * layer.head_dim).chunk(2, 2)
+        q, k = layer.q_norm(q), layer.k_norm(layer.k_proj(x).view(by_head))
+        # Both halves of a rotated head have the same angles.
+        cos, sin = (half[:, 0, : half.shape[2] // 2] for half in position_embeddings)
+        table = torch.cat([cos, sin], 1).float().expand(len(x), -1)
+        rope.apply_rotary(q[..., : table.shape[1]], table, k[..., : table.shape[1]])
+        pages = Pages.append(cache.layers[layer.layer_idx], k, layer.v_proj(x).view(by_head))
+        if attention_mask is None:
+            keys, values = pages.by_page().chunk(2, 3)
+            out = attention.paged_decode(
+                q, (keys, values), block_tables=pages.table, seq_lens=pages.lengths(), sm_scale=layer.scaling
+            )
+        else:
+            # Pages cannot leave out a token. The heads of a group are the rows of one query.
+            grouped = q.unflatten(1, (k.shape[1], -1))
+            out = scaled_dot_product_attention(
+                grouped, *pages.views, attention_mask, scale=layer.scaling
+            ).flatten(1, 2)
+        return layer.o_proj((out * gate.sigmoid()).reshape(len(x), 1, -1)), None
