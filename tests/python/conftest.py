@@ -1,3 +1,4 @@
+import inspect
 import os
 
 import pytest
@@ -27,3 +28,13 @@ def no_fault_is_left(request):
     if request.node.get_closest_marker("gpu") and torch.cuda.is_initialized():
         torch.cuda.synchronize()
         assert cukiln.default_runtime().take_faults() == []
+
+
+@pytest.fixture
+def reference_code(monkeypatch):
+    """On a GPU transformers would call flash-linear-attention, which tunes for minutes."""
+    for folder in ("kimi_linear", "qwen3_next", "qwen3_5", "qwen3_5_moe"):
+        module = pytest.importorskip(f"transformers.models.{folder}.modeling_{folder}")
+        for name, function in list(vars(module).items()):
+            if name.endswith(("_delta_attention", "_gated_delta_rule")):
+                monkeypatch.setattr(module, name, inspect.unwrap(function))

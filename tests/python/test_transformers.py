@@ -1,7 +1,6 @@
 """`accelerate` on tiny models. On the host, each operation's reference stands in for its kernels."""
 
 import copy
-import inspect
 import pickle
 
 import pytest
@@ -15,19 +14,10 @@ from host_operations import run_on_host
 from support import assert_same
 from tiny_models import SETTINGS, tiny_model
 
+pytestmark = pytest.mark.usefixtures("reference_code")
 every_family = pytest.mark.parametrize("family", SETTINGS)
 both_rules = pytest.mark.parametrize("family", ["kimi_linear", "qwen3_next"])
 PREFILL = "prefill and training are PyTorch's"
-
-
-@pytest.fixture(autouse=True)
-def reference_code(monkeypatch):
-    """transformers would call flash-linear-attention, if that is installed, even for CPU tensors."""
-    for folder in ("kimi_linear", "qwen3_next", "qwen3_5", "qwen3_5_moe"):
-        module = pytest.importorskip(f"transformers.models.{folder}.modeling_{folder}")
-        for name, function in list(vars(module).items()):
-            if name.endswith(("_delta_attention", "_gated_delta_rule")):
-                monkeypatch.setattr(module, name, inspect.unwrap(function))
 
 
 @pytest.fixture
