@@ -76,6 +76,15 @@ def test_the_gates_gradient_survives_very_weak_and_very_strong_decay(rule, bias)
 
 
 @gpu
+def test_one_key_without_decay_leaves_the_gradient_of_v_accurate():
+    tensors = with_scalar_gate(inputs(2048, heads=1))
+    tensors["k"][:] = tensors["k"][:, :1].clone()
+    tensors["dt_bias"].fill_(-20)
+    exact = differentiate(kda_recurrence, tensors, torch.float64)
+    assert_near(differentiate(ours, tensors)["v"], exact["v"], 0.012)
+
+
+@gpu
 @both_rules
 def test_a_gate_of_minus_infinity_cuts_the_sequence_and_has_no_gradient(rule):
     tensors = rule(inputs())

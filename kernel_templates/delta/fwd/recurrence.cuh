@@ -240,6 +240,24 @@ struct StateRows {
     }
   }
 
+  /// Under a slower gate the gradient grows large in directions that no key erases. Rounded to bf16, those
+  /// would swamp what the keys read. For KDA the keys' own rounding does as much, so a second part gains
+  /// little.
+  static constexpr float kSlowDecay = 0.99F;
+
+  CUKILN_DEVICE Tile read_what_rounding_drops(const Stage<C>& stage) const {
+    Operands dropped = operands();
+#pragma unroll
+    for (int i = 0; i < C::kHead / 4; ++i) {
+      const Vector<float, 2> kept = unpack_bf16_pair(dropped[i / 4][i % 4]);
+      dropped[i / 4][i % 4] = pack_pair<bf16>(state[2 * i] - kept[0], state[2 * i + 1] - kept[1]);
+    }
+    Readings readings;
+    Products::read(stage, dropped, readings);
+    Products::finish(readings);
+    return scale_columns(readings, tokens_of_lane(stage.key_scales));
+  }
+
   /// On Hopper the state's gradient is ready after `finish`.
   CUKILN_DEVICE void retreat(Stage<C>& stage) {
     using T = typename C::T;
@@ -247,12 +265,12 @@ struct StateRows {
     const Blocks values =
         !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
     Readings readings;
+    Tile within = C::kScalarGate && stage.whole_decay > kSlowDecay ? read_what_rounding_drops(stage) : Tile{};
     void* const record = C::kKeepsOnChain ? stage.header.intermediate : nullptr;
     Operands rounded = operands();
     if constexpr (C::kScalarGate) decay(stage);
     Products::read(stage, rounded, readings);
     Blocks incoming = kSameType<T, bf16> ? values : narrow_tile(widen_tile<T>(values));
-    Tile within{};
     Products::mix_tokens(within, incoming, stage.scores);
     if (record != nullptr) keep_for_stretch(record, rounded);
     if constexpr (!C::kScalarGate) decay(stage);

@@ -10,6 +10,7 @@ from transformers.activations import SiLUActivation
 
 from cukiln import gemm, moe
 from cukiln._streams import readable
+from cukiln.integrations.transformers._constants import no_bias
 from cukiln.integrations.transformers._replacement import (
     Replacement,
     Rule,
@@ -99,8 +100,9 @@ class Router(Replacement):
             )
         else:
             logits = linear(x, router.weight)
-            no_bias = logits.new_zeros(router.num_experts, dtype=torch.float32)
-            ids, weights = moe.top2_sum_gate(_routable(logits), no_bias, router.top_k, scoring_func="softmax")
+            ids, weights = moe.top2_sum_gate(
+                _routable(logits), no_bias(logits), router.top_k, scoring_func="softmax"
+            )
         if logits.requires_grad:
             weights = self._differentiable_weights(logits.gather(1, ids).float())
         # transformers' experts take float32 weights too.

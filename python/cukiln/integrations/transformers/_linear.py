@@ -10,6 +10,7 @@ from transformers.cache_utils import LinearAttentionLayer
 
 from cukiln import gdn, kda
 from cukiln._streams import readable
+from cukiln.integrations.transformers._constants import order_by_kind, own_slots
 from cukiln.integrations.transformers._replacement import (
     HALVES,
     Replacement,
@@ -133,7 +134,7 @@ class LinearLayer(Replacement):
             norm.weight,
             taps,
             state,
-            torch.arange(len(state), dtype=torch.int32, device=state.device),
+            own_slots(state),
             eps=norm.variance_epsilon,
             activation=norm.activation,
             state_v_first=False,
@@ -205,19 +206,20 @@ class Qwen3NextLinearLayer(Qwen35LinearLayer):
     def project(self, x: Tensor) -> Projections:
         layer = self.module
         key_heads, heads, size, *_ = self.parts()
-        widths = [size, size] + 2 * [heads // key_heads * size]
+        order, widths = (
+            order_by_kind(x, key_heads, heads // key_heads),
+            [(2 * key_heads + heads) * size, heads * size],
+        )
         if _has_many_rows(x) and are_plain(layer.in_proj_qkvz):
-            *three, z = (
-                rows.flatten(0, 1)
-                for rows in layer.in_proj_qkvz.weight.unflatten(0, (key_heads, -1)).split(widths, 1)
-            )
-            mixed, gate = linear(x, torch.cat(three)), linear(x, z)
+            weights = layer.in_proj_qkvz.weight.unflatten(0, (-1, size)).index_select(0, order).flatten(0, 1)
+            mixed, gate = (linear(x, weight) for weight in weights.split(widths))
         else:
-            *three, z = (
+            mixed, gate = (
                 layer.in_proj_qkvz(x)
-                .unflatten(2, (key_heads, -1, size))
-                .split([width // size for width in widths], 3)
+                .unflatten(2, (-1, size))
+                .index_select(2, order)
+                .flatten(2)
+                .split(widths, 2)
             )
-            mixed, gate = torch.cat([part.flatten(2, 3) for part in three], 2).flatten(2), z.flatten(2)
         beta, g = layer.in_proj_ba(x).unflatten(2, (key_heads, 2, -1)).movedim(3, 0).flatten(3)
         return Projections(mixed, g, beta, gate.unflatten(2, (heads, size)))
