@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the host tests under a sanitizer.
-# Usage: scripts/sanitize.sh address,undefined|thread [CTEST_ARGUMENTS]
+# Usage: scripts/sanitize.sh address,undefined|thread [--build-only | CTEST_ARGUMENTS]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 sanitizers=$1
@@ -11,6 +11,7 @@ shift
 cmake -B "$build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None -DCUKILN_SANITIZE="$sanitizers" \
   -DCUKILN_BUILD_SAMPLES=OFF -DCUKILN_BUILD_BENCHMARKS=OFF
 cmake --build "$build" --parallel "$(nproc)"
+if [[ ${1:-} == --build-only ]]; then exit; fi
 
 # Shared with scripts/test.sh, so that NVRTC, which is not under test, does not compile everything again.
 export CUKILN_CACHE_DIR=$PWD/build/test-cache

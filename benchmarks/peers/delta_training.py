@@ -106,7 +106,8 @@ def report_memory() -> None:
         for shape in shapes:
             ours, theirs = (extra_megabytes(x, training_inputs(rule, shape)) for x in (delta_rule, fla_rule))
             print(
-                f"{rule} {case_name(shape[1], shape[2], 'weak'):44} cukiln {ours:6.0f} MB  fla {theirs:6.0f} MB  {ours / theirs:.2f}"
+                f"{rule} {case_name(shape[1], shape[2], 'weak'):44}",
+                f"cukiln {ours:6.0f} MB  fla {theirs:6.0f} MB  {ours / theirs:.2f}",
             )
 
 

@@ -3,7 +3,7 @@
     python benchmarks/peers/models.py config.json steps training accuracy
     CUKILN_CACHE_DIR=$(mktemp -d) python benchmarks/peers/models.py config.json start
 
-`steps` is `cukiln bench model`, with its kernels in groups. Install flash-linear-attention for the comparison.
+`steps` is `cukiln bench model`, with its kernels in groups. Install flash-linear-attention first.
 """
 
 import argparse

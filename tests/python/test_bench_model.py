@@ -5,8 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-pytest.importorskip("transformers")
-
 from cukiln._bench.model import main
 from cukiln._bench.model_chart import write_chart
 from tiny_models import tiny_config
@@ -35,7 +33,7 @@ def test_the_chart_does_not_replace_the_config(tmp_path, capsys):
 @pytest.mark.gpu
 def test_it_lists_and_charts_the_kernels_of_both_sides(tmp_path, capsys, reference_code):
     tiny_config("kimi_linear").save_pretrained(tmp_path)
-    sizes = "--layers 2 --prefill 70 --batch 2 --context 20 --samples 1 --rows 99".split()
+    sizes = ["--layers=2", "--prefill=70", "--batch=2", "--context=20", "--samples=1", "--rows=99"]
     assert main([str(tmp_path / "config.json"), *sizes, "--chart", str(tmp_path / "model.svg")]) == 0
     before, after = capsys.readouterr().out.split("Decode step")[1].split("after:")
     assert "fused_decode" in after

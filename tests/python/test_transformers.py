@@ -5,8 +5,7 @@ import pickle
 
 import pytest
 import torch
-
-transformers = pytest.importorskip("transformers")
+import transformers
 
 import cukiln
 from cukiln.integrations.transformers import _replacement, accelerate
@@ -183,10 +182,29 @@ def test_weights_stay_and_undoing_restores_every_bit_and_keeps_the_cache(family,
     assert not torch.equal(ours, before)
     assert_same(in_steps(pickle.loads(pickle.dumps(model)), ids, [6, 1, 1, 1]), ours)
     halfway = in_steps(
-        model, ids, [6, 1, 1, 1], None, lambda cache: cache.get_seq_length() == 7 and report.undo() or cache
+        model, ids, [6, 1, 1, 1], None, lambda cache: (cache.get_seq_length() == 7 and report.undo()) or cache
     )
     assert typical_error(halfway, before.float()) < 0.1
     assert_same(in_steps(model, ids, [6, 1, 1, 1]), before)
+
+
+@pytest.mark.gpu
+@both_rules
+def test_a_static_cache_and_torch_compile_work(family):
+    model, ids = tiny_model(family, "cuda"), tokens(2, 9, "cuda")
+    expected = in_steps(model, ids, [7, 1, 1])
+    accelerate(model)
+    torch._dynamo.reset()
+    cache, step = (
+        transformers.StaticCache(model.config, 16),
+        torch.compile(model, backend="aot_eager", fullgraph=True),
+    )
+    with torch.no_grad():
+        logits = [
+            model(ids[:, :7], cache=cache).logits,
+            *(step(token, cache=cache).logits for token in ids[:, 7:].split(1, 1)),
+        ]
+    assert typical_error(torch.cat(logits, 1)[:, 7:], expected[:, 7:].float()) < 0.1
 
 
 class Doubling(torch.nn.Linear):

@@ -74,9 +74,7 @@ def profile(step: Callable[[], object], samples: int) -> Profile:
             step()
             torch.cuda.synchronize()
         result, busy_until = Profile(Counter(), Counter(), torch.cuda.max_memory_allocated()), 0
-        kernels = (
-            event for event in recorded.events() if event.device_type == torch.autograd.DeviceType.CUDA
-        )
+        kernels = (event for event in recorded.events() if event.device_type.name == "CUDA")
         for kernel in sorted(kernels, key=lambda event: event.time_range.start):
             # One that starts early to wait for the kernel before is not counted twice.
             start, end = max(kernel.time_range.start, busy_until), max(kernel.time_range.end, busy_until)
@@ -108,7 +106,8 @@ def print_comparison(title: str, before: Profile, after: Profile, rows: int) -> 
     print(f"\n{title}: {before.time / after.time:.2f}x")
     for side, result in (("before", before), ("after", after)):
         print(
-            f"  {side}: {result.time:.0f} us in {result.launches.total()} launches, peak {result.peak_bytes / 1e6:.0f} MB"
+            f"  {side}: {result.time:.0f} us in {result.launches.total()} launches,",
+            f"peak {result.peak_bytes / 1e6:.0f} MB",
         )
         for name, time in result.times.most_common(rows):
             print(f"    {time:9.1f} us {result.launches[name]:5}  {name[:90]}")

@@ -69,7 +69,7 @@ def states_from_other_ranks(
     if getattr(context, "pre_num_ranks_dev", None) is not None:
         raise ArgumentError("cp_context counts its ranks on the device; expected one from build_cp_context")
     v, offsets, parts = inputs["v"], context.cu_seqlens_cpu.tolist(), _parts_of(context)
-    heads, size, ranks = *v.shape[2:], dist.get_world_size(context.group)
+    (heads, size), ranks = v.shape[2:], dist.get_world_size(context.group)
     own = v.new_zeros(len(parts), heads, 2, size, size, dtype=torch.float32)
     for summary, part in zip(own, parts, strict=True):
         if part.parts_before if reverse else part.parts_after:

@@ -27,7 +27,7 @@ def kda_recurrence(
     state_v_first: bool = True,
     dtype: torch.dtype = torch.float64,
 ) -> tuple[Tensor, Tensor]:
-    """The outputs and final states for the arguments of `kda.fwd` or `gdn.fwd`, in `dtype` and with autograd."""
+    """The outputs and final states of `kda.fwd` or `gdn.fwd`, in `dtype` and with autograd."""
     if g.dim() == 3:
         g, dt_bias = g[..., None], None if dt_bias is None else dt_bias[:, None]
     q, k, v, g, beta = (x.to(dtype) for x in (q, k, v, g, beta))

@@ -31,7 +31,11 @@ def _product_rules(activation: object, *weights: Tensor) -> Iterator[Rule]:
         all(size % 8 == 0 for weight in weights for size in weight.shape[-2:]),
         "its widths are not multiples of 8",
     )
-    yield all(weight.storage_offset() % 8 == 0 for weight in weights), "its weights are not on 16 bytes"
+    # Offsets cannot be traced.
+    yield (
+        torch.compiler.is_compiling() or all(weight.storage_offset() % 8 == 0 for weight in weights),
+        "its weights are not on 16 bytes",
+    )
 
 
 def _mlp_rules(mlp: Any) -> Iterator[Rule]:
@@ -90,12 +94,15 @@ class Router(Replacement):
         x = hidden_states.reshape(-1, router.hidden_dim)
         if self._is_kimi():
             logits = linear(x.float(), router.weight.float())
-            groups = (router.topk_group, router.num_group) if router.topk_group < router.num_group else (0, 0)
+            kept_groups, groups = (
+                (router.topk_group, router.num_group) if router.topk_group < router.num_group else (0, 0)
+            )
             ids, weights = moe.top2_sum_gate(
                 _routable(logits),
                 router.e_score_correction_bias.detach().float(),
                 router.top_k,
-                *groups,
+                kept_groups,
+                groups,
                 routed_scaling_factor=router.routed_scaling_factor,
             )
         else:

@@ -113,11 +113,11 @@ class LinearLayer(Replacement):
             (None, None) if cache is None else (cache.get_conv_state(index), cache.get_recurrent_state(index))
         )
         is_training = needs_gradients(hidden_states, layer)
-        if state is not None and hidden_states.shape[1] == 1 and not is_training:
+        if taps is not None and state is not None and hidden_states.shape[1] == 1 and not is_training:
             out = self._decode(given, gates, taps, state)
             cache.increase_count(index, 0)
         else:
-            if state is not None and is_training:
+            if taps is not None and state is not None and is_training:
                 # The cache will overwrite them before the backward pass.
                 taps, state = taps.clone(), state.clone()
             out, state = self._prefill(given, gates, taps, state, keeps_state=cache is not None)

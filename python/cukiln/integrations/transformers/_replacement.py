@@ -104,7 +104,7 @@ class Replacement:
         return None if is_fit else "it is not on an NVIDIA GPU of sm_80 or later"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else kwargs.get("hidden_states", kwargs.get("x"))
+        x: Any = args[0] if args else kwargs.get("hidden_states", kwargs.get("x"))
         reason: str | None = "its arguments are not the known ones"
         if type(x) is Tensor or torch.compiler.is_compiling():
             reason = (
