@@ -84,8 +84,9 @@ struct Loader {
                       : forgets<C::kHead>(problem, schedule, segment.sequence, segment.split, head))
       return;
     float* const matrices = piece_state_of<C::kHead>(problem, schedule, segment.piece + 1, head);
-    ChunkHeader header{
-        .start = of_transition ? Start::identity : Start::zero, .has_values = !of_transition, .head = head};
+    ChunkHeader header{.start = of_transition ? Start::identity : Start::zero,
+                       .has_values = !of_transition,
+                       .head = u8(head)};
     header.batch = problem.offsets.data == nullptr ? segment.sequence : 0;
     if (takes_windows) header.evidence = &evidence_of(problem, schedule, segment.split, head);
     float* const destination = matrices + (of_transition ? C::kHead * C::kHead : 0);
@@ -101,7 +102,8 @@ struct Loader {
   CUKILN_DEVICE void load_segment(const Segment& segment, int head) {
     using State = typename C::State;
     const Span span = span_of(problem, segment.sequence);
-    ChunkHeader header{.start = Start::piece_state, .has_values = true, .head = head, .batch = span.batch};
+    ChunkHeader header{
+        .start = Start::piece_state, .has_values = true, .head = u8(head), .batch = span.batch};
     if (segment.piece >= 0) {
       header.source = piece_state_of<C::kHead>(problem, schedule, segment.piece, head);
     } else {

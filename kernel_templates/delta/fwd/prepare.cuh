@@ -87,7 +87,13 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     }
     if (lane_index() == 0) stage.whole_decay = approximate_exp2(decays.whole);
   }
-  if (const int lane = fresh_lane_index(); lane % 4 == 0) {
+  const int lane = fresh_lane_index();
+  if (!C::kReverse && lane / 4 == lane % 4 * 2 + 1) {
+    stage.likenesses[lane % 4] =
+        pack_pair<bf16>(keys.top[0] * approximate_reciprocal(squared_keys[0] + kNormEpsilon),
+                        keys.bottom[0] * approximate_reciprocal(squared_keys[1] + kNormEpsilon));
+  }
+  if (lane % 4 == 0) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int place = token_place(lane / 4 + 8 * half);

@@ -86,18 +86,20 @@ struct alignas(16) ChunkHeader {
   bool is_precise;
   /// It has tokens and is not precise, and no state is read or stored between it and the chunk before.
   bool is_plain;
-  int head;
+  u8 head;
+  /// Where the partner takes it.
+  u8 guest_stage;
   int batch;
   int first_token;
-  /// Where the partner takes it.
-  int guest_stage;
   /// Where the state goes after this chunk, and before it.
   void* destination;
   void* intermediate;
   const void* source;
-  /// Null unless the chunk is of a window.
-  Evidence* evidence;
-  ResidualTile* residuals;
+  union {
+    /// Null unless the chunk is of a window.
+    Evidence* evidence;
+    ResidualTile* residuals;
+  };
 };
 
 /// A 16x16 right operand, as the blocks top left, top right, bottom left and bottom right.
@@ -164,6 +166,8 @@ struct alignas(1024) Stage {
   float key_scales[kChunkTokens];
   float update_scales[kChunkTokens];
   float query_scales[kChunkTokens];
+  /// For tokens 2i and 2i + 1, and the two that lie eight further: how much of the first key the second has.
+  u32 likenesses[4];
   ChunkHeader header;
 
   CUKILN_DEVICE const u8* gates(int panel) const { return writing[2 * C::kPanels - C::kGatePanels + panel]; }
