@@ -9,7 +9,6 @@
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/global_store.cuh>
 #include <cukiln/device/prefetch.cuh>
-#include <cukiln/device/streaming.cuh>
 
 #include "common/logistic.cuh"
 #include "conv/sequences.cuh"
@@ -22,6 +21,8 @@ struct Run {
   using T = Element;
   using Stored = Vector<T, kChannels>;
   using Wide = Vector<float, kChannels>;
+  /// As one word, a run is not taken apart, and so not waited for, until it is used.
+  using Word = detail::WordOf<Stored, 16>;
   static constexpr int kWidth = kTaps, kHistory = kTaps - 1, kSize = kChannels;
   static constexpr bool kBias = kHasBias, kSilu = kHasSilu;
 
@@ -55,6 +56,11 @@ struct Run {
     taps = load<kSize * kWidth, kAlignment>(static_cast<const Weight*>(conv.weights.taps) + channel * kWidth);
     if (kBias) bias = load<kSize, kAlignment>(static_cast<const Weight*>(conv.weights.bias) + channel);
   }
+
+  static CUKILN_DEVICE Word read_if(bool exists, const T* source) {
+    return exists ? *reinterpret_cast<const Word*>(source) : Word{};
+  }
+  static CUKILN_DEVICE Wide values_of(const Word& word) { return widen(bit_cast<Stored>(word)); }
 
   CUKILN_DEVICE T* address(const Tokens& tensor, int row, int token) const {
     return static_cast<T*>(tensor.data) + row * tensor.batch_stride + token * tensor.token_stride +
@@ -100,12 +106,5 @@ struct Run {
     return sums;
   }
 };
-
-template <bool kOnce, int kSize, class T>
-CUKILN_DEVICE Vector<T, kSize> read_if(bool exists, const T* source) {
-  Vector<T, kSize> values{};
-  if (exists) values = kOnce ? load_once<kSize>(source) : load<kSize>(source);
-  return values;
-}
 
 }  // namespace cukiln::conv

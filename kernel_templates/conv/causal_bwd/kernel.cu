@@ -104,15 +104,15 @@ CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& 
   const int row = strip / row_strips, first = strip % row_strips * kOwnTokens;
   if (row >= conv.batch) return;
 
-  typename R::Stored earlier[R::kHistory];
+  typename R::Word earlier[R::kHistory];
 #pragma unroll
   for (int i = 0; i < R::kHistory; ++i) {
     const int token = first - R::kHistory + i;
-    earlier[i] = read_if<false, R::kSize>(token >= 0, run.address(conv.x, row, token));
+    earlier[i] = R::read_if(token >= 0, run.address(conv.x, row, token));
   }
   Reader reader(conv, at.grad_out, run, row, first, min(kStripTokens, conv.tokens - first), memory);
 #pragma unroll
-  for (const auto& input : earlier) gradients.inputs.push(widen(input));
+  for (const auto& input : earlier) gradients.inputs.push(R::values_of(input));
   T* x_grad = run.address(at.x_grad, row, first - R::kHistory);
 
   u32 written = 0;
@@ -135,8 +135,8 @@ CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& 
       const auto tokens = reader.next();
 #pragma unroll
       for (int i = 0; i < kStep; ++i, x_grad += at.x_grad.token_stride) {
-        gradients.inputs.push(widen(tokens.inputs[i]));
-        auto slope = gradients.slope_of(widen(tokens.incoming[i]), (added >> i & 1) != 0);
+        gradients.inputs.push(R::values_of(tokens.inputs[i]));
+        auto slope = gradients.slope_of(R::values_of(tokens.incoming[i]), (added >> i & 1) != 0);
 #pragma unroll
         for (float& value : slope.items) value = (inner >> i & 1) != 0 ? value : 0;
         gradients.slopes.push(slope);
@@ -147,26 +147,28 @@ CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& 
   }
 }
 
-template <class R, int kWarps, int kStripTokens, int kStages, bool kOnce, int kWarpsOnSm>
+template <class R, int kWarps, int kStripTokens, int kStages, int kAcross, int kWarpsOnSm>
 __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
     causal_bwd(const __grid_constant__ Convolution conv, const __grid_constant__ BackwardArguments at) {
-  using Reader = StripReader<R, kStages, kOnce>;
-  constexpr int kSums = Gradients<R>::kSums, kBlockChannels = kWarpSize * R::kSize;
+  using Reader = StripReader<R, kStages>;
+  constexpr int kSums = Gradients<R>::kSums;
   union OfWarp {
     typename Reader::Memory ring;
     typename R::Wide totals[kSums][kWarpSize];
   };
   static_assert(sizeof(OfWarp) <= backward_warp_bytes(R::kSize, sizeof(typename R::T), kStages));
   auto& by_warp = dynamic_shared<OfWarp[kWarps]>();
-  const u32 partial_row = blockIdx.x / R::warps_of(conv), across = blockIdx.x % R::warps_of(conv);
-  const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
+  constexpr int kAlong = kWarps / kAcross;
+  const u32 row_blocks = ceil_div(R::warps_of(conv), kAcross);
+  const u32 partial_row = blockIdx.x / row_blocks, first_across = blockIdx.x % row_blocks * kAcross;
+  const int warp = __shfl_sync(kFullWarp, warp_index(), 0), along = warp / kAcross;
   let_next_kernel_start();
-  const R run(conv, across);
+  const R run(conv, first_across + warp % kAcross);
   Gradients<R> gradients{run};
   if (partial_row < at.edge_rows) {
-    walk_edge(conv, at, gradients, partial_row * kWarps + warp);
-  } else {
-    walk_strip<kStripTokens, Reader>(conv, at, gradients, (partial_row - at.edge_rows) * kWarps + warp,
+    walk_edge(conv, at, gradients, partial_row * kAlong + along);
+  } else if (first_across + warp % kAcross < R::warps_of(conv)) {
+    walk_strip<kStripTokens, Reader>(conv, at, gradients, (partial_row - at.edge_rows) * kAlong + along,
                                      by_warp[warp].ring);
   }
 
@@ -176,14 +178,15 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
   for (int sum = 0; sum < kSums; ++sum) by_warp[warp].totals[sum][lane_index()] = gradients.totals[sum];
   __syncthreads();
 #pragma unroll 1
-  for (int item = threadIdx.x; item < kSums * kBlockChannels; item += kWarps * kWarpSize) {
-    const int sum = item / kBlockChannels, own = item % kBlockChannels,
-              channel = across * kBlockChannels + own;
-    float total = 0;
+  for (int sum = along; sum < kSums && run.is_live; sum += kAlong) {
+    typename R::Wide total{};
 #pragma unroll
-    for (const OfWarp& other : by_warp) total += other.totals[sum][own / R::kSize][own % R::kSize];
-    if (channel < conv.channels)
-      at.partials[(i64{partial_row} * kSums + sum) * conv.channels + channel] = total;
+    for (int other = 0; other < kWarps; other += kAcross) {
+      const auto terms = load<R::kSize>(by_warp[other + warp % kAcross].totals[sum][lane_index()].items);
+#pragma unroll
+      for (int i = 0; i < R::kSize; ++i) total[i] += terms[i];
+    }
+    store(at.partials + (i64{partial_row} * kSums + sum) * conv.channels + run.channel, total);
   }
 }
 
@@ -192,7 +195,7 @@ template <class Weight, int kWidth>
 __global__ void __launch_bounds__(kThreads)
     sum_filter_gradients(const float* partials, int rows, int channels, Weight* weight_grad,
                          Weight* bias_grad) {
-  constexpr int kAtOnce = 24;
+  constexpr int kAtOnce = 40;
   const int channel = global_thread_index(), sum = blockIdx.y;
   wait_for_earlier_kernels();
   let_next_kernel_start();

@@ -8,10 +8,10 @@ struct CausalBackward final : Operation {
 
   Inputs in{*this};
   Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
-  Size strip_tokens = tunable("strip_tokens", "Tokens that a warp walks", {32, 64, 96, 128}).defaults_to(64);
-  Size block_warps = tunable("block_warps", "Strips in a block", {2, 4, 8}).defaults_to(4);
+  Size strip_tokens = tunable("strip_tokens", "Tokens that a warp walks", {32, 64, 96, 128}).defaults_to(32);
+  Size block_warps = tunable("block_warps", "Strips in a block", {4, 8, 16}).defaults_to(8);
   Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4, 6}).defaults_to(4);
-  Size once = tunable("once", "TEMP", {0, 1}).defaults_to(0);
+  Size across = tunable("across", "TEMP", {1, 2, 4, 8}).defaults_to(1);
   Size sm_warps = tunable("sm_warps", "TEMP", {8, 12, 16, 20}).defaults_to(16);
 
   Tensor grad_out = input("grad_out", "The gradient of the forward result", in.x);
@@ -48,11 +48,11 @@ struct CausalBackward final : Operation {
     in.check(plan);
     const i64 run = in.run_channels(plan, plan[run_bytes]);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], plan[strip_tokens], 0, false,
-             16);
+    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], plan[strip_tokens], 0,
+             plan[across], 16);
     if (run > 1)
       plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[strip_tokens],
-               plan[stages], plan[once] != 0, plan[sm_warps]);
+               plan[stages], plan[across], plan[sm_warps]);
     plan.add(kSum, "sum_filter_gradients", plan[in.weight_dtype], plan[in.width]);
   }
 
@@ -61,9 +61,10 @@ struct CausalBackward final : Operation {
     const i64 warps = launches.plan()[block_warps], sums = call[in.width] + (call.has(in.bias) ? 1 : 0);
     const i64 strips =
         call[in.batch] * ceil_div(call[in.num_tokens], launches.plan()[strip_tokens] - (call[in.width] - 1));
-    const i64 edge_rows = ceil_div(call[in.num_sequences], warps), rows = edge_rows + ceil_div(strips, warps);
+    const i64 along = warps / launches.plan()[across], edge_rows = ceil_div(call[in.num_sequences], along),
+              rows = edge_rows + ceil_div(strips, along);
     const i64 run = has_runs ? launches.kept<i64>() : 1,
-              blocks = rows * ceil_div(call[in.channels], kWarp * run);
+              blocks = rows * ceil_div(call[in.channels], kWarp * run * launches.plan()[across]);
     require(blocks * warps < i64{1} << 31, "x is too large for one launch");
     auto* const partials = launches.workspace<float>(rows * sums * call[in.channels] * 4);
     launches.add(

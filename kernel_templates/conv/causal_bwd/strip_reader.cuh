@@ -10,17 +10,17 @@ namespace cukiln::conv {
 
 template <class R, int kTokens>
 struct Step {
-  typename R::Stored inputs[kTokens], incoming[kTokens];
+  typename R::Word inputs[kTokens], incoming[kTokens];
 };
 
 /// Through a ring in shared memory, so that many steps are on their way at no cost in registers.
-template <class R, int kStages, bool kOnce>
+template <class R, int kStages>
 class StripReader {
  public:
   using T = typename R::T;
   static constexpr int kStep = kStepTokens;
   struct Memory {
-    alignas(16) typename R::Stored rows[kStages][2][kStep][kWarpSize];
+    alignas(16) typename R::Word rows[kStages][2][kStep][kWarpSize];
   };
 
   CUKILN_DEVICE StripReader(const Convolution& conv, const Tokens& grad_out, const R& run, int row, int first,
@@ -41,8 +41,8 @@ class StripReader {
     Step<R, kStep> step;
 #pragma unroll
     for (int i = 0; i < kStep; ++i) {
-      step.inputs[i] = load<R::kSize>(memory_.rows[stage_][0][i][lane_index()].items);
-      step.incoming[i] = load<R::kSize>(memory_.rows[stage_][1][i][lane_index()].items);
+      step.inputs[i] = memory_.rows[stage_][0][i][lane_index()];
+      step.incoming[i] = memory_.rows[stage_][1][i][lane_index()];
     }
     __syncwarp();
     request(stage_);
@@ -61,8 +61,7 @@ class StripReader {
 #pragma unroll
       for (int tensor = 0; tensor < 2; ++tensor) {
         const u32 destination = shared_address(memory_.rows[stage][tensor][i]) + 16 * lane_index();
-        kOnce ? copy_async_16_once(destination, sources_[tensor], i < tokens_left_)
-              : copy_async_16(destination, sources_[tensor], i < tokens_left_);
+        copy_async_16(destination, sources_[tensor], i < tokens_left_);
         sources_[tensor] += kRowsAtOnce * strides_[tensor];
       }
     }
@@ -78,8 +77,8 @@ class StripReader {
 };
 
 /// Straight to registers, for a run of one channel with any strides.
-template <class R, bool kOnce>
-class StripReader<R, 0, kOnce> {
+template <class R>
+class StripReader<R, 0> {
  public:
   using T = typename R::T;
   static constexpr int kStep = 16;
@@ -95,8 +94,8 @@ class StripReader<R, 0, kOnce> {
     Step<R, kStep> step;
 #pragma unroll
     for (int i = 0; i < kStep; ++i, sources_[0] += strides_[0], sources_[1] += strides_[1]) {
-      step.inputs[i] = read_if<false, 1>(i < tokens_left_, sources_[0]);
-      step.incoming[i] = read_if<false, 1>(i < tokens_left_, sources_[1]);
+      step.inputs[i] = R::read_if(i < tokens_left_, sources_[0]);
+      step.incoming[i] = R::read_if(i < tokens_left_, sources_[1]);
     }
     tokens_left_ -= kStep;
     return step;

@@ -41,29 +41,27 @@ CUKILN_DEVICE void convolve_edge(const Convolution& conv, const ForwardArguments
                     run.input(conv, sequence, at.initial, read, sequence.length - kept + column));
 }
 
-template <int kTileTokens, bool kOnce, class R>
+template <int kTileTokens, class R>
 CUKILN_DEVICE void convolve_tile(const Convolution& conv, const ForwardArguments& at, const R& run, int row,
                                  int first) {
   using T = typename R::T;
-  using Stored = typename R::Stored;
-  const T* const source = run.address(conv.x, row, first);
-  const auto read = [&](int offset) {
-    return read_if<kOnce, R::kSize>(static_cast<u32>(first + offset) < conv.tokens,
-                                    source + offset * conv.x.token_stride);
-  };
-  Stored earlier[R::kHistory];
-  Vector<Stored, kTileTokens> tile;
+  using Word = typename R::Word;
+  const T* source = run.address(conv.x, row, first - R::kHistory);
+  Word earlier[R::kHistory];
+  Vector<Word, kTileTokens> tile;
 #pragma unroll
-  for (int i = 0; i < R::kHistory; ++i) earlier[i] = read(i - R::kHistory);
+  for (int i = 0; i < R::kHistory; ++i, source += conv.x.token_stride)
+    earlier[i] = R::read_if(first > 0, source);
   if (R::kSize == 1 && conv.x.token_stride == 1 && first + kTileTokens <= conv.tokens &&
       reinterpret_cast<u64>(source) % 16 == 0) {
-    tile = load<kTileTokens>(reinterpret_cast<const Stored*>(source));
+    tile = load<kTileTokens>(reinterpret_cast<const Word*>(source));
   } else {
 #pragma unroll
-    for (int i = 0; i < kTileTokens; ++i) tile[i] = read(i);
+    for (int i = 0; i < kTileTokens; ++i, source += conv.x.token_stride)
+      tile[i] = R::read_if(i < conv.tokens - first, source);
   }
 
-  static_assert(kTileTokens <= kWarpSize, "each lane places one token");
+  static_assert(kTileTokens >= R::kHistory && kTileTokens <= kWarpSize, "each lane places one token");
   const int token = first + lane_index() % kTileTokens;
   const Place place = place_of(conv, token);
   const bool is_inner = place.tokens_before >= R::kHistory;
@@ -72,22 +70,22 @@ CUKILN_DEVICE void convolve_tile(const Convolution& conv, const ForwardArguments
       __ballot_sync(kFullWarp, lane_index() < kTileTokens && place.tokens_left == 0 && token < conv.tokens);
   if (!run.is_live) return;
 
-  T* const destination = run.address(at.out, row, first);
+  T* destination = run.address(at.out, row, first);
   typename R::Window inputs;
 #pragma unroll
-  for (const Stored& input : earlier) inputs.push(widen(input));
+  for (const Word& input : earlier) inputs.push(R::values_of(input));
 #pragma unroll
-  for (int i = 0; i < kTileTokens; ++i) {
-    inputs.push(widen(tile[i]));
-    const Stored result = result_of(run, inputs);
-    if ((inner >> i & 1) != 0) store_global(destination + i * at.out.token_stride, result);
+  for (int i = 0; i < kTileTokens; ++i, destination += at.out.token_stride) {
+    inputs.push(R::values_of(tile[i]));
+    const auto result = result_of(run, inputs);
+    if ((inner >> i & 1) != 0) store_global(destination, result);
   }
 #pragma unroll 1
   for (u32 rest = loose; rest != 0; rest &= rest - 1)
-    store_global(destination + (__ffs(rest) - 1) * at.out.token_stride, Stored{});
+    store_global(run.address(at.out, row, first + __ffs(rest) - 1), typename R::Stored{});
 }
 
-template <class R, int kTileTokens, bool kOnce, int kStack, int kBlocksOnSm>
+template <class R, int kTileTokens, int kStack, int kBlocksOnSm>
 __global__ void __launch_bounds__(kThreads, kBlocksOnSm)
     causal_fwd(const __grid_constant__ Convolution conv, const __grid_constant__ ForwardArguments at) {
   const u32 warp = blockIdx.x * (kThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
@@ -99,5 +97,5 @@ __global__ void __launch_bounds__(kThreads, kBlocksOnSm)
   if (item < conv.sequences) return convolve_edge(conv, at, run, item);
   const u32 tile = item - conv.sequences;
   if (tile / row_tiles < conv.batch)
-    convolve_tile<kTileTokens, kOnce>(conv, at, run, tile / row_tiles, tile % row_tiles * kTileTokens);
+    convolve_tile<kTileTokens>(conv, at, run, tile / row_tiles, tile % row_tiles * kTileTokens);
 }

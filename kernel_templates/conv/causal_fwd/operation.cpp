@@ -11,11 +11,10 @@ struct CausalForward final : Operation {
   Inputs in{*this};
   Pool pool{in};
   Flag writes_final = flag("output_final_state", "Write final_state");
-  Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(16);
-  Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {4, 8, 16, 32}).defaults_to(8);
+  Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
+  Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {4, 6, 8, 12, 16}).defaults_to(8);
   Size stack = tunable("stack", "TEMP", {1, 2, 4}).defaults_to(4);
-  Size sm_blocks = tunable("sm_blocks", "TEMP", {1, 3, 4, 5, 6, 8}).defaults_to(1);
-  Size once = tunable("once", "TEMP", {0, 1}).defaults_to(0);
+  Size sm_blocks = tunable("sm_blocks", "TEMP", {4, 5, 6, 7, 8, 9, 10, 12}).defaults_to(8);
 
   Tensor initial_state = input("initial_state", "Each sequence's earlier inputs; zero if absent",
                                in.state_dtype, in.states(in.num_sequences))
@@ -56,10 +55,9 @@ struct CausalForward final : Operation {
             "state_pool takes the place of initial_state and final_state");
     const i64 run = in.run_channels(plan, plan[run_bytes]);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, false, plan[stack], 1);
+    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, plan[stack], 4);
     if (run > 1)
-      plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens], plan[once] != 0, plan[stack],
-               plan[sm_blocks]);
+      plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens], plan[stack], plan[sm_blocks]);
   }
 
   void bind(const Call& call, Launches& launches) const override {

@@ -137,8 +137,7 @@ __global__ void __launch_bounds__(2 * kHead, 2)
   constexpr int kWarps = 2 * kHead / kWarpSize;
   constexpr int kWarpRows = kHead / kWarps / Blocks::kParts;
   // With several bands, the first is written while the last is still on its way.
-  constexpr int kBandRows = kValueFirst ? smaller(kOrder / 10, kWarpRows) : kWarpRows,
-                kBands = kWarpRows / kBandRows;
+  constexpr int kBandRows = kValueFirst ? smaller(8, kWarpRows) : kWarpRows, kBands = kWarpRows / kBandRows;
   using Rows = Band<kHead, State, kValueFirst, kBandRows>;
   constexpr int kOwn = Rows::kOwnChannels, kDecays = kScalarGate ? 1 : kOwn;
   __shared__ Exchange<kHead, Filter> shared;
@@ -155,11 +154,19 @@ __global__ void __launch_bounds__(2 * kHead, 2)
   if (threadIdx.x == 0) Blocks::set_up(shared.delivered);
   wait_for_earlier_kernels();
   let_next_kernel_start();
+  const int first_head = key_head * Blocks::kHeads + Blocks::rank() / Blocks::kParts;
+  if (kOrder >= 10 && !kHasDrafts && threadIdx.x == 0) {
+    const State* const state = state_of<State, kHead>(problem.initial, sequence, first_head);
+    constexpr int kPartElements = kHead * kHead / Blocks::kParts;
+    if (state != nullptr)
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(state + Blocks::part() * kPartElements),
+                   "n"(smaller(kOrder / 10 * 1024, kPartElements * sizeof(State))));
+  }
   const Span span = span_of(problem, sequence);
 
 #pragma unroll 1
   for (int turn = 0; turn < Blocks::kTurns && span.begin < span.end; ++turn) {
-    const int head = key_head * Blocks::kHeads + Blocks::rank() / Blocks::kParts + turn;
+    const int head = first_head + turn;
     const auto read_token = [&](const Channel<kHead>& channel, int token) {
       const T* const x = row_of<T>(around.x, span.batch, token, 0);
       const T* const gate = row_of<T>(around.gate, span.batch, token, head);
@@ -208,7 +215,6 @@ __global__ void __launch_bounds__(2 * kHead, 2)
     for (int b = 0; b < kBands; ++b) {
       bands[b] = Rows::numbered((Blocks::part() * kBands + b) * kWarps + warp_index());
       bands[b].read(band_at(start.slot));
-      if (kOrder % 10 == 2 && b == 0) __syncthreads();
     }
     shared.key_filters[threadIdx.x] = key_filter;
     if (channel.is_second) {

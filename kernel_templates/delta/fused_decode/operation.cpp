@@ -58,26 +58,29 @@ void FusedDecode::prepare(Plan& plan) const {
              plan[g_dtype], plan[beta_dtype], plan[state_dtype], plan[value_first],
              device_type("cukiln::FilterStep", plan[conv_dtype], plan[conv_state_dtype], plan[width], true),
              plan[norm_dtype], plan[activation] == Activation::silu, plan[has_drafts],
-             device_type("Team", group, blocks, variant == kCluster), plan[sm_blocks]);
+             device_type("Team", group, blocks, group * blocks > 1 && fits_cluster(plan, blocks)),
+             plan[sm_blocks]);
   };
-  add(kOneBlock, 1);
-  i64 blocks = plan.capabilities().has(Capability::clusters) ? plan.get_or(head_blocks, 4) : 0;
-  while (blocks * group > kMostClusterBlocks) blocks /= 2;
-  plan.keep(blocks * group);
-  if (blocks * group > 1) add(kCluster, blocks);
+  add(kWholeHeads, 1);
+  if (fits_cluster(plan, 2)) add(kHalfHeads, 2);
+}
+
+bool FusedDecode::fits_cluster(const Plan& plan, i64 blocks_of_head) const {
+  return plan.capabilities().has(Capability::clusters) &&
+         plan[value_heads] / plan[heads] * blocks_of_head <= kMostClusterBlocks;
 }
 
 void FusedDecode::bind(const Call& call, Launches& launches) const {
   const Plan& plan = launches.plan();
-  const i64 teams = call[num_sequences] * call[heads], cluster = launches.kept<i64>();
-  // With keys first, the number of blocks changes the order of the sums.
-  const bool may_depend_on_batch = !plan.is_batch_invariant();
-  const bool has_cluster =
-      cluster > 1 &&
-      (plan.has(head_blocks) || (may_depend_on_batch && teams * cluster <= i64{2} * launches.sm_count()));
-  const i64 blocks = has_cluster ? cluster : 1;
+  // Halves repeat the convolution, and pay only while most SMs are idle. With keys first they change the
+  // order of sums.
+  const bool is_small =
+      !plan.is_batch_invariant() && 4 * call[num_sequences] * call[value_heads] <= launches.sm_count();
+  const i64 parts = fits_cluster(plan, 2) ? plan.get_or(head_blocks, is_small ? 2 : 1) : 1;
+  const i64 teams = call[num_sequences] * call[heads];
+  const i64 blocks = fits_cluster(plan, parts) ? call[value_heads] / call[heads] * parts : 1;
   require(teams * blocks < i64{1} << 31, call[num_sequences], " sequences are too many for one launch");
-  launches.add(has_cluster ? kCluster : kOneBlock,
+  launches.add(parts == 2 ? kHalfHeads : kWholeHeads,
                {.grid = teams * blocks, .block = 2 * call[head_size], .cluster = blocks, .pdl = true},
                problem_of(call, launches),
                Surroundings{.x = {call.data(x), call[x].strides[0], call[x].strides[1], call[head_size]},

@@ -7,7 +7,7 @@
 namespace cukiln::delta {
 
 struct FusedDecode : Operation {
-  enum Variant { kOneBlock, kCluster };
+  enum Variant { kWholeHeads, kHalfHeads };
   /// The largest that every GPU with clusters can launch.
   static constexpr i64 kMostClusterBlocks = 8;
 
@@ -25,6 +25,8 @@ struct FusedDecode : Operation {
   static Rows rows_of(const TensorView& view) {
     return {view.data, view.strides[0], view.strides[1], view.strides[2]};
   }
+  /// Whether the blocks of all the value heads that share a key head can be one cluster.
+  bool fits_cluster(const Plan& plan, i64 blocks_of_head) const;
   Problem problem_of(const Call& call, const Launches& launches) const;
   Type floats(const char* name, const char* doc) {
     return inferred<DType>(name, doc).one_of({DType::bf16, DType::f16, DType::f32}).defaults_to(DType::bf16);
@@ -72,9 +74,8 @@ struct FusedDecode : Operation {
   Flag has_lower_bound = presence("has_lower_bound", lower_bound);
   Flag has_drafts =
       inferred<bool>("has_drafts", "Whether state_indices has a slot for each token").defaults_to(false);
-  Size head_blocks =
-      tunable("head_blocks", "Blocks for each value head, in clusters; 0 for none", {0, 1, 2, 4});
-  Size sm_blocks = tunable("order", "TEMP", {20, 21, 22, 40, 41, 42, 80, 81, 82, 160, 161}).defaults_to(41);
+  Size head_blocks = tunable("head_blocks", "Blocks for each value head, where clusters allow", {1, 2});
+  Size sm_blocks = tunable("order", "TEMP", {0, 1, 81, 160, 161, 320, 321, 640, 641}).defaults_to(1);
 
   Tensor x =
       input("x", "q, k and v side by side, before the convolution", dtype, {batch, num_tokens, channels})

@@ -5,7 +5,6 @@
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/global_store.cuh>
 #include <cukiln/device/reduce.cuh>
-#include <cukiln/device/streaming.cuh>
 
 #include "common/logistic.cuh"
 #include "norm/gated/arguments.cuh"
@@ -14,13 +13,13 @@ using namespace cukiln;
 using namespace cukiln::norm;
 
 /// A thread's part of a row. `kRowThreads` is a power of two.
-template <class Element, class Weight, int kHeadSize, int kRowThreads, int kBlockThreads, bool kAligned,
-          bool kOnce>
+template <class Element, class Weight, int kHeadSize, int kRowThreads, int kBlockThreads, bool kAligned>
 struct Part {
   using T = Element;
   static constexpr int kRun = 16 / sizeof(T), kSize = kHeadSize, kThreads = kBlockThreads;
   static constexpr int kRowsAcross = kThreads / kRowThreads;
-  using Stored = Vector<T, kRun>;
+  /// As words, a run is not taken apart, and so not waited for, until it is used.
+  using Stored = uint4;
   using Wide = Vector<float, kRun>;
 
   static CUKILN_DEVICE int row_in_block() { return threadIdx.x / kRowThreads; }
@@ -39,11 +38,11 @@ struct Part {
            head * tensor.head_stride + column();
   }
   CUKILN_DEVICE Stored read(const Heads& tensor) const {
-    Stored values{};
-    if (exists && kAligned) values = kOnce ? load_once<kRun>(address(tensor)) : load<kRun>(address(tensor));
-    if (exists && !kAligned) values = load_first<kRun, sizeof(T)>(address(tensor), kSize - column());
-    return values;
+    if (!exists) return {};
+    if (kAligned) return *reinterpret_cast<const Stored*>(address(tensor));
+    return bit_cast<Stored>(load_first<kRun, sizeof(T)>(address(tensor), kSize - column()));
   }
+  static CUKILN_DEVICE Wide values_of(const Stored& words) { return widen(bit_cast<Vector<T, kRun>>(words)); }
   CUKILN_DEVICE void write(const Heads& tensor, const Wide& values) const {
     if (exists && kAligned) store_global(address(tensor), narrow<T>(values));
     if (exists && !kAligned) store_first<sizeof(T)>(address(tensor), narrow<T>(values), kSize - column());
@@ -95,8 +94,8 @@ __global__ void __launch_bounds__(P::kThreads)
 
 #pragma unroll
   for (int turn = 0; turn < kRowsAtOnce; ++turn) {
-    auto values = widen(inputs[turn]);
-    const auto gate = widen(gates[turn]);
+    auto values = P::values_of(inputs[turn]);
+    const auto gate = P::values_of(gates[turn]);
     const float factor = rsqrtf(P::mean_of_products(values, values) + in.eps);
 #pragma unroll
     for (int i = 0; i < P::kRun; ++i)
@@ -132,8 +131,8 @@ __global__ void __launch_bounds__(P::kThreads, kSmThreads / P::kThreads)
     const Wide weights = widen(stored_weights);
 #pragma unroll
     for (int turn = 0; turn < kRowsAtOnce; ++turn) {
-      Wide normalised = widen(inputs[turn]), of_gate = widen(gates[turn]),
-           of_normalised = widen(incomings[turn]);
+      Wide normalised = P::values_of(inputs[turn]), of_gate = P::values_of(gates[turn]),
+           of_normalised = P::values_of(incomings[turn]);
       const float mean_square = P::mean_of_products(normalised, normalised);
       // Without eps, a row past the last would add NaN to the weight's gradient.
       const float factor = parts[turn].exists ? rsqrtf(mean_square + in.eps) : 0;

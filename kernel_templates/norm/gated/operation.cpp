@@ -26,9 +26,8 @@ struct Gated : Operation {
                           .defaults_to(DType::bf16);
   Field<Activation> activation = option<Activation>("activation", "Of the gate").usual(Activation::sigmoid);
   Real eps = real("eps", "Added to the mean square").defaults_to(1e-5);
-  Size rows_at_once = tunable("rows_at_once", "Rows that a thread holds", {1, 2, 4}).defaults_to(2);
+  Size rows_at_once = tunable("rows_at_once", "Rows that a thread holds", {1, 2, 4});
   Size least_threads = tunable("threads", "TEMP", {128, 256, 512}).defaults_to(256);
-  Size once = tunable("once", "TEMP", {0, 1}).defaults_to(0);
 
   Tensor x = input("x", "What is normalised", dtype, {batch, num_tokens, heads, head_size}).any_row_stride();
   Tensor gate = input("gate", "Before its activation", x).normal(0, 3);
@@ -51,7 +50,7 @@ struct Gated : Operation {
       if (variant == kAligned && plan[head_size] % run(plan) != 0) continue;
       plan.add(variant, kernel,
                device_type("Part", plan[dtype], plan[weight_dtype], plan[head_size], row_threads(plan),
-                           threads(plan), variant == kAligned, plan[once] != 0),
+                           threads(plan), variant == kAligned),
                plan[activation] == Activation::silu, plan[rows_at_once], more...);
     }
   }
@@ -117,6 +116,7 @@ struct GatedForward final : Gated {
 
   GatedForward()
       : Gated("norm.gated_fwd", "RMS normalisation of each head, times a weight and an activated gate") {
+    rows_at_once.defaults_to(1);
     cpp("(x, gate, weight, GatedOptions options{activation, eps}, out, rstd)");
     python("(x, gate, weight, activation, eps)");
     examples({"num_tokens=21 batch=2 heads=3 weight_dtype=f32 with_rstd=true",
@@ -157,6 +157,7 @@ struct GatedBackward final : Gated {
   Tensor weight_grad = output("weight_grad", "The gradient of weight", weight).when(weight.given());
 
   GatedBackward() : Gated("norm.gated_bwd", "The gradients of gated_fwd") {
+    rows_at_once.defaults_to(4);
     cpp("(grad_out, x, gate, weight, GatedOptions options{activation, eps}, x_grad, gate_grad, weight_grad)");
     python("(grad_out, x, gate, weight, activation, eps)");
     examples({"num_tokens=51 batch=2 heads=3 weight_dtype=f32",

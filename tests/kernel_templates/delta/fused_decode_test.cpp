@@ -19,11 +19,11 @@ TEST_F(FusedDecodeGpu, TakesAnyNumberOfHeads) {
   }
 }
 
-TEST_F(FusedDecodeGpu, GivesOneBlockAndAClusterTheSameBits) {
+TEST_F(FusedDecodeGpu, GivesWholeAndHalvedHeadsTheSameBits) {
   const std::string settings = "batch=3 num_tokens=3 index_columns=3 heads=1 value_heads=2 head_blocks=";
-  const HostCase alone = results_of(HostCase("kda.fused_decode", settings + "0"));
+  const HostCase alone = results_of(HostCase("kda.fused_decode", settings + "1"));
   for (int repeat = 0; repeat < 20; ++repeat)
-    ASSERT_TRUE(passes(results_of(HostCase("kda.fused_decode", settings + "4")).compare_with(alone, true)));
+    ASSERT_TRUE(passes(results_of(HostCase("kda.fused_decode", settings + "2")).compare_with(alone, true)));
 }
 
 TEST_F(FusedDecodeGpu, PaddingChangesNeitherPoolAcrossGraphReplays) {
