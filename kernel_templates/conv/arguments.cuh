@@ -56,12 +56,15 @@ struct UpdateArguments {
 struct BackwardArguments {
   Tokens grad_out, x_grad;
   FilterStates initial, final_grad, initial_grad;
-  /// A row for each block along the tokens: the weight's gradient, and then the bias's.
+  /// (blocks along the tokens, taps and then the bias, channels)
   float* partials;
-  int edge_rows;
+  int row_strips;
+  int strip_tokens;
 };
 
 inline constexpr int kThreads = 128;
+/// A thread of the backward pass needs about 128 registers.
+inline constexpr int kBackwardWarpsOnSm = 16;
 /// The tokens in one stage of the backward pass's ring.
 inline constexpr int kStepTokens = 4;
 

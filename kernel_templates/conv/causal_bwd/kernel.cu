@@ -58,7 +58,7 @@ CUKILN_DEVICE void walk_edge(const Convolution& conv, const BackwardArguments& a
                              int index) {
   using Wide = typename R::Wide;
   const R& run = gradients.run;
-  if (!run.is_live || index >= conv.sequences) return;
+  if (!run.is_live) return;
   const Sequence sequence = sequence_at(conv, index, run.channel == 0);
   run.prefetch(conv.x, sequence, 0, 2 * R::kHistory);
   run.prefetch(at.grad_out, sequence, 0, 2 * R::kHistory);
@@ -91,17 +91,16 @@ CUKILN_DEVICE void walk_edge(const Convolution& conv, const BackwardArguments& a
   }
 }
 
-/// Reads `kStripTokens`. The last kHistory of them only finish the gradients of those before, and belong to
-/// the next strip.
-template <int kStripTokens, class Reader, class R>
+/// Also reads the next strip's first kHistory tokens, which finish the gradients of this one's last.
+template <class Reader, class R>
 CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& at, Gradients<R>& gradients,
                               u32 strip, typename Reader::Memory& memory) {
   using T = typename R::T;
-  constexpr int kStep = Reader::kStep, kOwnTokens = kStripTokens - R::kHistory;
-  static_assert(kStripTokens % kWarpSize == 0 && kWarpSize % kStep == 0, "a vote covers whole steps");
+  constexpr int kStep = Reader::kStep;
+  static_assert(kWarpSize % kStep == 0, "a vote covers whole steps");
   const R& run = gradients.run;
-  const u32 row_strips = max(ceil_div(conv.tokens, kOwnTokens), 1);
-  const int row = strip / row_strips, first = strip % row_strips * kOwnTokens;
+  const int row = strip / at.row_strips, first = strip % at.row_strips * at.strip_tokens;
+  const int end = min(first + at.strip_tokens, conv.tokens);
   if (row >= conv.batch) return;
 
   typename R::Word earlier[R::kHistory];
@@ -110,28 +109,25 @@ CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& 
     const int token = first - R::kHistory + i;
     earlier[i] = R::read_if(token >= 0, run.address(conv.x, row, token));
   }
-  Reader reader(conv, at.grad_out, run, row, first, min(kStripTokens, conv.tokens - first), memory);
+  Reader reader(conv, at.grad_out, run, row, first, min(end + R::kHistory, conv.tokens) - first, memory);
 #pragma unroll
   for (const auto& input : earlier) gradients.inputs.push(R::values_of(input));
   T* x_grad = run.address(at.x_grad, row, first - R::kHistory);
 
   u32 written = 0;
 #pragma unroll 1
-  for (int token = first; token < min(first + kStripTokens, conv.tokens + R::kHistory); token += kWarpSize) {
-    const int own = token + lane_index();
-    const Place place = place_of(conv, own);
-    const bool is_inner = place.tokens_before >= R::kHistory;
-    const bool is_written =
-        place.tokens_left == 0 ? own < conv.tokens : is_inner && place.tokens_left > tail_of(at);
+  for (int token = first; token < end + R::kHistory; token += kWarpSize) {
+    const Place place = place_of(conv, token + lane_index());
+    const bool is_own = token + lane_index() < end, is_inner = place.tokens_before >= R::kHistory;
+    const bool is_written = place.tokens_left == 0 || (is_inner && place.tokens_left > tail_of(at));
     // A bit for each coming token: whether it is inner, is this strip's, and finishes one that is written.
     u32 inner = __ballot_sync(kFullWarp, is_inner);
-    u32 added = __ballot_sync(kFullWarp, is_inner && own < first + kOwnTokens);
+    u32 added = __ballot_sync(kFullWarp, is_own && is_inner);
     const u32 written_before = written;
-    written = __ballot_sync(kFullWarp, is_written);
+    written = __ballot_sync(kFullWarp, is_own && is_written);
     u32 finishing = run.is_live ? __funnelshift_l(written_before, written, R::kHistory) : 0;
 #pragma unroll 1
-    for (int step = 0; step < kWarpSize / kStep;
-         ++step, inner >>= kStep, added >>= kStep, finishing >>= kStep) {
+    for (int left = min(end + R::kHistory - token, kWarpSize); left > 0; left -= kStep) {
       const auto tokens = reader.next();
 #pragma unroll
       for (int i = 0; i < kStep; ++i, x_grad += at.x_grad.token_stride) {
@@ -143,12 +139,13 @@ CUKILN_DEVICE void walk_strip(const Convolution& conv, const BackwardArguments& 
         const auto result = narrow<T>(gradients.of_input());
         if ((finishing >> i & 1) != 0) store_global(x_grad, result);
       }
+      inner >>= kStep, added >>= kStep, finishing >>= kStep;
     }
   }
 }
 
-template <class R, int kWarps, int kStripTokens, int kStages, int kAcross, int kWarpsOnSm>
-__global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
+template <class R, int kWarps, int kStages>
+__global__ void __launch_bounds__(kWarps* kWarpSize, kBackwardWarpsOnSm / kWarps)
     causal_bwd(const __grid_constant__ Convolution conv, const __grid_constant__ BackwardArguments at) {
   using Reader = StripReader<R, kStages>;
   constexpr int kSums = Gradients<R>::kSums;
@@ -158,18 +155,15 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
   };
   static_assert(sizeof(OfWarp) <= backward_warp_bytes(R::kSize, sizeof(typename R::T), kStages));
   auto& by_warp = dynamic_shared<OfWarp[kWarps]>();
-  constexpr int kAlong = kWarps / kAcross;
-  const u32 row_blocks = ceil_div(R::warps_of(conv), kAcross);
-  const u32 partial_row = blockIdx.x / row_blocks, first_across = blockIdx.x % row_blocks * kAcross;
-  const int warp = __shfl_sync(kFullWarp, warp_index(), 0), along = warp / kAcross;
+  const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
+  const u32 partial_row = blockIdx.x / R::warps_of(conv), item = partial_row * kWarps + warp;
   let_next_kernel_start();
-  const R run(conv, first_across + warp % kAcross);
+  const R run(conv, blockIdx.x % R::warps_of(conv));
   Gradients<R> gradients{run};
-  if (partial_row < at.edge_rows) {
-    walk_edge(conv, at, gradients, partial_row * kAlong + along);
-  } else if (first_across + warp % kAcross < R::warps_of(conv)) {
-    walk_strip<kStripTokens, Reader>(conv, at, gradients, (partial_row - at.edge_rows) * kAlong + along,
-                                     by_warp[warp].ring);
+  if (item < conv.sequences) {
+    walk_edge(conv, at, gradients, item);
+  } else if (conv.tokens > 0) {
+    walk_strip<Reader>(conv, at, gradients, item - conv.sequences, by_warp[warp].ring);
   }
 
   wait_async_copies();
@@ -178,11 +172,11 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kWarpsOnSm / kWarps)
   for (int sum = 0; sum < kSums; ++sum) by_warp[warp].totals[sum][lane_index()] = gradients.totals[sum];
   __syncthreads();
 #pragma unroll 1
-  for (int sum = along; sum < kSums && run.is_live; sum += kAlong) {
+  for (int sum = warp; sum < kSums && run.is_live; sum += kWarps) {
     typename R::Wide total{};
 #pragma unroll
-    for (int other = 0; other < kWarps; other += kAcross) {
-      const auto terms = load<R::kSize>(by_warp[other + warp % kAcross].totals[sum][lane_index()].items);
+    for (const OfWarp& other : by_warp) {
+      const auto terms = load<R::kSize>(other.totals[sum][lane_index()].items);
 #pragma unroll
       for (int i = 0; i < R::kSize; ++i) total[i] += terms[i];
     }
@@ -195,7 +189,7 @@ template <class Weight, int kWidth>
 __global__ void __launch_bounds__(kThreads)
     sum_filter_gradients(const float* partials, int rows, int channels, Weight* weight_grad,
                          Weight* bias_grad) {
-  constexpr int kAtOnce = 40;
+  constexpr int kAtOnce = 32;
   const int channel = global_thread_index(), sum = blockIdx.y;
   wait_for_earlier_kernels();
   let_next_kernel_start();

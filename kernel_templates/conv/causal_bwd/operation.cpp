@@ -5,14 +5,14 @@ namespace {
 
 struct CausalBackward final : Operation {
   enum Variant { kAnyLayout, kRuns, kSum };
+  static constexpr i64 kRunBytes = 8;
 
   Inputs in{*this};
-  Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
-  Size strip_tokens = tunable("strip_tokens", "Tokens that a warp walks", {32, 64, 96, 128}).defaults_to(32);
-  Size block_warps = tunable("block_warps", "Strips in a block", {4, 8, 16}).defaults_to(8);
-  Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4, 6}).defaults_to(4);
-  Size across = tunable("across", "TEMP", {1, 2, 4, 8}).defaults_to(1);
-  Size sm_warps = tunable("sm_warps", "TEMP", {8, 12, 16, 20}).defaults_to(16);
+  Size longest_strip =
+      tunable("longest_strip", "About the most tokens that a warp walks", {36, 48, 72, 144, 288})
+          .defaults_to(144);
+  Size block_warps = tunable("block_warps", "Strips in a block", {2, 4, 8}).defaults_to(4);
+  Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4, 6}).defaults_to(3);
 
   Tensor grad_out = input("grad_out", "The gradient of the forward result", in.x);
   Tensor initial_state =
@@ -46,37 +46,47 @@ struct CausalBackward final : Operation {
 
   void prepare(Plan& plan) const override {
     in.check(plan);
-    const i64 run = in.run_channels(plan, plan[run_bytes]);
+    const i64 run = in.run_channels(plan, kRunBytes);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], plan[strip_tokens], 0,
-             plan[across], 16);
-    if (run > 1)
-      plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[strip_tokens],
-               plan[stages], plan[across], plan[sm_warps]);
+    plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], 0);
+    if (run > 1) plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[stages]);
     plan.add(kSum, "sum_filter_gradients", plan[in.weight_dtype], plan[in.width]);
+  }
+
+  /// A warp lives long, so a last wave that is partly empty costs much: strips and edges together fill whole
+  /// waves. Those are an H100's or H200's on every card, so that the shapes alone fix the order of the sums.
+  i64 strip_tokens(const Call& call, const Launches& launches) const {
+    constexpr i64 kWaveWarps = i64{132} * kBackwardWarpsOnSm, kLeastTokens = 16;
+    const i64 across = ceil_div(call[in.channels], kWarp * launches.kept<i64>()),
+              warps = launches.plan()[block_warps];
+    const i64 strips = call[in.batch] * ceil_div(call[in.num_tokens], launches.plan()[longest_strip]);
+    const i64 along = ceil_div(strips * across, kWaveWarps) * kWaveWarps / (across * warps) * warps;
+    const i64 for_body = 2 * call[in.num_sequences] < along ? along - call[in.num_sequences] : along;
+    const i64 row_strips = std::max<i64>(for_body / std::max<i64>(call[in.batch], 1), 1),
+              history = call[in.width] - 1;
+    return std::max(round_up(ceil_div(call[in.num_tokens], row_strips) + history, kStepTokens),
+                    kLeastTokens) -
+           history;
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const bool has_runs = in.allows_runs(call, launches.kept<i64>(), {in.x, grad_out, x_grad});
-    const i64 warps = launches.plan()[block_warps], sums = call[in.width] + (call.has(in.bias) ? 1 : 0);
-    const i64 strips =
-        call[in.batch] * ceil_div(call[in.num_tokens], launches.plan()[strip_tokens] - (call[in.width] - 1));
-    const i64 along = warps / launches.plan()[across], edge_rows = ceil_div(call[in.num_sequences], along),
-              rows = edge_rows + ceil_div(strips, along);
-    const i64 run = has_runs ? launches.kept<i64>() : 1,
-              blocks = rows * ceil_div(call[in.channels], kWarp * run * launches.plan()[across]);
+    const i64 run = has_runs ? launches.kept<i64>() : 1, warps = launches.plan()[block_warps];
+    const i64 strip = strip_tokens(call, launches), row_strips = ceil_div(call[in.num_tokens], strip);
+    const i64 rows = ceil_div(call[in.num_sequences] + call[in.batch] * row_strips, warps);
+    const i64 blocks = rows * ceil_div(call[in.channels], kWarp * run),
+              sums = call[in.width] + (call.has(in.bias) ? 1 : 0);
     require(blocks * warps < i64{1} << 31, "x is too large for one launch");
     auto* const partials = launches.workspace<float>(rows * sums * call[in.channels] * 4);
-    launches.add(
-        has_runs ? kRuns : kAnyLayout,
-        {.grid = blocks,
-         .block = warps * kWarp,
-         .shared_bytes = warps * backward_warp_bytes(run, size_of(call[in.dtype]),
-                                                     has_runs ? launches.plan()[stages] : 0)},
-        in.convolution_of(call, launches),
-        BackwardArguments{tokens_of(call[grad_out]), tokens_of(call[x_grad]),
-                          filter_states_of(call[initial_state]), filter_states_of(call[final_grad]),
-                          filter_states_of(call[initial_grad]), partials, static_cast<int>(edge_rows)});
+    const i64 warp_bytes =
+        backward_warp_bytes(run, size_of(call[in.dtype]), has_runs ? launches.plan()[stages] : 0);
+    launches.add(has_runs ? kRuns : kAnyLayout,
+                 {.grid = blocks, .block = warps * kWarp, .shared_bytes = warps * warp_bytes},
+                 in.convolution_of(call, launches),
+                 BackwardArguments{tokens_of(call[grad_out]), tokens_of(call[x_grad]),
+                                   filter_states_of(call[initial_state]), filter_states_of(call[final_grad]),
+                                   filter_states_of(call[initial_grad]), partials,
+                                   static_cast<int>(row_strips), static_cast<int>(strip)});
     launches.add(kSum,
                  {.grid = {ceil_div(call[in.channels], kThreads), sums}, .block = kThreads, .pdl = true},
                  partials, static_cast<int>(rows), call.narrow(in.channels), call.data(weight_grad),

@@ -85,15 +85,16 @@ CUKILN_DEVICE void convolve_tile(const Convolution& conv, const ForwardArguments
     store_global(run.address(at.out, row, first + __ffs(rest) - 1), typename R::Stored{});
 }
 
-template <class R, int kTileTokens, int kStack, int kBlocksOnSm>
+/// A block's warps take the same channels, so that L1 serves their weights and the tokens that tiles share.
+template <class R, int kTileTokens, int kBlocksOnSm>
 __global__ void __launch_bounds__(kThreads, kBlocksOnSm)
     causal_fwd(const __grid_constant__ Convolution conv, const __grid_constant__ ForwardArguments at) {
-  const u32 warp = blockIdx.x * (kThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
-  const u32 item = warp / kStack / R::warps_of(conv) * kStack + warp % kStack,
-            row_tiles = max(ceil_div(conv.tokens, kTileTokens), 1);
+  const u32 item =
+      blockIdx.x / R::warps_of(conv) * (kThreads / kWarpSize) + __shfl_sync(kFullWarp, warp_index(), 0);
+  const u32 row_tiles = max(ceil_div(conv.tokens, kTileTokens), 1);
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  const R run(conv, warp / kStack % R::warps_of(conv));
+  const R run(conv, blockIdx.x % R::warps_of(conv));
   if (item < conv.sequences) return convolve_edge(conv, at, run, item);
   const u32 tile = item - conv.sequences;
   if (tile / row_tiles < conv.batch)

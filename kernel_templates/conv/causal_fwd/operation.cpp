@@ -12,9 +12,8 @@ struct CausalForward final : Operation {
   Pool pool{in};
   Flag writes_final = flag("output_final_state", "Write final_state");
   Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
-  Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {4, 6, 8, 12, 16}).defaults_to(8);
-  Size stack = tunable("stack", "TEMP", {1, 2, 4}).defaults_to(4);
-  Size sm_blocks = tunable("sm_blocks", "TEMP", {4, 5, 6, 7, 8, 9, 10, 12}).defaults_to(8);
+  Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {8, 12, 16}).defaults_to(12);
+  Size blocks_on_sm = tunable("blocks_on_sm", "Blocks that an SM should hold", {5, 6, 7, 8});
 
   Tensor initial_state = input("initial_state", "Each sequence's earlier inputs; zero if absent",
                                in.state_dtype, in.states(in.num_sequences))
@@ -55,22 +54,24 @@ struct CausalForward final : Operation {
             "state_pool takes the place of initial_state and final_state");
     const i64 run = in.run_channels(plan, plan[run_bytes]);
     plan.keep(run);
-    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, plan[stack], 4);
+    // As many as fit without spills.
+    const i64 on_sm = plan[run_bytes] == 16 ? 4 : plan.has(in.bias) ? 6 : 7;
+    plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, 4);
     if (run > 1)
-      plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens], plan[stack], plan[sm_blocks]);
+      plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens],
+               plan.get_or(blocks_on_sm, on_sm));
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const bool has_runs = in.allows_runs(call, launches.kept<i64>(), {in.x, out});
     const i64 tiles = call[in.batch] * ceil_div(call[in.num_tokens],
                                                 has_runs ? launches.plan()[tile_tokens] : kAnyLayoutTokens);
-    const i64 warps = round_up(call[in.num_sequences] + tiles, 4) *
-                      ceil_div(call[in.channels], kWarp * (has_runs ? launches.kept<i64>() : 1));
-    require(warps < i64{1} << 31, "x is too large for one launch");
+    const i64 blocks = ceil_div(call[in.num_sequences] + tiles, kThreads / kWarp) *
+                       ceil_div(call[in.channels], kWarp * (has_runs ? launches.kept<i64>() : 1));
+    require(blocks * kThreads / kWarp < i64{1} << 31, "x is too large for one launch");
     const bool has_pool = call.has(pool.states);
     launches.add(
-        has_runs ? kRuns : kAnyLayout,
-        {.grid = ceil_div(warps * kWarp, kThreads), .block = kThreads, .pdl = true},
+        has_runs ? kRuns : kAnyLayout, {.grid = blocks, .block = kThreads, .pdl = true},
         in.convolution_of(call, launches),
         ForwardArguments{tokens_of(call[out]), filter_states_of(call[has_pool ? pool.states : initial_state]),
                          filter_states_of(call[has_pool ? pool.states : final_state]),

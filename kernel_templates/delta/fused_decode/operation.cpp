@@ -53,13 +53,14 @@ void FusedDecode::prepare(Plan& plan) const {
           "num_accepted_tokens needs state_indices with a column for each token");
   const i64 group = plan[value_heads] / plan[heads];
   const auto add = [&](Variant variant, i64 blocks) {
-    plan.add(variant, "fused_decode", plan[head_size],
-             plan[has_lower_bound] ? "Gate::lower_bound" : "Gate::softplus", has_scalar_gate, plan[dtype],
-             plan[g_dtype], plan[beta_dtype], plan[state_dtype], plan[value_first],
-             device_type("cukiln::FilterStep", plan[conv_dtype], plan[conv_state_dtype], plan[width], true),
-             plan[norm_dtype], plan[activation] == Activation::silu, plan[has_drafts],
-             device_type("Team", group, blocks, group * blocks > 1 && fits_cluster(plan, blocks)),
-             plan[sm_blocks]);
+    plan.add(
+        variant, "fused_decode", plan[head_size],
+        plan[has_lower_bound] ? "Gate::lower_bound" : "Gate::softplus", has_scalar_gate, plan[dtype],
+        plan[g_dtype], plan[beta_dtype], plan[state_dtype], plan[value_first],
+        device_type("cukiln::FilterStep", plan[conv_dtype], plan[conv_state_dtype], plan[width], true),
+        plan[norm_dtype], plan[activation] == Activation::silu, plan[has_drafts],
+        device_type("cukiln::delta::Team", group, blocks, group * blocks > 1 && fits_cluster(plan, blocks)),
+        plan[value_first] ? plan[band_rows] : 8, plan[early], plan[barrier], plan[sm_blocks]);
   };
   add(kWholeHeads, 1);
   if (fits_cluster(plan, 2)) add(kHalfHeads, 2);
@@ -81,7 +82,11 @@ void FusedDecode::bind(const Call& call, Launches& launches) const {
   const i64 blocks = fits_cluster(plan, parts) ? call[value_heads] / call[heads] * parts : 1;
   require(teams * blocks < i64{1} << 31, call[num_sequences], " sequences are too many for one launch");
   launches.add(parts == 2 ? kHalfHeads : kWholeHeads,
-               {.grid = teams * blocks, .block = 2 * call[head_size], .cluster = blocks, .pdl = true},
+               {.grid = teams * blocks,
+                .block = 2 * call[head_size],
+                .shared_bytes = 4 * call[head_size] * call[head_size] / parts,
+                .cluster = blocks,
+                .pdl = true},
                problem_of(call, launches),
                Surroundings{.x = {call.data(x), call[x].strides[0], call[x].strides[1], call[head_size]},
                             .filter_weights = {call.data(conv_weight), call.data(conv_bias)},

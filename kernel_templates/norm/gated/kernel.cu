@@ -17,6 +17,7 @@ template <class Element, class Weight, int kHeadSize, int kRowThreads, int kBloc
 struct Part {
   using T = Element;
   static constexpr int kRun = 16 / sizeof(T), kSize = kHeadSize, kThreads = kBlockThreads;
+  static constexpr bool kIsAligned = kAligned;
   static constexpr int kRowsAcross = kThreads / kRowThreads;
   /// As words, a run is not taken apart, and so not waited for, until it is used.
   using Stored = uint4;
@@ -107,8 +108,8 @@ __global__ void __launch_bounds__(P::kThreads)
 }
 
 /// Finds each row's RMS again. A block takes `kBlockRows`, and leaves their sum of the weight's gradient.
-template <class P, bool kSilu, int kRowsAtOnce, int kBlockRows, int kSmThreads>
-__global__ void __launch_bounds__(P::kThreads, kSmThreads / P::kThreads)
+template <class P, bool kSilu, int kRowsAtOnce, int kBlockRows>
+__global__ void __launch_bounds__(P::kThreads, (kRowsAtOnce == 1 && P::kIsAligned ? 1024 : 512) / P::kThreads)
     gated_bwd(const __grid_constant__ GatedInputs in, const __grid_constant__ Heads grad_out,
               const __grid_constant__ Heads x_grad, const __grid_constant__ Heads gate_grad,
               float* partials) {

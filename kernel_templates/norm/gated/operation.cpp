@@ -27,7 +27,7 @@ struct Gated : Operation {
   Field<Activation> activation = option<Activation>("activation", "Of the gate").usual(Activation::sigmoid);
   Real eps = real("eps", "Added to the mean square").defaults_to(1e-5);
   Size rows_at_once = tunable("rows_at_once", "Rows that a thread holds", {1, 2, 4});
-  Size least_threads = tunable("threads", "TEMP", {128, 256, 512}).defaults_to(256);
+  Size least_threads = tunable("threads", "In a block, unless a row needs more", {128, 256, 512});
 
   Tensor x = input("x", "What is normalised", dtype, {batch, num_tokens, heads, head_size}).any_row_stride();
   Tensor gate = input("gate", "Before its activation", x).normal(0, 3);
@@ -116,7 +116,7 @@ struct GatedForward final : Gated {
 
   GatedForward()
       : Gated("norm.gated_fwd", "RMS normalisation of each head, times a weight and an activated gate") {
-    rows_at_once.defaults_to(1);
+    rows_at_once.defaults_to(2), least_threads.defaults_to(128);
     cpp("(x, gate, weight, GatedOptions options{activation, eps}, out, rstd)");
     python("(x, gate, weight, activation, eps)");
     examples({"num_tokens=21 batch=2 heads=3 weight_dtype=f32 with_rstd=true",
@@ -148,16 +148,15 @@ struct GatedForward final : Gated {
 };
 
 struct GatedBackward final : Gated {
-  Size sm_threads = tunable("sm_threads", "TEMP", {512, 768, 1024, 1280}).defaults_to(512);
   Size least_block_rows =
-      tunable("block_rows", "Rows that a block adds up", {32, 64, 128, 256, 512}).defaults_to(128);
+      tunable("block_rows", "Rows that a block adds up", {32, 64, 128, 256}).defaults_to(64);
   Tensor grad_out = input("grad_out", "The gradient of the forward result", x);
   Tensor x_grad = output("x_grad", "The gradient of x", x).any_row_stride().may_be(grad_out);
   Tensor gate_grad = output("gate_grad", "The gradient of gate", x).any_row_stride();
   Tensor weight_grad = output("weight_grad", "The gradient of weight", weight).when(weight.given());
 
   GatedBackward() : Gated("norm.gated_bwd", "The gradients of gated_fwd") {
-    rows_at_once.defaults_to(4);
+    rows_at_once.defaults_to(1), least_threads.defaults_to(256);
     cpp("(grad_out, x, gate, weight, GatedOptions options{activation, eps}, x_grad, gate_grad, weight_grad)");
     python("(grad_out, x, gate, weight, activation, eps)");
     examples({"num_tokens=51 batch=2 heads=3 weight_dtype=f32",
@@ -168,7 +167,7 @@ struct GatedBackward final : Gated {
   i64 block_rows(const Plan& plan) const { return std::max(plan[least_block_rows], rows_held(plan)); }
 
   void prepare(Plan& plan) const override {
-    add_variants(plan, "gated_bwd", block_rows(plan), plan[sm_threads]);
+    add_variants(plan, "gated_bwd", block_rows(plan));
     if (plan.has(weight)) plan.add(kSum, "sum_gated_weight_gradients", plan[weight_dtype]);
   }
 
