@@ -24,7 +24,7 @@ namespace cukiln::attention::mla {
 template <class S>
 struct Registers {
   static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32;
-  static constexpr int kSummer = kScarce ? 176 : 168, kScorer = kScarce ? 112 : 120;
+  static constexpr int kSummer = kScarce ? 176 : 160, kScorer = kScarce ? 112 : 136;
   static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
 };
 
@@ -81,13 +81,13 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
 }  // namespace cukiln::attention::mla
 
 template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages,
-          int kClusterBlocks, bool kPrefetch, bool kEvictFirst, int kThreads, int kSharedBytes>
+          int kClusterBlocks, int kPrefetch, bool kPaired, bool kEvictFirst, int kThreads, int kSharedBytes>
 __global__ void __launch_bounds__(kThreads, 1)
     mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
                const __grid_constant__ cukiln::TensorMap map) {
   using namespace cukiln::attention::mla;
-  using S =
-      Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch, kEvictFirst>;
+  using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch,
+                  kPaired, kEvictFirst>;
   static_assert(sizeof(Shared<S>) <= kSharedBytes);
   decode<S>(problem, map);
 }

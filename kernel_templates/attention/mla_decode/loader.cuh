@@ -102,11 +102,15 @@ CUKILN_DEVICE void load_tiles(const Problem& problem, const TensorMap& map) {
   Share share(problem, S::kTileTokens);
   for (Piece piece; share.take(problem, piece);) {
     if (turn != 0) prefetch_queries<S>(problem, piece.request);
-    int start = piece.start;
+    int start = piece.start, prefetched = start + (turn == 0 ? S::kStages * S::kTileTokens : 0);
     do {
       const Chunk chunk = find_chunk<S>(problem, piece, start);
-      if constexpr (S::kPrefetch) {
-        if (turn >= S::kStages && is_own<S>(chunk)) prefetch_chunk(map, chunk);
+      if constexpr (S::kPrefetch != 0) {
+#pragma unroll 1
+        for (; prefetched < start + S::kPrefetch * S::kTileTokens; prefetched += S::kTileTokens) {
+          const Chunk ahead = find_chunk<S>(problem, piece, prefetched);
+          if (is_own<S>(ahead)) prefetch_chunk(map, ahead);
+        }
       }
       Tile tile{piece.request, piece.slot, piece.length - start, start == piece.start,
                 start + S::kTileTokens >= piece.stop};

@@ -131,7 +131,8 @@ void Decode::prepare(Plan& plan) const {
   plan.keep(geometry);
   plan.add(kDecode, "mla_decode", plan[q_dtype], cache, plan[head_dim], geometry.band_rows,
            geometry.tile_tokens, geometry.stages, geometry.cluster_blocks,
-           geometry.is_hopper && plan.get_or(prefetch, 0) != 0,
+           geometry.is_hopper ? plan.get_or(prefetch, 0) : 0,
+           geometry.is_hopper && cache != DType::e4m3 && plan.get_or(pair_tiles, 0) != 0,
            geometry.is_hopper && plan.get_or(evict_first, 0) != 0, geometry.threads, geometry.shared_bytes);
   plan.add(kMerge, {"mla_merge", "merge.cu"}, plan[q_dtype]);
 }

@@ -87,16 +87,18 @@ CUKILN_DEVICE void through_registers(Fetch fetch, Multiply multiply) {
   }
 }
 
-/// The products of a chunk's tokens with the queries. All scorers call it.
+/// Starts the products of a chunk's tokens with the queries. All scorers call it, and then `await_products`.
 template <class S>
-CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
+CUKILN_DEVICE void multiply_keys(typename S::Sums& sums, u32 stage, int chunk) {
   using Layout = typename S::QueryLayout;
-  const u32 queries = shared_address(shared_of<S>().queries);
+  u32 queries = shared_address(shared_of<S>().queries);
+  // Otherwise the compiler keeps every step's operand from one tile to the next, and spills them.
+  asm volatile("" : "+r"(queries));
   const auto at_step = [](u32 base, int step) {
     return advance_operand(swizzled_operand(base, 16, Layout::kGroupBytes),
                            step / 4 * Layout::kPanelBytes + step % 4 * 32);
   };
-  typename S::Sums sums{};
+  sums = {};
   pin(sums);
   if constexpr (S::kHopper && !S::kFp8) {
     wgmma_fence();
@@ -118,9 +120,13 @@ CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
           }
         });
   }
-  if constexpr (S::kHopper) wgmma_wait();
+}
+
+/// `kLater` is how many tiles have been started since.
+template <class S, int kLater = 0>
+CUKILN_DEVICE void await_products(typename S::Sums& sums) {
+  if constexpr (S::kHopper) wgmma_wait<kLater>();
   pin(sums);
-  return sums;
 }
 
 /// Adds the tile's values, by their weights. Each four summers share four panels, and call it together.

@@ -26,11 +26,19 @@ class Scorer {
         return;
       }
       if (tile.begins_piece) begin_piece(tile.request);
-      shared.loaded.wait(turn);
-      weigh(tile, turn);
-      if (tile.ends_piece) end_piece(tile);
-      fence_async_proxy();
-      shared.weighed.arrive_as_warp();
+      Sums products;
+      if (S::kPaired && !tile.ends_piece) {
+        Sums earlier;
+        start_products(earlier, turn);
+        start_products(products, turn + 1);
+        await_products<S, 1>(earlier);
+        weigh<false>(earlier, turn++);
+        await_products<S>(products);
+      } else {
+        start_products(products, turn);
+        await_products<S>(products);
+      }
+      weigh<true>(products, turn);
     }
   }
 
@@ -57,11 +65,17 @@ class Scorer {
     for (int column = 0; column < S::kColumns; ++column) references_[column] = kNoScore, weights_[column] = 0;
   }
 
-  CUKILN_DEVICE void weigh(const Tile& tile, int turn) {
+  CUKILN_DEVICE void start_products(Sums& products, int turn) const {
     auto& shared = shared_of<S>();
-    u8* const stage = shared.stages[u32(turn) % S::kStages];
-    const bool is_ragged = tile.is_ragged;
-    Sums scores = multiply_keys<S>(shared_address(stage), chunk_);
+    shared.loaded.wait(turn);
+    multiply_keys<S>(products, shared_address(shared.stages[u32(turn) % S::kStages]), chunk_);
+  }
+
+  template <bool kMayEndPiece>
+  CUKILN_DEVICE void weigh(Sums scores, int turn) {
+    auto& shared = shared_of<S>();
+    const Tile& tile = shared.tiles[u32(turn) % S::kStages];
+    const bool is_ragged = tile.is_ragged, begins_piece = tile.begins_piece, ends_piece = tile.ends_piece;
 #pragma unroll
     for (float& score : scores.items) score *= scale_;
     if (is_ragged) hide_unseen(tile, scores);
@@ -74,7 +88,7 @@ class Scorer {
     }
     const bool has_grown = for_any_scorer(max(growth[0], growth[1]) > kMostGrowth);
     if (has_grown) raise_references(scores, turn);
-    if (is_ragged) clear_absent_values(tile, stage);
+    if (is_ragged) clear_absent_values(tile, shared.stages[u32(turn) % S::kStages]);
 
     Blocks packed[S::kItems / 8];
 #pragma unroll
@@ -87,11 +101,14 @@ class Scorer {
     const u32 weights = shared_address(shared.weights) + chunk_ * S::kChunkWeightBytes + lane_index() * 16;
 #pragma unroll
     for (int i = 0; i < S::kItems / 8; ++i) store_blocks<true>(weights + i * 4 * 128, packed[i]);
-    if (chunk_ == 0) shared.has_fades = has_grown && !tile.begins_piece;
+    if (chunk_ == 0) shared.has_fades = has_grown && !begins_piece;
+    if (kMayEndPiece && ends_piece) end_piece(tile);
+    fence_async_proxy();
+    shared.weighed.arrive_as_warp();
   }
 
   CUKILN_DEVICE void hide_unseen(const Tile& tile, Sums& scores) const {
-    // For each of the lane's two tokens, the first row of the band that sees it.
+    // For each of the lane's two tokens, the first row that sees it, counted from the lane's first.
     int first_row[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -100,10 +117,11 @@ class Scorer {
       first_row[half] = token >= tile.present[chunk_] ? S::kBandRows
                         : problem_.causal             ? max(first_draft, 0) * problem_.heads - S::first_row()
                                                       : 0;
+      first_row[half] -= S::row_of(0);
     }
 #pragma unroll
     for (int i = 0; i < S::kItems; ++i) {
-      if (S::row_of(S::column_of(i)) < first_row[S::half_of(i)]) scores[i] = minus_infinity();
+      if (i / 4 * 8 + i % 2 < first_row[S::half_of(i)]) scores[i] = minus_infinity();
     }
   }
 

@@ -35,7 +35,7 @@ struct OperandOf<Query, e4m3> {
 };
 
 template <class QueryType, class CacheType, int kChannels_, int kBandRows_, int kTileTokens_, int kStages_,
-          int kClusterBlocks_, bool kPrefetch_, bool kEvictFirst_>
+          int kClusterBlocks_, int kPrefetch_, bool kPaired_, bool kEvictFirst_>
 struct Shape {
   using Query = QueryType;
   using Cache = CacheType;
@@ -46,7 +46,8 @@ struct Shape {
 
   static constexpr int kChannels = kChannels_, kBandRows = kBandRows_, kTileTokens = kTileTokens_;
   static constexpr int kStages = kStages_, kClusterBlocks = kClusterBlocks_;
-  static constexpr bool kPrefetch = kPrefetch_, kEvictFirst = kEvictFirst_;
+  static constexpr int kPrefetch = kPrefetch_;
+  static constexpr bool kPaired = kPaired_, kEvictFirst = kEvictFirst_;
   static constexpr bool kFp8 = sizeof(Cache) == 1, kHopper = kHas<Capability::wgmma>;
 
   static constexpr int kChunks = kTileTokens / kChunkTokens, kScorerThreads = kChunks * kWarpSize;
