@@ -19,14 +19,21 @@
 
 namespace cukiln::attention::mla {
 
-/// Of four warpgroups' 512. In a band of 64 rows a scorer's state takes 64, and a summer's sums 128, besides
-/// the e4m3 values that it has widened.
+/// Of four warpgroups' 512. In a band of 64 rows a scorer's scores and state take up to 96, and a summer's
+/// sums 128, besides the e4m3 values that it has widened.
 template <class S>
 struct Registers {
   static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32;
   static constexpr int kSummer = kScarce ? 176 : 160, kScorer = kScarce ? 112 : 136;
   static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
 };
+
+template <int kCount>
+CUKILN_DEVICE void keep_registers() {
+  constexpr int kAtLaunch = 128;
+  if constexpr (kHas<Capability::wgmma> && kCount > kAtLaunch) grow_registers<kCount>();
+  if constexpr (kHas<Capability::wgmma> && kCount < kAtLaunch) shrink_registers<kCount>();
+}
 
 /// The page numbers are needed right after the lengths, so both trips to memory are made at once.
 CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
@@ -65,13 +72,13 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
   }
 
   if (warp < kSummerWarps) {
-    if constexpr (S::kHopper) grow_registers<Registers<S>::kSummer>();
+    keep_registers<Registers<S>::kSummer>();
     sum_tiles<S>(warp);
   } else if (warp < kLoaderWarp) {
-    if constexpr (S::kHopper) shrink_registers<Registers<S>::kScorer>();
+    keep_registers<Registers<S>::kScorer>();
     Scorer<S>(problem, warp - kSummerWarps).run();
   } else {
-    if constexpr (S::kHopper) shrink_registers<Registers<S>::kLoader>();
+    keep_registers<Registers<S>::kLoader>();
     if (warp == kLoaderWarp) load_tiles<S>(problem, map);
   }
   // The other block's summers signal this one to the end.
