@@ -55,6 +55,8 @@ struct Problem {
   long out_group_stride;
   long out_row_stride;
   const int* index;
+  /// If not null, a counter at zero from which blocks draw their turns after the first.
+  unsigned* tickets;
   int rows;
   int groups;
   int group_alignment;

@@ -56,6 +56,7 @@ Problem ProductOperation::problem_of(const Product& product, const Launches& lau
       .out_group_stride = product.out.strides[0],
       .out_row_stride = product.out.strides[1],
       .index = static_cast<const int*>(product.index.data),
+      .tickets = nullptr,
       .rows = static_cast<int>(product.a.shape[1]),
       .groups = static_cast<int>(product.b.shape[0]),
       .group_alignment = static_cast<int>(product.group_alignment),

@@ -41,6 +41,9 @@ class TileWalk {
     }
   }
 
+  /// Takes this turn next, in place of its own. Turns must rise.
+  CUKILN_DEVICE void go_to(u32 turn) { turn_ = turn; }
+
   /// Whether the other block of the pair needs the same part of b as the latest tile.
   CUKILN_DEVICE bool shares_b() const { return S::kBlocksPerB > 1 && !is_in_odd_row_; }
 

@@ -57,8 +57,8 @@ TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> b
   const auto encode = [&] {
     return driver::api().cuTensorMapEncodeTiled(
         &encoded, tma_element_type(tensor.dtype), rank, tensor.data, sizes, stride_bytes + 1, box_sizes,
-        element_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, static_cast<CUtensorMapSwizzle>(swizzle),
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        element_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, static_cast<CUtensorMapSwizzle>(int(swizzle) % 16),
+        CUtensorMapL2promotion(3 - int(swizzle) / 16), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = encode();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {

@@ -71,7 +71,7 @@ int main(int argc, char** argv) try {
   Runtime runtime({.bundles = std::vector{bundle}});
   freeze(runtime, {.forbid_loads = true});
   if (!has_gpu() || device_of().target != Target::for_gpu(90)) {
-    std::printf("skipped: the FP8 GEMMs need a Hopper GPU\n");
+    std::printf("skipped: the bundle is built for a Hopper GPU\n");
     return 0;
   }
   preload(runtime, bundle, {.catalogue = &ops::catalogue()});

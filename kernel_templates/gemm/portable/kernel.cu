@@ -22,27 +22,27 @@ class Patch {
 
   CUKILN_DEVICE void add_block(const Stage<S>& stage, int block) {
     const int lane = lane_index();
-    Blocks a[kStrips][kSteps];
     float factors[kStrips][2];
 #pragma unroll
-    for (int strip = 0; strip < kStrips; ++strip) {
-      const int row = first_row() + strip * kStripRows;
+    for (int i = 0; i < 2 * kStrips * S::kScaled; ++i)
+      factors[i / 2][i % 2] = stage.a_scale[block][first_row() + 8 * i + lane / 4] * stage.b_scale[block];
+#pragma unroll(S::kTry & 2 ? 1 : 2)
+    for (int piece = 0; piece < 8; piece += 2 * kSteps) {
+      Blocks a[kStrips][kSteps];
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        a[strip][step] = load_blocks(shared_address(stage.a[block]) + row * kBlockBytes +
-                                     swizzle128(lane % 16, 2 * step + lane / 16));
+      for (int i = 0; i < kStrips * kSteps; ++i) {
+        const u32 rows = shared_address(stage.a[block]) + (first_row() + i / kSteps * kStripRows) * kBlockBytes;
+        a[i / kSteps][i % kSteps] = load_blocks(rows + swizzle128(lane % 16, piece + i % kSteps * 2 + lane / 16));
       }
 #pragma unroll
-      for (int half = 0; half < 2 * S::kScaled; ++half)
-        factors[strip][half] = stage.a_scale[block][row + 8 * half + lane / 4] * stage.b_scale[block];
-    }
+      for (int run = 0; run < kRuns; ++run) {
+        const u32 rows = shared_address(stage.b[block]) + (first_column() + 8 * run) * kBlockBytes;
+        Blocks b[kSteps / 2];
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const u32 rows = shared_address(stage.b[block]) + (first_column() + 8 * run) * kBlockBytes;
-      const Blocks b[] = {load_blocks(rows + swizzle128(lane % 8, lane / 8)),
-                          load_blocks(rows + swizzle128(lane % 8, 4 + lane / 8))};
+        for (int i = 0; i < kSteps / 2; ++i) b[i] = load_blocks(rows + swizzle128(lane % 8, piece + 4 * i + lane / 8));
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) add_product(sums_[strip][run], a[strip], b, factors[strip]);
+        for (int strip = 0; strip < kStrips; ++strip) add_product(sums_[strip][run], a[strip], b, factors[strip]);
+      }
     }
   }
 
@@ -73,17 +73,23 @@ class Patch {
   static constexpr int kStrips = S::kPatchRows / kStripRows;
   static constexpr int kRuns = S::kPatchColumns / 8;
   /// A product takes 32 bytes along k.
-  static constexpr int kSteps = kBlockBytes / 32;
+  static constexpr int kSteps = S::kTry & 1 ? 2 : 4;
 
   CUKILN_DEVICE static int first_column() { return u32(warp_index()) % S::kPatchesAcross * S::kPatchColumns; }
 
-  CUKILN_DEVICE static void add_product(float (&sums)[4], const Blocks (&a)[kSteps], const Blocks (&b)[2],
+  CUKILN_DEVICE static void add_product(float (&sums)[4], const Blocks (&a)[kSteps], const Blocks (&b)[kSteps / 2],
                                         const float (&factors)[2]) {
     float product[4] = {};
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const u32 left = b[step / 2][step % 2 * 2], right = b[step / 2][step % 2 * 2 + 1];
-      if constexpr (S::kScaled) {
+      if constexpr (S::kScaled && (S::kTry & 4)) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          const auto cvt = [&](u32 four) { u32 r[2]; asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.rn.f16x2.e4m3x2 %0, l; cvt.rn.f16x2.e4m3x2 %1, h; }" : "=r"(r[0]), "=r"(r[1]) : "r"(four)); return r[half]; };
+          mma_16x8x16<f16>(product, {cvt(a[step][0]), cvt(a[step][1]), cvt(a[step][2]), cvt(a[step][3])}, cvt(left), cvt(right));
+        }
+      } else if constexpr (S::kScaled) {
         mma_16x8x32_e4m3(product, a[step], left, right);
       } else {
         mma_16x8x16<bf16>(sums, a[step], left, right);

@@ -7,8 +7,9 @@
 namespace cukiln::gemm::portable {
 
 /// Each multiplying warp owns a patch of the tile.
-template <class T, int kRowsOfPatch, int kColumnsOfPatch>
+template <class T, int kRowsOfPatch, int kColumnsOfPatch, int kExperiment>
 struct Shape : T {
+  static constexpr int kTry = kExperiment;
   static constexpr int kPatchRows = kRowsOfPatch;
   static constexpr int kPatchColumns = kColumnsOfPatch;
   static constexpr int kPatchesAcross = T::kColumns / kPatchColumns;

@@ -28,15 +28,17 @@ class Consumer {
   template <int kSlabs>
   CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs]) {
     // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
-    constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, kChunkBlocks);
+    constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, S::kTry & 16 ? 8 : kChunkBlocks);
     constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs && S::kScaled ? kEvenBlocks / S::kDepth : 1;
     Mbarrier* in_use = nullptr;
+    if (S::kTry & 2) wait_for_stage(0);
+    if (S::kTry & 8) read_ahead<kSlabs>(0);
 #pragma unroll kUnrolled
     for (int block = 0; block < S::kBlocks;) {
       // Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
       if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
         go_to_stage(u32(block) / S::kDepth % Shared<S>::kStages);
-      wait_for_stage(block);
+      if (!(S::kTry & 2)) wait_for_stage(block);
       if constexpr (S::kScaled) {
         add_scaled_stage<kSlabs>(sums, block);
       } else {
@@ -116,18 +118,24 @@ class Consumer {
   CUKILN_DEVICE void add_scaled_stage(Sums<S> (&sums)[S::kSlabs], int& block) {
     Factors factors[S::kDepth];
     if constexpr (kSlabs == 2) {
+      if (S::kTry & 8) factors[0] = ahead_[0][0];
       start_products(0, block, factors);
       add_products(sums[0], factors, [] {});
     }
+    if (S::kTry & 8) factors[0] = ahead_[kSlabs - 1][0];
     start_products((kSlabs - 1) * S::kSlabStep, block, factors);
     Mbarrier& empty = shared_.empty[stage_.slot];
     move_on(block);
+    if ((S::kTry & 2) && block < S::kBlocks) {
+      wait_for_stage(block);
+      if (S::kTry & 8) read_ahead<kSlabs>(block);
+    }
     add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
   }
 
   /// Starts a slab's product with each block of the stage, and works out their factors.
   CUKILN_DEVICE void start_products(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
-    read_factors(slab_row, block, factors);
+    if (!(S::kTry & 9)) read_factors(slab_row, block, factors);
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) pin(products_[i]);
     wgmma_fence();
@@ -138,6 +146,13 @@ class Consumer {
         wgmma_e4m3(products_[i], a_at(i, slab_row, bytes), b_at(i, bytes), bytes != 0);
       wgmma_commit();
     }
+    if (S::kTry & 1) read_factors(slab_row, block, factors);
+  }
+
+  template <int kSlabs>
+  CUKILN_DEVICE void read_ahead(int block) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) read_factors(slab * S::kSlabStep, block, ahead_[slab]);
   }
 
   CUKILN_DEVICE void read_factors(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
@@ -181,7 +196,7 @@ class Consumer {
     block += S::kDepth;
     if (S::kScaled &&
         (block % kChunkBlocks == 0 || (S::kBlocks % kChunkBlocks != 0 && block == S::kBlocks))) {
-      S::kTry & 8 ? shared_.chunks[chunk_.slot].read.arrive_as_warp() : shared_.chunks[chunk_.slot].read.arrive();
+      shared_.chunks[chunk_.slot].read.arrive();
       chunk_.advance();
     }
   }
@@ -201,6 +216,7 @@ class Consumer {
   const int row_;
   typename Shared<S>::StageCursor stage_;
   typename Shared<S>::ChunkCursor chunk_;
+  Factors ahead_[S::kSlabs][S::kDepth];
   Sums<S> products_[S::kDepth];
 };
 

@@ -50,7 +50,7 @@ CUKILN_DEVICE void multiply_tiles(Shared<S>& shared, int warp, const TensorMap& 
 
 template <class S>
 CUKILN_DEVICE void run_roles(const OperandMaps& maps, const TensorMap& out_map, const Problem& problem) {
-  constexpr int kOperandWarp = S::kConsumerWarps + (S::kTry & 16 ? 2 : 0);
+  constexpr int kOperandWarp = S::kConsumerWarps;
   constexpr int kScaleWarp = kOperandWarp + 1;
   constexpr int kConsumerRegisters = S::kScaled ? 232 : 216;
   constexpr int kProducerRegisters = S::kScaled ? 40 : 72;
@@ -66,7 +66,7 @@ CUKILN_DEVICE void run_roles(const OperandMaps& maps, const TensorMap& out_map, 
   }
   if (S::kScaled && threadIdx.x < Shared<S>::kChunks) {
     shared.chunks[threadIdx.x].filled.init(kWarpSize);
-    shared.chunks[threadIdx.x].read.init(S::kConsumerWarps * (S::kTry & 8 ? 1 : kWarpSize));
+    shared.chunks[threadIdx.x].read.init(S::kConsumerWarps * kWarpSize);
   }
   if (threadIdx.x < Shared<S>::kStages) {
     shared.full[threadIdx.x].init(1);

@@ -8,6 +8,10 @@
 namespace cukiln::gemm::sm90 {
 namespace {
 
+/// The tilings have the ids from 0 up.
+constexpr int kZeroTickets = -1;
+
+thread_local int g_promo;  // TEMP
 /// In the boxes that producers.cuh loads. The map counts bytes, whatever the dtype.
 TensorMap operand_map(const Launches& launches, const TensorView& operand, int rows, int blocks) {
   const i64 size = size_of(operand.dtype), bytes = operand.shape[2] * size;
@@ -16,7 +20,7 @@ TensorMap operand_map(const Launches& launches, const TensorView& operand, int r
       operand.data, DType::u8,
       {operand.shape[0], whole ? bytes / kBlockBytes : 1, operand.shape[1], whole ? kBlockBytes : bytes},
       {operand.strides[0] * size, kBlockBytes, operand.strides[1] * size, 1});
-  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128);
+  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle(3 + 16 * g_promo));
 }
 
 TensorMap map_of_pieces(const Launches& launches, const TensorView& operand, int rows, int depth,
@@ -57,8 +61,9 @@ void prepare(const ProductOperation& op, Plan& plan) {
     plan.add(id, "gemm_sm90",
              device_type("cukiln::gemm::sm90::Shape",
                          op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
-                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 255));
+                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 127));
   }
+  if (!op.is_scaled() && work.ragged) plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
   plan.keep(std::move(tilings));
 }
 
@@ -77,6 +82,11 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
   const i64 e = launches.plan()[op.experiment];  // TEMP
   if (e >> 33 & 7) problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
   if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;  // TEMP
+  if (e & 128) {
+    problem.tickets = launches.workspace<unsigned>(sizeof(unsigned));
+    launches.add(kZeroTickets, {.grid = 1, .block = 1, .pdl = call[op.enable_pdl]}, problem.tickets);
+  }
+  g_promo = e >> 38 & 3;  // TEMP
   const TensorMap b = tiling.is_gated ? operand_map(launches, product.b, tiling.out_columns(), 1)
                                       : map_of_pieces(launches, product.b, tiling.columns, tiling.depth,
                                                       tiling.blocks_per_b());
@@ -85,7 +95,7 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
                 .block = tiling.threads(),
                 .shared_bytes = kSm90SharedBytes,
                 .cluster = tiling.cluster(),
-                .pdl = call[op.enable_pdl]},
+                .pdl = call[op.enable_pdl] || problem.tickets != nullptr},
                map_of_pieces(launches, product.a, tiling.rows, tiling.depth, tiling.pieces_of_a()), b,
                tiling.is_gated ? operand_map(launches, product.up, tiling.out_columns(), 1) : b,
                launches.tensor_map(product.out, {1, kStripRows, tiling.panel_columns()},

@@ -72,45 +72,32 @@ CUKILN_DEVICE void load_operands(Shared<S>& shared, const OperandMaps& maps, con
   typename Shared<S>::StageCursor at;
   TileWalk<S> walk(problem);
 #pragma unroll 1
-  while (true) {
-    const Tile tile = walk.next();
-    if (tile.group == kNoGroup) break;
+  for (Tile tile = walk.next(); tile.group != kNoGroup;) {
     const int a_pieces = A::pieces_for(tile.rows);
-    const auto fill = [&](int block) {
-      auto& stage = shared.stages[at.slot];
-      Mbarrier& full = shared.full[at.slot];
-      if (block == 0) shared.tiles[at.slot] = tile;
-      full.arrive_expecting(a_pieces * A::kPieceBytes + sizeof stage.b);
-      if (S::kTry & 2)
-        A::load(stage.a, maps.a, full, Eviction::normal, a_pieces, matrix_of<S>(tile), tile.row, block);
-      if (walk.shares_b()) {
-        load_b<S, S::kBlocksPerB>(stage, maps, full, b_eviction, tile, block);
-      } else {
-        load_b<S, 1>(stage, maps, full, b_eviction, tile, block);
-      }
-      if (!(S::kTry & 2))
-        A::load(stage.a, maps.a, full, Eviction::normal, a_pieces, matrix_of<S>(tile), tile.row, block);
-    };
-    if constexpr (S::kTry & 1) {
-      const auto start = at;
-      if (elect_one_lane()) {
+    u32 ticket = 0;
 #pragma unroll 1
-        for (int block = 0; block < S::kBlocks; block += S::kDepth, at.advance()) {
-          shared.wait_empty(at);
-          fill(block);
+    for (int block = 0; block < S::kBlocks; block += S::kDepth, at.advance()) {
+      // Early enough to hide the trip, and no earlier, so that tiles start in the order of their tickets.
+      if (S::kMayDraw && problem.tickets != nullptr && block == larger(S::kBlocks - 2 * S::kDepth, 0) &&
+          lane_index() == 0)
+        ticket = atomicAdd(problem.tickets, 1);
+      shared.wait_empty(at);
+      if (elect_one_lane()) {
+        auto& stage = shared.stages[at.slot];
+        Mbarrier& full = shared.full[at.slot];
+        if (block == 0) shared.tiles[at.slot] = tile;
+        full.arrive_expecting(a_pieces * A::kPieceBytes + sizeof stage.b);
+        if (walk.shares_b()) {
+          load_b<S, S::kBlocksPerB>(stage, maps, full, b_eviction, tile, block);
+        } else {
+          load_b<S, 1>(stage, maps, full, b_eviction, tile, block);
         }
+        A::load(stage.a, maps.a, full, Eviction::normal, a_pieces, matrix_of<S>(tile), tile.row, block);
       }
       __syncwarp();
-      const u32 through = start.slot + S::kBlocks / S::kDepth;
-      at = {int(through % Shared<S>::kStages), int((start.lap + through / Shared<S>::kStages) % 2)};
-    } else {
-#pragma unroll 1
-      for (int block = 0; block < S::kBlocks; block += S::kDepth, at.advance()) {
-        shared.wait_empty(at);
-        if (elect_one_lane()) fill(block);
-        __syncwarp();
-      }
     }
+    if (S::kMayDraw && problem.tickets != nullptr) walk.go_to(gridDim.x + __shfl_sync(kFullWarp, ticket, 0));
+    tile = walk.next();
   }
   // The stage that tells of the end has no operands.
   shared.wait_empty(at);

@@ -12,6 +12,8 @@ template <class T, int kBoxesOfA, int kStagedPanels, int kExperiment>
 struct Shape : T {
   static constexpr int kTry = kExperiment;
   static constexpr int kPiecesOfA = kBoxesOfA;
+  /// Turns can be drawn where one warp alone follows them.
+  static constexpr bool kMayDraw = !T::kScaled && T::kCluster == 1 && T::kForm != Form::batched;
 
   /// Warpgroups that multiply, and the slabs of each.
   static constexpr int kSlabs = T::kRows == 256 ? 2 : 1;

@@ -64,6 +64,13 @@ ExpertSteps::ExpertSteps(const Status& reports, const Size& tokens, Formula slot
   }
 }
 
+void ExpertSteps::check(const Call& call) const {
+  const int given =
+      int{call.has(shared_gate_proj)} + int{call.has(shared_up_proj)} + int{call.has(shared_down_proj)};
+  op.require(given % 3 == 0, given,
+             " of shared_gate_proj, shared_up_proj and shared_down_proj are given; expected all or none");
+}
+
 void ExpertSteps::prepare(Plan& plan) const {
   op.require(!plan.has(shared_logits) || plan[shared_width] != 0, "shared_logits needs a shared expert");
   const i64 slots = token_slots(plan), words = lane_words(plan[hidden]);

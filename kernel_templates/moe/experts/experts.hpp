@@ -11,6 +11,7 @@ struct ExpertSteps {
 
   ExpertSteps(const Status& reports, const Size& tokens, Formula slots);
 
+  void check(const Call& call) const;
   void prepare(Plan& plan) const;
   void bind(const Call& call, Launches& launches, const TensorView& ids, const TensorView& weights) const;
   void reference(const Call& call, const TensorView& ids, const TensorView& weights) const;

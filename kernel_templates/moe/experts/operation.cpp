@@ -28,6 +28,7 @@ struct Experts final : Operation {
               "num_tokens=4300 has_status=true" + kSmall});
   }
 
+  void infer(Call& call) const override { steps.check(call); }
   void prepare(Plan& plan) const override { steps.prepare(plan); }
   void bind(const Call& call, Launches& launches) const override {
     steps.bind(call, launches, call[topk_idx], call[topk_weights]);
@@ -56,7 +57,9 @@ struct Layer final : Operation {
                   kSmall});
   }
 
-  void infer(Call& call) const override { routing.ranks.check(call); }
+  void infer(Call& call) const override {
+ routing.ranks.check(call);
+ steps.check(call); }
 
   void prepare(Plan& plan) const override {
     plan.add(kRoute, {"top2_sum_gate", "../top2_sum_gate/kernel.cu"}, routing.type(plan), Routing::kThreads);

@@ -81,8 +81,8 @@ TEST_F(Bf16GemmGpu, FindsItsGroupsAmongAThousand) {
       inputs["group_ends"].raw<int>(group) = end += has_rows(group) ? 1 + group % 3 : 0;
     for (Runtime* on : both_runtimes()) {
       const HostCase results = results_of(inputs, *on);
-      EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << end;
       EXPECT_TRUE(rows_are_untouched(results.view("out"), [&](std::int64_t row) { return row >= end; }));
+      EXPECT_TRUE(passes(results.compare_with(inputs.expected()))) << end;
     }
   }
 }
