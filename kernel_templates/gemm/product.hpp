@@ -78,9 +78,10 @@ struct ProductOperation : Operation {
                             : tunable("tile_n", "Rows of b and up in a tile", {16, 32, 64, 128, 256});
   Size pairing = tunable("pairing", "Pairs of SMs load nothing (0), a (1) or b (2) together", {0, 1, 2});
   Size depth = tunable("depth", "Blocks of 128 bytes along k in a stage", {1, 2, 4});
-  Size band_rows = tunable("band_rows", "Rows that tiles go down before they go across", {512, 1024, 2048, 4096})
+  Size band_rows = tunable("band_rows", "Rows that tiles go down before they go across", {1024, 2048, 4096})
                        .defaults_to(2048);
   Size evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
+  Size draw_tiles = tunable("draw_tiles", "Whether SMs take the next free tile of a grouped bf16 product", {0, 1});
   Size experiment = integer("experiment", "TEMP").defaults_to(0);
 };
 

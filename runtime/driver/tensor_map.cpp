@@ -22,7 +22,8 @@ CUtensorMapDataType tma_element_type(DType dtype) {
 
 }  // namespace
 
-TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box, Swizzle swizzle) {
+TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box, Swizzle swizzle,
+                          Promotion promotion) {
   using detail::require;
   constexpr int kMaxTmaRank = 5;
   const int rank = tensor.rank;
@@ -57,8 +58,8 @@ TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> b
   const auto encode = [&] {
     return driver::api().cuTensorMapEncodeTiled(
         &encoded, tma_element_type(tensor.dtype), rank, tensor.data, sizes, stride_bytes + 1, box_sizes,
-        element_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, static_cast<CUtensorMapSwizzle>(int(swizzle) % 16),
-        CUtensorMapL2promotion(3 - int(swizzle) / 16), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        element_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, static_cast<CUtensorMapSwizzle>(swizzle),
+        static_cast<CUtensorMapL2promotion>(promotion), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = encode();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {

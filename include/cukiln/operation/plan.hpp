@@ -167,8 +167,8 @@ class CUKILN_API Launches {
     return static_cast<T*>(take_workspace(bytes));
   }
   TensorMap tensor_map(const TensorView& tensor, std::initializer_list<int> box,
-                       Swizzle swizzle = Swizzle::none) const {
-    return dry_ ? TensorMap{} : make_tensor_map(tensor, box, swizzle);
+                       Swizzle swizzle = Swizzle::none, Promotion promotion = Promotion::bytes256) const {
+    return dry_ ? TensorMap{} : make_tensor_map(tensor, box, swizzle, promotion);
   }
 
   /// Appends a launch of a listed variant, unless its grid is empty. The call supplies the stream.

@@ -45,11 +45,11 @@ struct Grouped final : GroupedForm<Unscaled> {
                     "Multiplies each group of rows of bf16 a (m, k) by its matrix in b (groups, n, k)") {
     num_groups.usual(32), grouping.usual(Grouping::group_ends);
     cpp("(a, b, Groups groups{m_indptr, group_ends, row_groups, group_alignment, expected_m}, Bf16Options "
-        "options, out)");
+        "options, out, workspace)");
     python("(a, b, m_indptr)");
-    examples({"m=301 n=72 k=256 num_groups=150 has_up=true tile_m=16",
+    examples({"m=301 n=72 k=256 num_groups=150 has_up=true tile_m=16 draw_tiles=1",
               "m=1500 n=136 k=72 num_groups=5 grouping=row_groups tile_m=256 pairing=1",
-              "m=301 n=264 k=128 num_groups=3 grouping=m_indptr tile_m=32"});
+              "m=301 n=264 k=128 num_groups=3 grouping=m_indptr tile_m=32 draw_tiles=1"});
   }
 };
 
@@ -57,7 +57,7 @@ struct Masked final : MaskedForm<Unscaled> {
   Masked()
       : MaskedForm("gemm.bf16_masked",
                    "Multiplies the rows in use of bf16 a (groups, m, k) by b (groups, n, k)") {
-    cpp("(a, b, Mask mask{masked_m, expected_m}, Bf16Options options, out)");
+    cpp("(a, b, Mask mask{masked_m, expected_m}, Bf16Options options, out, workspace)");
     python("(a, b, masked_m, expected_m)");
     examples({"m=70 n=136 k=192 num_groups=5 expected_m=40 has_up=true tile_m=64"});
   }

@@ -20,7 +20,48 @@ class Patch {
  public:
   CUKILN_DEVICE static int first_row() { return u32(warp_index()) / S::kPatchesAcross * S::kPatchRows; }
 
+  template <bool kWide>
+  CUKILN_DEVICE static void step_product(float* sum, const Blocks& a, u32 left, u32 right, int half) {
+    const auto cvt = [&](u32 four) { u32 r[2]; asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.rn.f16x2.e4m3x2 %0, l; cvt.rn.f16x2.e4m3x2 %1, h; }" : "=r"(r[0]), "=r"(r[1]) : "r"(four)); return r[half]; };
+    if constexpr (!S::kScaled) { if (half == 0) mma_16x8x16<bf16>(sum, a, left, right); }
+    else if constexpr (kWide) mma_16x8x16<f16>(sum, {cvt(a[0]), cvt(a[1]), cvt(a[2]), cvt(a[3])}, cvt(left), cvt(right));
+    else if (half == 0) mma_16x8x32_e4m3(sum, a, left, right);
+  }
+  CUKILN_DEVICE void add_block_by_steps(const Stage<S>& stage, int block) {
+    const int lane = lane_index();
+    constexpr int kGroup = S::kTry & 16 ? 4 : kRuns;
+#pragma unroll
+    for (int first = 0; first < kRuns; first += kGroup) {
+      float products[kStrips][kGroup][4] = {};
+#pragma unroll(S::kTry & 2 ? 1 : S::kTry & 1 ? 2 : 4)
+      for (int step = 0; step < 4; ++step) {
+        Blocks a[kStrips];
+#pragma unroll
+        for (int strip = 0; strip < kStrips; ++strip)
+          a[strip] = load_blocks(shared_address(stage.a[block]) + (first_row() + strip * 16) * kBlockBytes + (swizzle128(lane % 16, lane / 16) ^ step * 32));
+#pragma unroll
+        for (int run = 0; run < kGroup; run += 2) {
+          const Blocks b = load_blocks(shared_address(stage.b[block]) + (first_column() + 8 * (first + run)) * kBlockBytes + (swizzle128(lane % 8 + lane / 16 * 8, lane / 8 % 2) ^ step * 32));
+#pragma unroll
+          for (int i = 0; i < 4 * kStrips; ++i) {
+            const int strip = i % kStrips, j = i / kStrips % 2;
+            step_product<(S::kTry & 4) != 0>(S::kScaled ? products[strip][run + j] : sums_[strip][first + run + j], a[strip], b[2 * j], b[2 * j + 1], i / kStrips / 2);
+          }
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 2 * kStrips * S::kScaled; ++i) {
+        const float factor = stage.a_scale[block][first_row() + 8 * i + lane / 4] * stage.b_scale[block];
+#pragma unroll
+        for (int j = 0; j < 2 * kGroup; ++j) {
+          float& sum = sums_[i / 2][first + j / 2][i % 2 * 2 + j % 2];
+          sum = fmaf(products[i / 2][j / 2][i % 2 * 2 + j % 2], factor, sum);
+        }
+      }
+    }
+  }
   CUKILN_DEVICE void add_block(const Stage<S>& stage, int block) {
+    if constexpr ((S::kTry & 8) && kRuns >= 4) return add_block_by_steps(stage, block);
     const int lane = lane_index();
     float factors[kStrips][2];
 #pragma unroll

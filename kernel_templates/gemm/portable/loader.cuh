@@ -39,24 +39,21 @@ class Loader {
   CUKILN_DEVICE static int row() { return u32(thread()) / 8; }
   CUKILN_DEVICE static int piece() { return u32(thread()) % 8; }
 
-  /// The thread takes every `kStep`th row from `from`. Rows that do not exist are left as they are, since they
-  /// only reach results that are never stored. What lies beyond k is zeroed.
+  /// The thread takes every `kStep`th row from `from`. What lies beyond the rows or beyond k is zeroed.
   template <int kRows, int kStep, bool kIsReadOnce>
   CUKILN_DEVICE void copy_rows(const void* to, const char* from, i64 row_stride, int rows_left) const {
     const int first_byte = block_ * kBlockBytes + piece() * 16;
     from += first_byte;
 #pragma unroll
-    for (int pass = 0; pass < kRows / kPassRows; ++pass, from += kStep * row_stride) {
-      if (pass * kStep >= rows_left) break;
-#pragma unroll
-      for (int i = 0; i < S::kDepth; ++i) {
-        const u32 address =
-            shared_address(to) + swizzle128(row(), piece()) + (i * kRows + pass * kPassRows) * kBlockBytes;
-        const bool is_present =
-            S::kRowBytes % (S::kDepth * kBlockBytes) == 0 || first_byte + i * kBlockBytes < S::kRowBytes;
-        kIsReadOnce ? copy_async_16_once(address, from + i * kBlockBytes, is_present)
-                    : copy_async_16(address, from + i * kBlockBytes, is_present);
-      }
+    for (int i = 0; i < kRows / kPassRows * S::kDepth; ++i) {
+      const int pass = i / S::kDepth, block = i % S::kDepth;
+      const u32 address =
+          shared_address(to) + swizzle128(row(), piece()) + (block * kRows + pass * kPassRows) * kBlockBytes;
+      const char* const source = from + pass * kStep * row_stride + block * kBlockBytes;
+      const bool is_present =
+          pass * kStep < rows_left &&
+          (S::kRowBytes % (S::kDepth * kBlockBytes) == 0 || first_byte + block * kBlockBytes < S::kRowBytes);
+      kIsReadOnce ? copy_async_16_once(address, source, is_present) : copy_async_16(address, source, is_present);
     }
   }
 

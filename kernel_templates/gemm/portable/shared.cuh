@@ -10,6 +10,7 @@ namespace cukiln::gemm::portable {
 template <class T, int kRowsOfPatch, int kColumnsOfPatch, int kExperiment>
 struct Shape : T {
   static constexpr int kTry = kExperiment;
+  static constexpr bool kAcrossFirst = false;
   static constexpr int kPatchRows = kRowsOfPatch;
   static constexpr int kPatchColumns = kColumnsOfPatch;
   static constexpr int kPatchesAcross = T::kColumns / kPatchColumns;

@@ -17,7 +17,9 @@ class Consumer {
         first_b_(short_operand(shared_address(shared.stages[0].b))),
         a_(first_a_),
         b_(first_b_),
-        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4) {}
+        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4), group_(warp / 4) {
+    if ((S::kTry & 32) && group_ == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
+  }
 
   CUKILN_DEVICE Tile next_tile() {
     shared_.wait_full(stage_);
@@ -26,30 +28,12 @@ class Consumer {
 
   /// Adds to the warpgroup's first `kSlabs` slabs.
   template <int kSlabs>
-  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs]) {
-    // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
-    constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, S::kTry & 16 ? 8 : kChunkBlocks);
-    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs && S::kScaled ? kEvenBlocks / S::kDepth : 1;
-    Mbarrier* in_use = nullptr;
-    if (S::kTry & 2) wait_for_stage(0);
-    if (S::kTry & 8) read_ahead<kSlabs>(0);
-#pragma unroll kUnrolled
-    for (int block = 0; block < S::kBlocks;) {
-      // Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
-      if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
-        go_to_stage(u32(block) / S::kDepth % Shared<S>::kStages);
-      if (!(S::kTry & 2)) wait_for_stage(block);
-      if constexpr (S::kScaled) {
-        add_scaled_stage<kSlabs>(sums, block);
-      } else {
-        add_stage<kSlabs>(sums, block, in_use);
-      }
-    }
-    if constexpr (!S::kScaled) {
-      wgmma_wait();
-      if (!(S::kTry & 4)) release(*in_use);
-#pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs], bool ordered) {
+    ordered_ = ordered && kSlabs == S::kSlabs;
+    if constexpr (S::kScaled) {
+      multiply_scaled<kSlabs>(sums);
+    } else {
+      multiply_unscaled<kSlabs>(sums);
     }
   }
 
@@ -67,8 +51,8 @@ class Consumer {
  private:
   static constexpr u32 kStageStep = sizeof(typename Shared<S>::Stage) / 16;
 
-  /// What multiplies a lane's two rows in each run of columns.
-  using Factors = Vector<float, 2 * S::kRuns>;
+  /// For each block, what multiplies a lane's two rows in each run of columns.
+  using StageFactors = Vector<Vector<float, 2 * S::kRuns>, S::kDepth>;
 
   /// Along k, in one WGMMA.
   static constexpr int kStepBytes = 32;
@@ -78,84 +62,97 @@ class Consumer {
     shared_.wait_full(stage_);
   }
 
-  CUKILN_DEVICE u32 a_at(int block, int slab_row, int bytes) const {
-    return a_ + ((block * S::kRows + slab_row) * kBlockBytes + bytes) / 16;
+  /// The operands this many bytes along k into the stage.
+  CUKILN_DEVICE u32 a_at(int slab, int bytes) const {
+    return a_ + ((bytes / kBlockBytes * S::kRows + slab * S::kSlabStep) * kBlockBytes + bytes % kBlockBytes) / 16;
   }
-  CUKILN_DEVICE u32 b_at(int block, int bytes) const {
-    return b_ + (block * S::kColumns * kBlockBytes + bytes) / 16;
+  CUKILN_DEVICE u32 b_at(int bytes) const {
+    return b_ + (bytes / kBlockBytes * S::kColumns * kBlockBytes + bytes % kBlockBytes) / 16;
   }
 
-  /// Without scales the tensor cores keep the sums. A stage stays `in_use` until the next one has started.
+  /// Where every tile starts at the ring's first stage, unrolling then makes the addresses constants.
+  CUKILN_DEVICE void go_to_stage_of(u32 block) {
+    if constexpr (S::kBlocks / S::kDepth % Shared<S>::kStages == 0)
+      go_to_stage(block / S::kDepth % Shared<S>::kStages);
+  }
+
+  /// The tensor cores keep the sums. A stage is released once the next one's products have started.
   template <int kSlabs>
-  CUKILN_DEVICE void add_stage(Sums<S> (&sums)[S::kSlabs], int& block, Mbarrier*& in_use) {
+  CUKILN_DEVICE void multiply_unscaled(Sums<S> (&sums)[S::kSlabs]) {
+    Mbarrier* in_use = nullptr;
+#pragma unroll 1
+    for (int block = 0; block < S::kBlocks; move_on(block)) {
+      wait_for_stage(block);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
-    wgmma_fence();
+      for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
+      wgmma_fence();
 #pragma unroll
-    for (int i = 0; i < S::kDepth; ++i) {
-#pragma unroll
-      for (int bytes = 0; bytes < kBlockBytes; bytes += kStepBytes) {
+      for (int bytes = 0; bytes < S::kDepth * kBlockBytes; bytes += kStepBytes) {
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab)
-          wgmma_bf16_shared(sums[slab], a_at(i, slab * S::kSlabStep, bytes), b_at(i, bytes));
+          wgmma_bf16_shared(sums[slab], a_at(slab, bytes), b_at(bytes));
       }
-    }
-    wgmma_commit();
-    if constexpr (S::kTry & 4) {
-      Mbarrier& empty = shared_.empty[stage_.slot];
-      move_on(block);
-      wgmma_wait<0>();
-      release(empty);
-    } else {
+      wgmma_commit();
       wgmma_wait<1>();
       if (block > 0) release(*in_use);
       in_use = &shared_.empty[stage_.slot];
-      move_on(block);
     }
+    wgmma_wait();
+    release(*in_use);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
   }
 
+  /// With two slabs, a warpgroup has only the other's short product in which to scale its own and start the
+  /// next. So it waits for the next stage, and reads that stage's factors, while its own product runs.
   template <int kSlabs>
-  CUKILN_DEVICE void add_scaled_stage(Sums<S> (&sums)[S::kSlabs], int& block) {
-    Factors factors[S::kDepth];
-    if constexpr (kSlabs == 2) {
-      if (S::kTry & 8) factors[0] = ahead_[0][0];
-      start_products(0, block, factors);
-      add_products(sums[0], factors, [] {});
-    }
-    if (S::kTry & 8) factors[0] = ahead_[kSlabs - 1][0];
-    start_products((kSlabs - 1) * S::kSlabStep, block, factors);
-    Mbarrier& empty = shared_.empty[stage_.slot];
-    move_on(block);
-    if ((S::kTry & 2) && block < S::kBlocks) {
+  CUKILN_DEVICE void multiply_scaled(Sums<S> (&sums)[S::kSlabs]) {
+    constexpr bool kLooksAhead = S::kSlabs == 2;
+    // Two warpgroups keep the tensor cores busy with few cycles to spare; a loop of one stage costs 3% to 5%.
+    constexpr int kEvenBlocks = smaller(S::kBlocks & -S::kBlocks, kChunkBlocks);
+    constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kEvenBlocks / S::kDepth : 1;
+    StageFactors next[kSlabs];
+    const auto take_stage = [&](int block) {
       wait_for_stage(block);
-      if (S::kTry & 8) read_ahead<kSlabs>(block);
+#pragma unroll
+      for (int slab = 0; slab < kSlabs; ++slab) next[slab] = read_factors(slab, block);
+    };
+    if (kLooksAhead) take_stage(0);
+#pragma unroll kUnrolled
+    for (int block = 0; block < S::kBlocks;) {
+      go_to_stage_of(block);
+      if (!kLooksAhead) take_stage(block);
+      if constexpr (kSlabs == 2) {
+        start_products(0);
+        add_products(sums[0], next[0], [] {});
+      }
+      const StageFactors factors = next[kSlabs - 1];
+      start_products(kSlabs - 1);
+      Mbarrier& empty = shared_.empty[stage_.slot];
+      move_on(block);
+      if (kLooksAhead && block < S::kBlocks) take_stage(block);
+      add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
     }
-    add_products(sums[kSlabs - 1], factors, [&] { release(empty); });
   }
 
-  /// Starts a slab's product with each block of the stage, and works out their factors.
-  CUKILN_DEVICE void start_products(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
-    if (!(S::kTry & 9)) read_factors(slab_row, block, factors);
+  /// Starts a slab's product with each block of the stage.
+  CUKILN_DEVICE void start_products(int slab) {
+    if ((S::kTry & 32) && ordered_) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_) : "memory");
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) pin(products_[i]);
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) {
 #pragma unroll
-      for (int bytes = 0; bytes < kBlockBytes; bytes += kStepBytes)
-        wgmma_e4m3(products_[i], a_at(i, slab_row, bytes), b_at(i, bytes), bytes != 0);
+      for (int bytes = i * kBlockBytes; bytes < (i + 1) * kBlockBytes; bytes += kStepBytes)
+        wgmma_e4m3(products_[i], a_at(slab, bytes), b_at(bytes), bytes % kBlockBytes != 0);
       wgmma_commit();
     }
-    if (S::kTry & 1) read_factors(slab_row, block, factors);
+    if ((S::kTry & 32) && ordered_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group_) : "memory");
   }
 
-  template <int kSlabs>
-  CUKILN_DEVICE void read_ahead(int block) {
-#pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) read_factors(slab * S::kSlabStep, block, ahead_[slab]);
-  }
-
-  CUKILN_DEVICE void read_factors(int slab_row, u32 block, Factors (&factors)[S::kDepth]) {
+  CUKILN_DEVICE StageFactors read_factors(int slab, u32 block) {
+    StageFactors factors;
     const auto& chunk = shared_.chunks[chunk_.slot];
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) {
@@ -163,15 +160,16 @@ class Consumer {
       const auto b = chunk.b[at];
 #pragma unroll
       for (int j = 0; j < 2 * S::kRuns; ++j)
-        factors[i][j] = chunk.a[at][slab_row + row_ + j % 2 * 8] * b[j / 2];
+        factors[i][j] = chunk.a[at][slab * S::kSlabStep + row_ + j % 2 * 8] * b[j / 2];
       pin(factors[i]);
     }
+    return factors;
   }
 
   /// Adds the products from number `kAt` on as each is done, and calls `on_read` once all have read the
   /// stage.
   template <int kAt = 0, class OnRead>
-  CUKILN_DEVICE void add_products(Sums<S>& sums, const Factors (&factors)[S::kDepth], OnRead on_read) {
+  CUKILN_DEVICE void add_products(Sums<S>& sums, const StageFactors& factors, OnRead on_read) {
     constexpr int kLater = S::kDepth - 1 - kAt;
     wgmma_wait<kLater>();
     pin(products_[kAt]);
@@ -216,7 +214,8 @@ class Consumer {
   const int row_;
   typename Shared<S>::StageCursor stage_;
   typename Shared<S>::ChunkCursor chunk_;
-  Factors ahead_[S::kSlabs][S::kDepth];
+  bool ordered_;
+  const int group_;
   Sums<S> products_[S::kDepth];
 };
 

@@ -11,16 +11,18 @@ namespace {
 /// The tilings have the ids from 0 up.
 constexpr int kZeroTickets = -1;
 
-thread_local int g_promo;  // TEMP
+thread_local int g_promo, g_flat;  // TEMP
 /// In the boxes that producers.cuh loads. The map counts bytes, whatever the dtype.
 TensorMap operand_map(const Launches& launches, const TensorView& operand, int rows, int blocks) {
   const i64 size = size_of(operand.dtype), bytes = operand.shape[2] * size;
-  const bool whole = bytes % kBlockBytes == 0;
+  const bool whole = bytes % kBlockBytes == 0 && !g_flat;
   const TensorView view(
       operand.data, DType::u8,
       {operand.shape[0], whole ? bytes / kBlockBytes : 1, operand.shape[1], whole ? kBlockBytes : bytes},
       {operand.strides[0] * size, kBlockBytes, operand.strides[1] * size, 1});
-  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle(3 + 16 * g_promo));
+  // Fetching the next block along with this one costs the bf16 experts up to 2%.
+  const Promotion promotion = operand.dtype == DType::e4m3 ? Promotion::bytes256 : Promotion::none;
+  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128, g_promo ? Promotion(g_promo - 1) : promotion);
 }
 
 TensorMap map_of_pieces(const Launches& launches, const TensorView& operand, int rows, int depth,
@@ -57,13 +59,12 @@ void prepare(const ProductOperation& op, Plan& plan) {
   for (int id = 0; id < std::ssize(tilings); ++id) {
     Tiling& tiling = tilings[id];
     if (plan[op.experiment] & 256) tiling.stages_one_panel = true;
-    if (plan[op.experiment] & 512) tiling.whole_a = true;
     plan.add(id, "gemm_sm90",
              device_type("cukiln::gemm::sm90::Shape",
                          op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
                          tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 127));
   }
-  if (!op.is_scaled() && work.ragged) plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
+  if (std::ranges::any_of(tilings, [&](const Tiling& tiling) { return tiling.can_draw(work); })) plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
   plan.keep(std::move(tilings));
 }
 
@@ -73,20 +74,19 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
   const int id = fastest(tilings, work, launches.sm_count());
   const Tiling& tiling = tilings[id];
   const i64 turn_rows = i64{tiling.rows} * tiling.blocks_per_b();
-  const i64 clusters =
-      std::clamp<i64>(launches.sm_count() / tiling.cluster(), 1,
-                      most_tiles(product, turn_rows, i64{tiling.out_columns()} * tiling.blocks_per_a()));
+  const i64 turns = most_tiles(product, turn_rows, i64{tiling.out_columns()} * tiling.blocks_per_a());
+  const i64 clusters = std::clamp<i64>(launches.sm_count() / tiling.cluster(), 1, turns);
   Problem problem = op.problem_of(product, launches, turn_rows);
   problem.evict_b =
       launches.plan().get_or(op.evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0;
   const i64 e = launches.plan()[op.experiment];  // TEMP
   if (e >> 33 & 7) problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
   if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;  // TEMP
-  if (e & 128) {
+  if (tiling.can_draw(work) && (launches.plan().get_or(op.draw_tiles, should_draw(tiling, turns, clusters) ? 1 : 0) != 0) != bool(e & 128)) {
     problem.tickets = launches.workspace<unsigned>(sizeof(unsigned));
     launches.add(kZeroTickets, {.grid = 1, .block = 1, .pdl = call[op.enable_pdl]}, problem.tickets);
   }
-  g_promo = e >> 38 & 3;  // TEMP
+  g_promo = e >> 38 & 3, g_flat = e & 64;  // TEMP
   const TensorMap b = tiling.is_gated ? operand_map(launches, product.b, tiling.out_columns(), 1)
                                       : map_of_pieces(launches, product.b, tiling.columns, tiling.depth,
                                                       tiling.blocks_per_b());

@@ -11,6 +11,7 @@ namespace cukiln::gemm::sm90 {
 template <class T, int kBoxesOfA, int kStagedPanels, int kExperiment>
 struct Shape : T {
   static constexpr int kTry = kExperiment;
+  static constexpr bool kAcrossFirst = kExperiment & 16;
   static constexpr int kPiecesOfA = kBoxesOfA;
   /// Turns can be drawn where one warp alone follows them.
   static constexpr bool kMayDraw = !T::kScaled && T::kCluster == 1 && T::kForm != Form::batched;

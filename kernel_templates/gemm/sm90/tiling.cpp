@@ -87,6 +87,19 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   return waves * (tile * (1 - saving_of(tiling, work)) + kPairedTileUs) + kPairedStartUs;
 }
 
+/// The experts of a bf16 model are bound by reading b, and unevenly busy. Three tilings are each the fastest for
+/// a range of mean rows, well below their height. This is how unlike the fitting one a tiling is.
+double misfit_for_experts(const Tiling& tiling, std::int64_t mean_rows) {
+  const auto [rows, columns] = mean_rows <= 4    ? std::pair(16.0, 64.0)
+                               : mean_rows <= 48 ? std::pair(64.0, 128.0)
+                                                 : std::pair(128.0, 256.0);
+  return 8 * std::abs(std::log2(tiling.rows / rows)) + std::abs(std::log2(tiling.columns / columns));
+}
+
+double cost_of(const Tiling& tiling, const Work& work, int sm_count) {
+  return work.ragged && !tiling.is_scaled ? misfit_for_experts(tiling, work.rows) : expected_us(tiling, work, sm_count);
+}
+
 }  // namespace
 
 std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const std::vector<std::int64_t>& widths,
@@ -112,7 +125,8 @@ std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const 
 
 std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work) {
   std::vector<Tiling> list;
-  for (const int rows : {12, 24, 64, 128, 192, 256, 512, 1024, 4096}) {
+  for (const int rows : allowed[0].is_scaled ? std::vector{12, 24, 64, 128, 192, 256, 512, 1024, 4096}
+                                             : std::vector{1, 32, 128, 512, 4096}) {
     work.rows = rows;
     const Tiling& best = allowed[fastest(allowed, work, kUsualSmCount)];
     if (std::ranges::find(list, best) == list.end()) list.push_back(best);
@@ -122,9 +136,9 @@ std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work) {
 
 int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count) {
   int best = 0;
-  double least = expected_us(tilings[0], work, sm_count);
+  double least = cost_of(tilings[0], work, sm_count);
   for (int index = 1; index < std::ssize(tilings); ++index) {
-    const double expected = expected_us(tilings[index], work, sm_count);
+    const double expected = cost_of(tilings[index], work, sm_count);
     if (expected < least) {
       least = expected;
       best = index;
@@ -133,13 +147,19 @@ int fastest(const std::vector<Tiling>& tilings, const Work& work, int sm_count) 
   return best;
 }
 
+bool should_draw(const Tiling& tiling, std::int64_t turns, std::int64_t blocks) {
+  // Tall tiles differ in cost. In a fixed order the SMs that share an operand then drift apart, until L2 no
+  // longer holds it for the last of them.
+  return tiling.rows >= kSlabRows && turns > 4 * blocks;
+}
+
 bool should_evict_b(const Tiling& tiling, const Work& work, int sm_count) {
   // Beyond this size the lines that L2 keeps no longer matter, and the hint costs 2%.
-  constexpr double kMostBytes = 512e6;
+  const double most_bytes = tiling.is_scaled ? 512e6 : 160e6;
   const bool is_read_once =
       work.rows <= tiling.rows || (work.rows <= 256 && tiles_of(tiling, work) <= sm_count);
   return is_read_once && tiling.rows <= 128 &&
-         static_cast<double>(work.groups) * static_cast<double>(work.n * work.row_bytes) <= kMostBytes;
+         static_cast<double>(work.groups) * static_cast<double>(work.n * work.row_bytes) <= most_bytes;
 }
 
 }  // namespace cukiln::gemm::sm90

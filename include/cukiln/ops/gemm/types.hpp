@@ -1,6 +1,11 @@
 #pragma once
 
+#include <cstddef>
+
 namespace cukiln::gemm {
+
+/// Enough workspace for any product.
+inline constexpr std::size_t kWorkspaceBytes = 256;
 
 /// The order of the scales' last two axes.
 enum class ScaleMajor {
