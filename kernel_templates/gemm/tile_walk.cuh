@@ -41,6 +41,9 @@ class TileWalk {
     }
   }
 
+  /// Takes this turn next, in place of its own. Turns must rise.
+  CUKILN_DEVICE void go_to(u32 turn) { turn_ = turn; }
+
   /// Whether the other block of the pair needs the same part of b as the latest tile.
   CUKILN_DEVICE bool shares_b() const { return S::kBlocksPerB > 1 && !is_in_odd_row_; }
 
@@ -90,6 +93,12 @@ class TileWalk {
         return {segment.group, segment.row + row, column < S::kN ? segment.rows - row : 0, column};
       }
       in_band -= two_columns + 1;
+    }
+    if constexpr (S::kAcrossFirst) {
+      constexpr u32 kWide = 8;
+      const u32 first = turn / (kWide * down) * kWide, wide = min(kWide, kTurnsAcross - first), at = turn - first * down;
+      const int row = at / wide * kTurnRows + block * S::kRows;
+      return {segment.group, segment.row + row, min(S::kRows, segment.rows - row), int((first + at % wide) * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kOutColumns)};
     }
     const int row = (band_top + in_band % height) * kTurnRows + block * S::kRows;
     const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kOutColumns;
