@@ -52,7 +52,8 @@ def test_the_wheel_has_the_version_and_shadows_nothing():
     assert distribution.version == cukiln.__version__
     tops = {file.parts[0] for file in distribution.files} - {".."}
     assert tops == {"cukiln", f"cukiln-{cukiln.__version__}.dist-info"}
-    assert {entry.group for entry in distribution.entry_points} == {"console_scripts"}
+    groups = {entry.group for entry in distribution.entry_points}
+    assert groups == {"console_scripts", "vllm.general_plugins", "sglang.srt.plugins"}
 
 
 @installed
