@@ -1,6 +1,6 @@
-"""Imports an engine's layers and Triton kernels from its unpacked wheel, with blanks for all its other modules.
+"""Imports an engine's layers and Triton kernels from its unpacked wheel, with blanks for its other modules.
 
-An engine pins its own PyTorch and needs gigabytes of libraries, but these parts of it run beside any recent one.
+An engine pins its own PyTorch and needs gigabytes of libraries, but these parts run beside any recent one.
 """
 
 import importlib.abc
@@ -8,6 +8,7 @@ import importlib.machinery
 import inspect
 import sys
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,9 @@ class _BlankType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if not is_blank(cls):
             return super().__call__(*args, **kwargs)
+        # The answer may become a constant of a kernel.
+        if cls.__name__.lstrip("_").startswith(("is_", "use_", "has_", "supports_")):
+            return False
         is_decorating = args and callable(args[0]) and not is_blank(args[0])
         return args[0] if is_decorating and (inspect.isroutine(args[0]) or not kwargs) else cls
 
@@ -32,6 +36,9 @@ class _BlankType(type):
 
     def __getitem__(cls, _: Any) -> Any:
         return cls
+
+    def __iter__(cls) -> Iterator[Any]:
+        return iter(())
 
 
 def blank(name: str) -> Any:
@@ -44,7 +51,7 @@ def is_blank(value: Any) -> bool:
 
 
 class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Of `packages`, the modules that begin with one of `real` come from `folder`. The rest hold only `given`."""
+    """In `packages`, modules that begin with one of `real` come from `folder`. The rest hold `given`."""
 
     def __init__(
         self, folder: Path, packages: list[str], real: list[str], given: dict[str, dict[str, Any]]

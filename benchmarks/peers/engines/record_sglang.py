@@ -172,7 +172,9 @@ def record_model(name: str) -> dict[str, Any]:
     layer, shape = build()
     runner = runner_of(rule, layer, shape, state_dtype)
     triton = srt("layers.attention.linear.utils:LinearAttnKernelBackend").TRITON
-    choice = srt("layers.attention.linear.utils:LinearAttnBackends")(decode=triton, prefill=triton, verify=triton)
+    choice = srt("layers.attention.linear.utils:LinearAttnBackends")(
+        decode=triton, prefill=triton, verify=triton
+    )
     with srt("runtime_context:get_model")().override(linear_attn_backends=choice):
         backend = srt(f"layers.attention.linear.{rule}_backend:{rule.upper()}AttnBackend")(runner)
     record = Recorder(
@@ -203,7 +205,10 @@ def record_model(name: str) -> dict[str, Any]:
 def main() -> None:
     srt("plugins:load_plugins")()
     srt("runtime_context:get_context")().override_server_args(
-        device="cpu", chunked_prefill_size=8192, _mamba_cache_chunk_size=64, mamba_radix_cache_strategy="extra_buffer"
+        device="cpu",
+        chunked_prefill_size=8192,
+        _mamba_cache_chunk_size=64,
+        mamba_radix_cache_strategy="extra_buffer",
     ).install()
     with tempfile.TemporaryDirectory() as folder:
         ranks = srt("distributed.parallel_state")

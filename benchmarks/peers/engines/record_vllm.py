@@ -74,7 +74,12 @@ def qwen(heads: int) -> dict[str, Any]:
     return {"linear_num_key_heads": heads, "linear_num_value_heads": 2 * heads, **sizes}
 
 
-GLM = {"linear_head_dim": 128, "linear_num_heads": 16, "linear_conv_kernel_dim": 4, "linear_lower_bound": -5.0}
+GLM = {
+    "linear_head_dim": 128,
+    "linear_num_heads": 16,
+    "linear_conv_kernel_dim": 4,
+    "linear_lower_bound": -5.0,
+}
 #: Each model's class, its configuration on one rank, and further arguments.
 MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "Kimi-Linear": (f"{LAYERS}.kimi_gdn_linear_attn:KimiGatedDeltaNetAttention", kimi(32), {}),
@@ -140,7 +145,7 @@ def record_step(layer: Any, config: Any, plan: Any, record: Recorder) -> dict[st
     """Without a GPU the plug-in hands each call on to vLLM's method, where it is caught."""
     calls: list[dict[str, Any]] = []
     hidden = torch.zeros(plan.num_actual_tokens + 3, HIDDEN)
-    catchers = {
+    catchers: dict[str, Any] = {
         name: lambda _, *arguments, name=name: calls.append({"method": name, "arguments": record(arguments)})
         for name in layer.methods
     }
@@ -159,7 +164,9 @@ def record_model(name: str) -> dict[str, Any]:
     config = engine_config(model_config)
     record = Recorder("Module", "GDNAttentionMetadata", "CacheConfig", *CHECKPOINT_CLASSES)
     with import_module("vllm.config").set_current_vllm_config(config):
-        layer = pkgutil.resolve_name(class_name)(model_config, config, "model.layers.0.attention", **arguments)
+        layer = pkgutil.resolve_name(class_name)(
+            model_config, config, "model.layers.0.attention", **arguments
+        )
         assert layer.plugin is plugin
         # What a GPU would have chosen.
         if layer.rule == "gdn":
@@ -169,7 +176,9 @@ def record_model(name: str) -> dict[str, Any]:
             layer.enable_fused_gdn_spec_decode = not layer.gqa_interleaved_layout
         spec = layer.get_kv_cache_spec(config)
         layer.bind_kv_cache(torch.zeros(SLOTS, 1, 1, spec.page_size_bytes, dtype=torch.int8))
-        builder = layer.get_attn_backend().get_builder_cls()(spec, [layer.prefix], config, torch.device("cpu"))
+        builder = layer.get_attn_backend().get_builder_cls()(
+            spec, [layer.prefix], config, torch.device("cpu")
+        )
         steps = {
             title: record_step(layer, config, plan_of(builder, requests), record)
             | {"tokens": sum(request.tokens for request in requests)}

@@ -95,7 +95,9 @@ class Player:
 
     def _tensor(self, value: dict[str, Any]) -> Tensor:
         if value["storage"] not in self._storages:
-            self._storages[value["storage"]] = torch.zeros(value["bytes"], dtype=torch.uint8, device=self._device)
+            self._storages[value["storage"]] = torch.zeros(
+                value["bytes"], dtype=torch.uint8, device=self._device
+            )
         tensor = torch.empty(0, dtype=self(value["of"]), device=self._device)
         tensor.set_(self._storages[value["storage"]].untyped_storage(), *value["place"])
         if value["values"] is not None:

@@ -1,9 +1,9 @@
-"""Replays an engine's recorded calls on a GPU, through the plug-in and through the engine's own Triton kernels.
+"""Replays an engine's recorded calls on a GPU, through the plug-in and the engine's own Triton kernels.
 
     python benchmarks/peers/engines/replay.py RECORDING FOLDER [MODEL ...]
 
 RECORDING comes from record_vllm.py or record_sglang.py, which need the engine but no GPU. FOLDER is the
-engine's wheel, unpacked. Each step starts both sides from the same pools, and compares outputs and pools after.
+engine's wheel, unpacked. Each step starts both sides from the same pools, and compares outputs and pools.
 Loads are forbidden once the plug-in has started. The exit status is 1 if anything differs.
 """
 
@@ -26,7 +26,9 @@ WHOLE_TOLERANCE, ROW_TOLERANCE = 0.015, 0.05
 
 def errors(ours: Tensor, theirs: Tensor) -> tuple[float, float]:
     """The relative RMS difference of the whole and of the worst row."""
-    differences, sizes = (x.flatten(1).square().sum(1) for x in (ours.float() - theirs.float(), theirs.float()))
+    differences, sizes = (
+        x.flatten(1).square().sum(1) for x in (ours.float() - theirs.float(), theirs.float())
+    )
     whole = (differences.sum() / sizes.sum()).sqrt()
     return whole.item(), (differences / (sizes + sizes.mean() / 100)).max().sqrt().item()
 
@@ -46,7 +48,9 @@ def replay_step(ours: sides.Side, theirs: sides.Side, step: dict[str, Any]) -> t
     if slots:
         found["states"] = errors(our_states[slots], their_states[slots])
     problems = {
-        "too far apart": not all(whole < WHOLE_TOLERANCE and row < ROW_TOLERANCE for whole, row in found.values()),
+        "too far apart": not all(
+            whole < WHOLE_TOLERANCE and row < ROW_TOLERANCE for whole, row in found.values()
+        ),
         "other slots changed": changed_slots(our_states, before[1]) != slots,
         "the convolution's states differ": not torch.equal(our_inputs, their_inputs),
         "the wrong side ran it": (ours.plugin.calls.total() > calls) != ours.is_taken(step),

@@ -56,12 +56,16 @@ class Vllm(Side):
     def load(folder: Path, release: str) -> None:
         platform = blank("current_platform")
         platform.is_cuda = platform.is_cuda_alike = lambda: True
-        platform.has_device_capability = lambda wanted: torch.cuda.get_device_capability() >= divmod(wanted, 10)
+        platform.has_device_capability = lambda wanted: (
+            torch.cuda.get_device_capability() >= divmod(wanted, 10)
+        )
         platform.get_device_name = torch.cuda.get_device_name
         platform.device_type = DEVICE
         triton = import_module("triton")
         workspace = SimpleNamespace(
-            get_simultaneous=lambda *specs: [torch.empty(size, dtype=kind, device=DEVICE) for size, kind in specs]
+            get_simultaneous=lambda *specs: [
+                torch.empty(size, dtype=kind, device=DEVICE) for size, kind in specs
+            ]
         )
         layers, models = "vllm.model_executor.layers.mamba", "vllm.models"
         real = [
@@ -69,7 +73,10 @@ class Vllm(Side):
             *("vllm.model_executor.custom_op", "vllm.model_executor.warmup.jit_warmup"),
             *("vllm.third_party.flash_linear_attention", "vllm.v1.attention.backends.gdn_attn"),
             *(f"{layers}.{name}" for name in ("gdn", "checkpoint", "kda_checkpoint", "mamba_utils")),
-            *(f"{layers}.ops.{name}" for name in ("causal_conv1d", "gather_initial_states", "scatter_states")),
+            *(
+                f"{layers}.ops.{name}"
+                for name in ("causal_conv1d", "gather_initial_states", "scatter_states")
+            ),
             *(f"{models}.kimi_k3.nvidia.{name}" for name in ("kda", "ops.third_party.kda", "ops.kda_conv")),
             *(f"{models}.glm5next.{name}" for name in ("common.kda", "nvidia.ops.third_party.kda")),
         ]
@@ -89,7 +96,9 @@ class Vllm(Side):
             },
             "vllm.utils.torch_utils": {
                 "get_kv_cache_torch_dtype": lambda _, model_dtype: model_dtype,
-                "async_tensor_h2d": lambda data, device, dtype=None: torch.as_tensor(data, dtype=dtype).to(device),
+                "async_tensor_h2d": lambda data, device, dtype=None: torch.as_tensor(data, dtype=dtype).to(
+                    device
+                ),
             },
             "vllm.v1.attention.backends.utils": {"NULL_BLOCK_ID": 0, "PAD_SLOT_ID": -1},
             "vllm.v1.worker.workspace": {"current_workspace_manager": lambda: workspace},
@@ -110,7 +119,9 @@ class Vllm(Side):
         if hasattr(self._layer, "o_norm"):
             self._layer.o_norm._forward_method = self._layer.o_norm.forward_cuda
         else:
-            self._layer.chunk_gated_delta_rule._forward_method = self._layer.chunk_gated_delta_rule.forward_native
+            self._layer.chunk_gated_delta_rule._forward_method = (
+                self._layer.chunk_gated_delta_rule.forward_native
+            )
 
     def run(self, step: dict[str, Any]) -> Tensor:
         self.context.attn_metadata = {self._layer.prefix: self._play(step["plan"])}
@@ -132,18 +143,26 @@ class Sglang(Side):
             f"{attention}.hybrid_linear_attn_backend",
             *(f"{attention}.linear.{name}" for name in ("kda_backend", "gdn_backend", "utils")),
             *(f"{attention}.linear.{rule}_prefill_graph" for rule in ("kda", "gdn")),
-            *(f"{attention}.linear.kernels.{name}" for name in ("kda_triton", "gdn_triton", "kernel_backend")),
+            *(
+                f"{attention}.linear.kernels.{name}"
+                for name in ("kda_triton", "gdn_triton", "kernel_backend")
+            ),
             *(f"{operations}.attention.{name}" for name in ("fla", "triton_gdn_fused_proj")),
             *(f"{operations}.attention.linear.fused_{name}" for name in ("gdn_gating", "sigmoid_gating")),
-            *(f"{operations}.mamba.{name}" for name in ("causal_conv1d_triton", "kda_prefill", "gdn_prefill")),
+            *(
+                f"{operations}.mamba.{name}"
+                for name in ("causal_conv1d_triton", "kda_prefill", "gdn_prefill")
+            ),
         ]
-        triton_only = type("BaseFusedOp", (), {"__call__": lambda op, *args, **kw: op.forward_triton(*args, **kw)})
+        triton_only = type(
+            "BaseFusedOp", (), {"__call__": lambda op, *args, **kw: op.forward_triton(*args, **kw)}
+        )
         given: dict[str, dict[str, Any]] = {
             "sglang": {"__version__": release},
             "sglang.kernels.fused_op": {"BaseFusedOp": triton_only},
-            "sglang.kernels.jit.utils": {"is_arch_support_pdl": lambda: False},
-            "sglang.srt.batch_invariant_ops": {"is_batch_invariant_mode_enabled": lambda: False},
-            "sglang.srt.mem_cache.memory_pool": {"MambaPool": SimpleNamespace(State=object, SpeculativeState=object)},
+            "sglang.srt.mem_cache.memory_pool": {
+                "MambaPool": SimpleNamespace(State=object, SpeculativeState=object)
+            },
             "sglang.srt.utils": {"is_cuda": lambda: True},
             "sglang.srt.utils.common": {"torch_release": tuple(map(int, torch.__version__.split(".")[:2]))},
         }
@@ -156,7 +175,9 @@ class Sglang(Side):
 
     def __init__(self, model: dict[str, Any], with_cukiln: bool) -> None:
         self._play = Player(DEVICE, lambda name: SimpleNamespace if "MambaPool." in name else class_for(name))
-        self._backend, self._layer, cache = self._play([model[name] for name in ("backend", "layer", "pools")])
+        self._backend, self._layer, cache = self._play(
+            [model[name] for name in ("backend", "layer", "pools")]
+        )
         self.pools = cache.conv[0], cache.temporal
         set_gates(self._layer)
         backend = self._backend
@@ -164,6 +185,8 @@ class Sglang(Side):
         backend.state_pool = SimpleNamespace(mamba_cache=cache, verify_scratch_by_request_unit=False)
         backend.req_to_token_pool = SimpleNamespace(size=MAX_SEQUENCES)
         dispatcher = backend.kernel_dispatcher
+        # What a GPU would have chosen.
+        dispatcher.supports_packed_decode_safe_gate = True
         dispatcher.verify_conv_update = resolve_name(
             "sglang.kernels.ops.mamba.causal_conv1d_triton:causal_conv1d_update"
         )

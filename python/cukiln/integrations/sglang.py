@@ -1,4 +1,4 @@
-"""cuKiln under SGLang's linear-attention layers. `SGLANG_PLUGINS=cukiln` switches it on; see docs/integrations.md."""
+"""cuKiln under SGLang's linear-attention layers, with `SGLANG_PLUGINS=cukiln`; see docs/integrations.md."""
 
 from __future__ import annotations
 
@@ -121,7 +121,9 @@ def _start(
     if not layers:
         return
     shape, *others = {_shape_of(rule, layer, dtype, backend.state_pool.mamba_cache) for layer in layers}
-    if reason := "the layers differ in shape" if others else shape.objection():
+    if others:
+        return plugin.decline("the layers differ in shape")
+    if reason := shape.objection():
         return plugin.decline(reason)
     mixin: Any = sglang_kernels.KdaKernel if rule == "kda" else sglang_kernels.GdnKernel
     kernels.preload(mixin.manifest(shape), shape.device)

@@ -1,4 +1,4 @@
-"""cuKiln under vLLM's linear-attention layers. `VLLM_PLUGINS=cukiln` switches it on; see docs/integrations.md."""
+"""cuKiln under vLLM's linear-attention layers, with `VLLM_PLUGINS=cukiln`; see docs/integrations.md."""
 
 import dataclasses
 from functools import cache

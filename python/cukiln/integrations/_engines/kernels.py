@@ -95,15 +95,15 @@ class Shape:
 
 def preload(entries: list[Entry], device: torch.device) -> None:
     """Loads every variant that any batch can reach, since a late load can hang the ranks."""
-    _preload(json.dumps({"kernels": entries}), device)
+    _preload(cukiln.default_runtime(), json.dumps({"kernels": entries}), device)
 
 
 @cache
-def _preload(manifest: str, device: torch.device) -> None:
+def _preload(runtime: cukiln.Runtime, manifest: str, device: torch.device) -> None:
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         file.write(manifest)
         file.flush()
-        cukiln.default_runtime().preload(file.name, devices=[device.index])
+        runtime.preload(file.name, devices=[device.index])
 
 
 class Prefill:

@@ -4,7 +4,6 @@ import inspect
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +42,7 @@ class Plugin:
         return "cukiln" in (name.strip() for name in os.environ.get(self.variable, "").split(","))
 
     def enter(self, release: str) -> None:
-        """A change of meaning, such as a transposed state, shows in no signature, so the release counts too."""
+        """The release counts, since a change such as a transposed state shows in no signature."""
         series = self.release.split(".")[:2]
         self.require(release.split(".")[:2] == series, f"its release is {release}, not {'.'.join(series)}.x")
         # A rank that threw alone would leave the others waiting.
@@ -57,10 +56,8 @@ class Plugin:
             )
 
     def require_method(self, owner: Any, name: str, parameters: str) -> None:
-        method: Callable[..., Any] | None = getattr(owner, name, None)
-        self.require(method is not None, f"{owner.__name__} has no {name}")
-        assert method is not None
-        found = " ".join(parameter for parameter in inspect.signature(method).parameters if parameter != "self")
+        self.require(hasattr(owner, name), f"{owner.__name__} has no {name}")
+        found = " ".join(inspect.signature(getattr(owner, name)).parameters).removeprefix("self ")
         self.require(found == parameters, f"{owner.__name__}.{name} takes ({found}), not ({parameters})")
 
     def decline(self, reason: str) -> None:

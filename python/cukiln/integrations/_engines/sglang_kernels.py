@@ -72,8 +72,8 @@ class Kernel:
             return self.original.packed_decode(self, mixed_qkv, a, b, **options)
         rows = (len(mixed_qkv), 1, self.shape.value_heads)
         out = getattr(cukiln, self.shape.rule).decode(
-            *self.shape.split(mixed_qkv[:, None]),
-            a.reshape(rows if self.shape.rule == "gdn" else (*rows, self.shape.head_size)),
+            *self.shape.split(_aligned(mixed_qkv)[:, None]),
+            a.reshape(rows) if self.shape.rule == "gdn" else _aligned(a).reshape(*rows, self.shape.head_size),
             b.reshape(rows),
             options["scale"],
             state_pool=options["ssm_states"],
@@ -107,11 +107,15 @@ class Kernel:
         pool, slots, tracked = options["ssm_states"], options["cache_indices"], options.get("track_state")
         if tracked is not None:
             # Checkpoints have the pool's dtype, to which SGLang rounds these in the end.
-            checkpoints = tracked if tracked.dtype == pool.dtype else torch.empty_like(tracked, dtype=pool.dtype)
+            checkpoints = (
+                tracked if tracked.dtype == pool.dtype else torch.empty_like(tracked, dtype=pool.dtype)
+            )
             arguments |= {
                 "checkpoints": checkpoints,
                 "checkpoint_positions": options["track_chunk_idx"].to(slots.dtype)[:, None] * CHUNK_TOKENS,
-                "checkpoint_indices": torch.arange(len(slots), dtype=slots.dtype, device=slots.device)[:, None],
+                "checkpoint_indices": torch.arange(len(slots), dtype=slots.dtype, device=slots.device)[
+                    :, None
+                ],
             }
         self.prefill(cu_seqlens=options["query_start_loc"], state_pool=pool, state_indices=slots, **arguments)
         if tracked is not None and checkpoints is not tracked:
@@ -129,7 +133,7 @@ class KdaKernel(Kernel):
         if torch.compiler.is_compiling() or not self.takes("extend", self._objection(q, g, beta, options)):
             return self.original.extend(self, q, k, v, g, beta, **options)
         out = v.new_empty(v.shape)
-        self._extend(options, q=q, k=k, v=v, g=g, beta=beta, out=out, **self._gates(options))
+        self._extend(options, q=q, k=k, v=v, g=_aligned(g), beta=beta, out=out, **self._gates(options))
         return (out, None) if options.get("return_intermediate_states") else out
 
     def _objection(self, q: Tensor, g: Tensor, beta: Tensor, options: dict[str, Any]) -> str | None:
@@ -138,7 +142,9 @@ class KdaKernel(Kernel):
         # Prefixes that end with their sequence are taken from its slot.
         rows = options.get("track_ssm_h_src")
         needs_states = bool(options.get("return_intermediate_states")) and (rows is None or len(rows) > 0)
-        return self._extend_objection(options, needs_states) or _unloaded(self.shape.dtype, q=q, g=g, beta=beta)
+        return self._extend_objection(options, needs_states) or _unloaded(
+            self.shape.dtype, q=q, g=g, beta=beta
+        )
 
 
 class GdnKernel(Kernel):
@@ -167,6 +173,12 @@ class GdnKernel(Kernel):
             or _unloaded(self.shape.dtype, q=q)
             or _unloaded(torch.float32, g=g, beta=beta)
         )
+
+
+def _aligned(rows: Tensor) -> Tensor:
+    """A slice of a projection that also holds beta, for a few heads, need not lie on 16 bytes."""
+    steps = rows.data_ptr(), *(stride * rows.element_size() for stride in rows.stride()[:-1])
+    return rows.clone(memory_format=torch.contiguous_format) if any(step % 16 for step in steps) else rows
 
 
 def _unknown(options: dict[str, Any], known: frozenset[str]) -> str | None:

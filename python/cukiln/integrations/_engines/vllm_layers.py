@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
-import torch
 from torch import Tensor
 
 from cukiln.integrations._engines import kernels, vllm_step
@@ -117,7 +116,9 @@ class KimiLayer(_KdaLayer):
     def _cukiln_normalises(self) -> bool:
         return True
 
-    def _forward(self, mixed_qkv: Tensor, g1: Tensor, g2: Tensor, beta: Tensor, core_attn_out: Tensor) -> None:
+    def _forward(
+        self, mixed_qkv: Tensor, g1: Tensor, g2: Tensor, beta: Tensor, core_attn_out: Tensor
+    ) -> None:
         if (plan := self._cukiln_plan()) is None:
             return self.original._forward(self, mixed_qkv, g1, g2, beta, core_attn_out)
         self._cukiln_run(plan, Tokens(mixed_qkv, g1[0], beta[0], g2, core_attn_out[0]))
@@ -176,6 +177,5 @@ class QwenLayer(Layer):
         self._cukiln_run(plan, Tokens(mixed_qkv, a, b, output_gate, core_attn_out))
 
 
-def _norm_of(module: torch.nn.Module) -> Norm:
-    layer: Any = module
+def _norm_of(layer: Any) -> Norm:
     return Norm(layer.weight, "silu" if layer.activation == "swish" else layer.activation, layer.eps)

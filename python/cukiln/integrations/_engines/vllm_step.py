@@ -30,7 +30,7 @@ class Tokens(NamedTuple):
     gate: Tensor | None
     out: Tensor
 
-    def __call__(self, index: Any) -> Tokens:
+    def at(self, index: Any) -> Tokens:
         gate = None if self.gate is None else self.gate[index]
         return Tokens(self.x[index], self.g[index], self.beta[index], gate, self.out[index])
 
@@ -89,16 +89,20 @@ class Step:
 
     def run(self, tokens: Tokens) -> None:
         plan = self.plan
-        tokens = tokens(slice(plan.num_actual_tokens))
+        tokens = tokens.at(slice(plan.num_actual_tokens))
         if plan.num_spec_decodes == 0:
             return self._run_plain(tokens)
         if plan.num_prefills + plan.num_decodes == 0:
             return self._run_drafts(tokens)
         # Kimi K3's plan says where each kind of token begins, if the kinds are not interleaved.
         if getattr(plan, "spec_token_start", None) is not None:
-            self._run_drafts(tokens(slice(plan.spec_token_start, None))(slice(plan.num_spec_decode_tokens)))
-            return self._run_plain(tokens(slice(plan.non_spec_token_start, None)))
-        for run, rows in (self._run_drafts, plan.spec_token_indx), (self._run_plain, plan.non_spec_token_indx):
+            first = plan.spec_token_start
+            self._run_drafts(tokens.at(slice(first, first + plan.num_spec_decode_tokens)))
+            return self._run_plain(tokens.at(slice(plan.non_spec_token_start, None)))
+        for run, rows in (
+            (self._run_drafts, plan.spec_token_indx),
+            (self._run_plain, plan.non_spec_token_indx),
+        ):
             gathered = tokens.gather(rows)
             run(gathered)
             tokens.out.index_copy_(0, rows, gathered.out)
@@ -114,16 +118,16 @@ class Step:
         decodes = min(plan.num_decodes, plan.num_decode_tokens)
         if decodes > 0:
             slots = plan.non_spec_state_indices_tensor[:decodes]
-            self._decode(tokens((slice(decodes), None)), self._history, slots)
+            self._decode(tokens.at((slice(decodes), None)), self._history, slots)
         if plan.num_prefills > 0:
             first = plan.num_decode_tokens
-            self._prefill(tokens((None, slice(first, first + plan.num_prefill_tokens))))
+            self._prefill(tokens.at((None, slice(first, first + plan.num_prefill_tokens))))
 
     def _run_drafts(self, tokens: Tokens) -> None:
         plan, count = self.plan, self.plan.num_spec_decodes
         slots = plan.spec_state_indices_tensor[:count]
         self._decode(
-            tokens(None),
+            tokens.at(None),
             self.conv_pool,
             slots,
             cu_seqlens=plan.spec_query_start_loc[: count + 1],
@@ -201,6 +205,6 @@ class Step:
             norm.gated_fwd(tokens.out, tokens.gate, *self.output_norm, out=tokens.out)
 
     def _save_windows(self, x: Tensor, ends: Tensor, slots: Tensor) -> None:
-        """The convolution has no checkpoints, but the inputs before one fill a slot when passed through it."""
+        """The convolution has no checkpoints, but passing it the inputs before one fills that slot."""
         rows = ends + torch.arange(1 - self.shape.width, 0, device=x.device)
         self._convolve_few(x[rows.clamp_(min=0)], self._history, slots)
