@@ -70,7 +70,7 @@ def main() -> int:
     side = sides.SIDES[recording["engine"]]
     side.load(options.folder, recording["release"])
     # Any configuration gives the kernel's results, and trying them all would take minutes.
-    import_module("triton.runtime.autotuner").Autotuner.prune_configs = lambda self, _: self.configs[:1]
+    import_module("triton.runtime.autotuner").Autotuner._bench = lambda *_, **__: [0.0]
     is_right = True
     for name in options.models or recording["models"]:
         model = recording["models"][name]
