@@ -34,7 +34,7 @@ cmake --install build --prefix build/python/prefix >/dev/null
   --config-settings build-dir=build/python/native --config-settings "cmake.define.CUKILN_PREFIX=$root/build/python/prefix"
 "$venv/bin/pip" install -q --force-reinstall --no-deps "$outside"/cukiln-*.whl
 
-cp -r --parents tests/python samples/training README.md docs "$outside"
+cp -r --parents tests/python samples/{training,model_bundle} README.md docs "$outside"
 cd "$outside/tests/python"
 CUKILN_TEST_INSTALLED=1 CUKILN_TEST_OWN_OPERATION=$root/build/samples/own_operation/engine/python \
   "$venv/bin/python" -m pytest -q -p no:cacheprovider "$@"

@@ -14,12 +14,14 @@ class Outputs(Scenario):
         self.manifest(adds(1))
         self.write("r.csv", HEADINGS + "gemm.fp8,cukiln,ok,10.5,30\nkda.fwd,cukiln,ok,10,30\n")
         self.tool("precompile", "m.json", "--bundle", "k.bundle")
+        self.write("config.json", '{"model_type": "qwen3_5"}')
         self.writers = [
             ("compile", "add.cu", "--kernel", "add<1>", "-o"),
             ("compile", "add.cu", "--kernel", "add<1>", "--emit", "ptx", "-o"),
             ("cache", "show", self.compile()["key"], "-o"),
             ("embed", "add.cu", "--function", "f", "-o"),
             ("embed", "add.cu", "--function", "f", "-o", "f.cpp", "--depfile"),
+            ("manifest", "config.json", "-o"),
             ("precompile", "m.json", "--bundle"),
             ("bundle", "merge", "k.bundle", "-o"),
             ("bench", "report", "r.csv", "-o"),
@@ -28,7 +30,7 @@ class Outputs(Scenario):
     def test_an_input_or_a_file_of_another_kind_is_never_replaced(self):
         (self.dir / "program").write_bytes(TOOL.read_bytes()[:4096])
         (self.dir / "link").symlink_to("add.cu")
-        for name in ("add.cu", "link", "m.json", "r.csv", "program"):
+        for name in ("add.cu", "link", "m.json", "config.json", "r.csv", "program"):
             before = self.read(name)
             for words in self.writers:
                 self.assertIn("cannot write", self.tool(*words, name, status=1).stderr)
