@@ -59,17 +59,16 @@ def generate(config: Path, bundle: Path, layers: int) -> None:
 
     with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()
-        # The bundle is the only source of kernels: the cache is empty, and NVRTC is sought where there is none.
+        # Only the bundle has kernels: the cache is empty, and NVRTC is sought where there is none.
         runtime = cukiln.Runtime(bundles=[bundle], on_miss="fail", cache_dir=empty, nvrtc=empty)
         cukiln.set_default_runtime(runtime)
         runtime.preload(bundle)
         runtime.freeze(forbid_loads=True)
         loaded = time.perf_counter()
         report = accelerate(model)
-        continuation(1, 128, 1)
-        print(
-            f"first token after {time.perf_counter() - start:.2f} s, of which {loaded - start:.2f} s to preload"
-        )
+        continuation(1, 512, 1)
+        elapsed = time.perf_counter() - start
+        print(f"{elapsed:.2f} s to the first token, of which {loaded - start:.2f} s to preload")
 
         for batch, length, padding in (1, 1, 0), (1, 4099, 0), (5, 77, 20), (67, 30, 0):
             print(f"{batch} x {length} tokens go on with {continuation(batch, length, 8, padding)}")

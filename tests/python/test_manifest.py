@@ -8,14 +8,23 @@ from pathlib import Path
 import pytest
 import torch
 
-transformers = pytest.importorskip("transformers")
+pytest.importorskip("transformers")
+
+import transformers
 
 from cukiln import _native
-from cukiln.integrations.transformers import accelerate
-from test_transformers import in_steps, on_host, reference_code, tokens  # noqa: F401
+from cukiln.integrations.transformers import _replacement, accelerate
+from host_operations import run_on_host
 from tiny_models import SETTINGS, tiny_config, tiny_model
 
 TOOL = Path(_native.__file__).parent / "bin" / "cukiln"
+
+
+@pytest.fixture
+def calls(monkeypatch, reference_code):
+    """The manifest entries of the calls that a model makes."""
+    monkeypatch.setattr(_replacement, "runs_on", lambda device: True)
+    return run_on_host(monkeypatch)
 
 
 def tool(*words):
@@ -35,16 +44,18 @@ def variants_of(folder, entries):
 
 
 def serve(model):
-    """A prompt, decode steps and a second prompt, without padding and with it."""
-    mask = torch.ones(3, 12, dtype=torch.long)
+    """Prompts, decode steps and a second prompt on the same cache; then a padded batch, with beams."""
+    ids, mask = torch.randint(2, 64, (3, 30)), torch.ones(3, 30, dtype=torch.long)
     mask[0, :2] = 0
-    in_steps(model, tokens(1, 4, "cpu"), [1, 1, 2])
-    in_steps(model, tokens(3, 12, "cpu"), [6, 1, 1, 4], mask)
-    model.generate(tokens(2, 40, "cpu"), max_new_tokens=2, num_beams=2)
+    cache = transformers.DynamicCache(config=model.config)
+    with torch.no_grad():
+        for part in ids[:1, :9].split([1, 1, 6, 1], 1):
+            model(part, cache=cache)
+    model.generate(ids, attention_mask=mask, max_new_tokens=2, num_beams=2)
 
 
 def train(model):
-    ids = tokens(2, 9, "cpu")
+    ids = torch.randint(2, 64, (2, 9))
     model.train()(ids, labels=ids, use_cache=False).loss.backward()
 
 
@@ -59,22 +70,17 @@ def train(model):
         ("qwen3_next", {"decoder_sparse_step": 3, "layer_types": ["full_attention"] * 2}),
     ],
 )
-def test_it_lists_exactly_what_serving_calls(family, changes, on_host, tmp_path):  # noqa: F811
+def test_it_lists_exactly_what_serving_calls(family, changes, calls, tmp_path):
     model = tiny_model(family, **changes)
     model.config.dtype = model.dtype
     model.config.save_pretrained(tmp_path)
     accelerate(model)
     serve(model)
-    assert variants_of(tmp_path, manifest_of(tmp_path)) == variants_of(tmp_path, on_host)
+    assert variants_of(tmp_path, manifest_of(tmp_path)) == variants_of(tmp_path, calls)
 
 
 @pytest.mark.parametrize("family", SETTINGS)
-def test_training_adds_exactly_the_backward_passes_and_mixed_precision(
-    family,
-    on_host,
-    tmp_path,
-    monkeypatch,  # noqa: F811
-):
+def test_training_adds_exactly_the_backward_passes_and_mixed_precision(family, calls, tmp_path, monkeypatch):
     model = tiny_model(family)
     model.config.save_pretrained(tmp_path)
     accelerate(model)
@@ -85,7 +91,7 @@ def test_training_adds_exactly_the_backward_passes_and_mixed_precision(
     with torch.autocast("cpu", torch.bfloat16):
         serve(model.float().eval())
         train(model)
-    assert variants_of(tmp_path, manifest_of(tmp_path, "--training")) == variants_of(tmp_path, on_host)
+    assert variants_of(tmp_path, manifest_of(tmp_path, "--training")) == variants_of(tmp_path, calls)
 
 
 _QWEN = {"head_dim": 128, "linear_num_value_heads": 48, "num_hidden_layers": 6, "full_attention_interval": 3}
