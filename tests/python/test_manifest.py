@@ -13,6 +13,8 @@ pytest.importorskip("transformers")
 import transformers
 
 from cukiln import _native
+from cukiln.integrations._engines import sglang_kernels, vllm_step
+from cukiln.integrations._engines.kernels import Shape
 from cukiln.integrations.transformers import _replacement, accelerate
 from host_operations import run_on_host
 from tiny_models import SETTINGS, tiny_config, tiny_model
@@ -92,6 +94,37 @@ def test_training_adds_exactly_the_backward_passes_and_mixed_precision(family, c
         serve(model.float().eval())
         train(model)
     assert variants_of(tmp_path, manifest_of(tmp_path, "--training")) == variants_of(tmp_path, calls)
+
+
+@pytest.mark.parametrize("rule", ["kda", "gdn"])
+@pytest.mark.parametrize(("engine", "drafts"), [("vllm", False), ("vllm", True), ("sglang", False)])
+def test_it_lists_exactly_what_a_plug_in_preloads(rule, engine, drafts, tmp_path):
+    """On one of two ranks, with the dtypes that the engines give these models."""
+    is_kimi = rule == "kda"
+    shape = Shape(
+        rule=rule,
+        heads=16 if is_kimi else 8,
+        value_heads=16,
+        head_size=128,
+        value_head_size=128,
+        has_lower_bound=False,
+        width=4,
+        conv_activation="silu",
+        has_conv_bias=False,
+        dtype=torch.bfloat16,
+        conv_weight_dtype=torch.float32 if is_kimi else torch.bfloat16,
+        conv_state_dtype=torch.bfloat16,
+        state_dtype=torch.float32 if is_kimi or engine == "sglang" else torch.bfloat16,
+        device=torch.device("cpu"),
+    )
+    if engine == "vllm":
+        norm = vllm_step.Norm(torch.ones(128, dtype=torch.bfloat16), "sigmoid" if is_kimi else "silu", 1e-5)
+        preloaded = vllm_step.manifest(shape, norm if is_kimi or drafts else None, drafts)
+    else:
+        preloaded = (sglang_kernels.KdaKernel if is_kimi else sglang_kernels.GdnKernel).manifest(shape)
+    transformers.AutoConfig.for_model("kimi_linear" if is_kimi else "qwen3_next").save_pretrained(tmp_path)
+    listed = manifest_of(tmp_path, "--engine", engine, "--tensor-parallel", "2", *["--drafts", "3"] * drafts)
+    assert variants_of(tmp_path, listed) == variants_of(tmp_path, preloaded)
 
 
 _QWEN = {"head_dim": 128, "linear_num_value_heads": 48, "num_hidden_layers": 6, "full_attention_interval": 3}
