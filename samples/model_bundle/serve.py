@@ -1,4 +1,4 @@
-"""From a model's config.json to generated tokens, in a process that has no compiler.
+"""From a model's config.json to generated tokens, in a process where cuKiln has no compiler.
 
     python samples/model_bundle/serve.py build config.json model.bundle      # with NVRTC, and no GPU
     python samples/model_bundle/serve.py generate config.json model.bundle   # with a GPU, and no NVRTC
@@ -30,14 +30,16 @@ def random_model(config_file: Path, layers: int) -> Any:
     import torch
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(config_file).get_text_config()
+    whole = transformers.AutoConfig.from_pretrained(config_file)
+    config = whole.get_text_config()
+    dtype = whole.dtype or config.dtype or torch.bfloat16
     config.num_hidden_layers = min(layers, config.num_hidden_layers)
     for name in ("layer_types", "mlp_layer_types"):
         if hasattr(config, name):
             setattr(config, name, getattr(config, name)[:layers])
     torch.manual_seed(0)
     with torch.device("cuda"):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=config.dtype or torch.bfloat16)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     torch.cuda.synchronize()
     return model.eval()
 
