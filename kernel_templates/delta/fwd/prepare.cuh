@@ -63,6 +63,18 @@ struct ScalarDecays {
   }
 };
 
+/// Keys that are far from alike count as not alike at all, which spares the chain some work.
+template <class C>
+CUKILN_DEVICE void note_likenesses(Stage<C>& stage, const LowerTriangle& keys,
+                                   const Vector<float, 2>& squared) {
+  const auto likeness = [](float product, float square) {
+    return 2 * fabsf(product) > square ? product * approximate_reciprocal(square) : 0;
+  };
+  if (const int lane = fresh_lane_index(); lane / 4 == lane % 4 * 2 + 1)
+    stage.likenesses[lane % 4] =
+        pack_pair<bf16>(likeness(keys.top[0], squared[0]), likeness(keys.bottom[0], squared[1]));
+}
+
 /// Writes the scales of the tokens and the two matrices that tie them together. `betas` and the squares
 /// are those of this lane's two rows.
 template <class C>
@@ -87,13 +99,8 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     }
     if (lane_index() == 0) stage.whole_decay = approximate_exp2(decays.whole);
   }
-  const int lane = fresh_lane_index();
-  if (!C::kReverse && lane / 4 == lane % 4 * 2 + 1) {
-    stage.likenesses[lane % 4] =
-        pack_pair<bf16>(keys.top[0] * approximate_reciprocal(squared_keys[0] + kNormEpsilon),
-                        keys.bottom[0] * approximate_reciprocal(squared_keys[1] + kNormEpsilon));
-  }
-  if (lane % 4 == 0) {
+  if constexpr (!C::kReverse) note_likenesses(stage, keys, squared_keys);
+  if (const int lane = fresh_lane_index(); lane % 4 == 0) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int place = token_place(lane / 4 + 8 * half);

@@ -197,14 +197,13 @@ struct StateRows {
 
   /// Where keys are alike the updates cancel, and their rounding errors do not. So every other token makes up
   /// for the error of the one before, as far as its key can.
-  static CUKILN_DEVICE Blocks round_updates(Tile updates, const Vector<float, 2>& likenesses) {
+  static CUKILN_DEVICE void pass_on_rounding(Tile& updates, const Vector<float, 2>& likenesses) {
 #pragma unroll
     for (int i = 0; i < 8; i += 4) {
       const Vector<float, 2> kept = unpack_bf16_pair(pack_pair<bf16>(updates[i], updates[i + 2]));
       updates[i + 1] += likenesses[i / 4] * (updates[i] - kept[0]);
       updates[i + 3] += likenesses[i / 4] * (updates[i + 2] - kept[1]);
     }
-    return narrow_tile(updates);
   }
 
   /// On Hopper the state is ready after `finish`.
@@ -230,7 +229,8 @@ struct StateRows {
     Products::correct(residuals, stage.corrections);
     const Vector<float, 4> update_scales = tokens_of_lane(stage.update_scales);
     const Vector<float, 4> write_scales = C::kScalarGate ? tokens_of_lane(stage.write_scales) : update_scales;
-    const Vector<float, 2> likenesses = unpack_bf16_pair(stage.likenesses[lane_index() % 4]);
+    const u32 likenesses = stage.likenesses[lane_index() % 4];
+    const bool has_alike_keys = __any_sync(kFullWarp, likenesses != 0);
     Tile outputs;
     if constexpr (!C::kSummary) {
       const Vector<float, 4> query_scales = tokens_of_lane(stage.query_scales);
@@ -240,7 +240,9 @@ struct StateRows {
     Products::finish(residuals[0], residuals[1]);
 
     const Tile corrected = bit_cast<Tile>(residuals);
-    Blocks written = round_updates(scale_columns(corrected, write_scales), likenesses);
+    Tile to_write = scale_columns(corrected, write_scales);
+    if (has_alike_keys) pass_on_rounding(to_write, unpack_bf16_pair(likenesses));
+    Blocks written = narrow_tile(to_write);
     Blocks updates = C::kScalarGate ? narrow_tile(scale_columns(corrected, update_scales)) : written;
     if constexpr (kUsesWgmma && C::kScalarGate) pin(written);
     if constexpr (!C::kSummary) Products::mix_tokens(outputs, updates, stage.scores);
