@@ -163,7 +163,7 @@ def fold_cases() -> Iterator[Case]:
         q, k, v = x.unflatten(2, (3, heads, D)).unbind(2)
         gates: Arguments = {"A_log": uniform(heads), "dt_bias": uniform(heads, D), "lower_bound": -5.0}
         calls: dict[str, Callable[[], object]] = {
-            "cukiln": partial(kda.fwd, q, k, v, g, normal(*g.shape[:3]), **gates),
+            "cukiln": partial(kda.fwd, q, k, v, g, normal(*g.shape[:3]), None, torch.empty_like(g), **gates),
             "convolution": partial(conv.causal_fwd, x, weight, None, "silu"),
             "norm": partial(norm.gated_fwd, g, gate, normal(D), "sigmoid"),
         }

@@ -46,8 +46,10 @@ Convolution Inputs::convolution_of(const Call& call, const Launches& launches) c
           .faults = launches.faults()};
 }
 
-i64 Inputs::run_channels(const Plan& plan, i64 bytes) const {
-  return plan[channels] * size_of(plan[dtype]) % 16 == 0 ? bytes / size_of(plan[dtype]) : 1;
+i64 Inputs::run_channels(const Plan& plan) const {
+  // Longer runs would cost the registers of too many warps.
+  constexpr i64 kRunBytes = 8;
+  return plan[channels] * size_of(plan[dtype]) % 16 == 0 ? kRunBytes / size_of(plan[dtype]) : 1;
 }
 
 std::string Inputs::run_type(const Plan& plan, i64 run) const {

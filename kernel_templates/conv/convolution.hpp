@@ -26,8 +26,8 @@ struct Inputs {
     return {call[cu_seqlens], call[num_tokens], sequence};
   }
 
-  /// The channels of a run of this many bytes, or 1 if a token is no multiple of 16 bytes.
-  i64 run_channels(const Plan& plan, i64 bytes) const;
+  /// The channels of a run, or 1 if a token is no multiple of 16 bytes.
+  i64 run_channels(const Plan& plan) const;
   /// The device's `Run`.
   std::string run_type(const Plan& plan, i64 run) const;
   /// Whether the weights and these tensors of tokens can be read in runs.

@@ -217,7 +217,8 @@ def in_three_stages(rule, x, g, beta, gate, *, conv_weight, norm_weight, conv_po
         first = slots if accepted is None else slots[:, 0]
         mixed = conv.causal_update(x, **options, state_indices=first, num_accepted_tokens=accepted)
     q, k, v = mixed.unflatten(2, (-1, 128)).tensor_split([1, 2], 2)
-    out = (rule.fwd if prefills else rule.decode)(q, k, v, g, beta, None, None, **rest)
+    out = gate.new_empty(gate.shape)
+    (rule.fwd if prefills else rule.decode)(q, k, v, g, beta, None, out, **rest)
     return norm.gated_fwd(out, gate, norm_weight, *(("sigmoid", 1e-5) if rule is kda else ("silu", 1e-6)))[0]
 
 

@@ -5,14 +5,12 @@ namespace {
 
 struct CausalBackward final : Operation {
   enum Variant { kAnyLayout, kRuns, kSum };
-  static constexpr i64 kRunBytes = 8;
 
   Inputs in{*this};
-  Size longest_strip =
-      tunable("longest_strip", "About the most tokens that a warp walks", {36, 48, 72, 144, 288})
-          .defaults_to(144);
-  Size block_warps = tunable("block_warps", "Strips in a block", {2, 4, 8}).defaults_to(4);
-  Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4, 6}).defaults_to(3);
+  Size longest_strip = tunable("longest_strip", "About the most tokens that a warp walks", {36, 72, 144, 288})
+                           .defaults_to(144);
+  Size block_warps = tunable("block_warps", "Strips in a block", {4, 8}).defaults_to(4);
+  Size stages = tunable("stages", "Steps of four tokens on their way to a warp", {2, 3, 4}).defaults_to(2);
 
   Tensor grad_out = input("grad_out", "The gradient of the forward result", in.x);
   Tensor initial_state =
@@ -46,7 +44,7 @@ struct CausalBackward final : Operation {
 
   void prepare(Plan& plan) const override {
     in.check(plan);
-    const i64 run = in.run_channels(plan, kRunBytes);
+    const i64 run = in.run_channels(plan);
     plan.keep(run);
     plan.add(kAnyLayout, "causal_bwd", in.run_type(plan, 1), plan[block_warps], 0);
     if (run > 1) plan.add(kRuns, "causal_bwd", in.run_type(plan, run), plan[block_warps], plan[stages]);

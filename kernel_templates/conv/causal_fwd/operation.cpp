@@ -11,9 +11,9 @@ struct CausalForward final : Operation {
   Inputs in{*this};
   Pool pool{in};
   Flag writes_final = flag("output_final_state", "Write final_state");
-  Size run_bytes = tunable("run_bytes", "Of the channels that a thread holds", {8, 16}).defaults_to(8);
+
   Size tile_tokens = tunable("tile_tokens", "Tokens that a thread holds", {8, 12, 16}).defaults_to(12);
-  Size blocks_on_sm = tunable("blocks_on_sm", "Blocks that an SM should hold", {5, 6, 7, 8});
+  Size blocks_on_sm = tunable("blocks_on_sm", "Blocks that an SM should hold", {6, 7, 8});
 
   Tensor initial_state = input("initial_state", "Each sequence's earlier inputs; zero if absent",
                                in.state_dtype, in.states(in.num_sequences))
@@ -52,10 +52,10 @@ struct CausalForward final : Operation {
     require(plan.has(pool.states) || !plan.has(initial_indices), "initial_state_indices needs state_pool");
     require(!plan.has(pool.states) || !(plan.has(initial_state) || plan[writes_final]),
             "state_pool takes the place of initial_state and final_state");
-    const i64 run = in.run_channels(plan, plan[run_bytes]);
+    const i64 run = in.run_channels(plan);
     plan.keep(run);
     // As many as fit without spills.
-    const i64 on_sm = plan[run_bytes] == 16 ? 4 : plan.has(in.bias) ? 6 : 7;
+    const i64 on_sm = plan.has(in.bias) ? 6 : 7;
     plan.add(kAnyLayout, "causal_fwd", in.run_type(plan, 1), kAnyLayoutTokens, 4);
     if (run > 1)
       plan.add(kRuns, "causal_fwd", in.run_type(plan, run), plan[tile_tokens],

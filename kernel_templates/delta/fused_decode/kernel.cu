@@ -76,10 +76,11 @@ struct Token {
 };
 
 template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, class State,
-          bool kValueFirst, class Filter, class NormWeight, bool kSiluGate, bool kHasDrafts, class Blocks,
-          int kBandRows, int kEarly, int kBarrier, int kBlocksOnSm>
-__global__ void __launch_bounds__(2 * kHead, kBlocksOnSm)
+          bool kValueFirst, class Filter, class NormWeight, bool kSiluGate, bool kHasDrafts, class Blocks>
+__global__ void __launch_bounds__(2 * kHead, 2)
     fused_decode(const __grid_constant__ Problem problem, const __grid_constant__ Surroundings around) {
+  // With keys first, eight rows are one sector. More would spill.
+  constexpr int kBandRows = kValueFirst ? 4 : 8;
   using Rows = Band<kHead, State, kValueFirst, kBandRows>;
   constexpr int kThreads = 2 * kHead, kBlockBands = kHead / Blocks::kParts / kBandRows;
   constexpr int kBands = kBlockBands / (kThreads / kWarpSize);
@@ -120,8 +121,7 @@ __global__ void __launch_bounds__(2 * kHead, kBlocksOnSm)
     }
     State* const state = static_cast<State*>(problem.initial.data) +
                          start.slot * problem.initial.slot_stride + head * kHead * kHead;
-#pragma unroll
-    for (int band = 0; band < smaller(kEarly, kBands); ++band) held.request(state, first_band, band);
+    held.request(state, first_band, 0);
 
     // Nothing is used until every load has started.
     const auto read_token = [&](int token) {
@@ -147,9 +147,9 @@ __global__ void __launch_bounds__(2 * kHead, kBlocksOnSm)
     const auto* const gains = static_cast<const NormWeight*>(around.norm_weight);
     const NormWeight gain = gains != nullptr ? gains[channel] : NormWeight(1.0F);
     // Otherwise one warp's few loads would queue behind the bands of the others.
-    if (kBarrier) __syncthreads();
+    __syncthreads();
 #pragma unroll
-    for (int band = kEarly; band < kBands; ++band) held.request(state, first_band, band);
+    for (int band = 1; band < kBands; ++band) held.request(state, first_band, band);
 
 #pragma unroll 1
     for (int token = span.begin; token < span.end; ++token) {

@@ -59,8 +59,7 @@ void FusedDecode::prepare(Plan& plan) const {
         plan[g_dtype], plan[beta_dtype], plan[state_dtype], plan[value_first],
         device_type("cukiln::FilterStep", plan[conv_dtype], plan[conv_state_dtype], plan[width], true),
         plan[norm_dtype], plan[activation] == Activation::silu, plan[has_drafts],
-        device_type("cukiln::delta::Team", group, blocks, group * blocks > 1 && fits_cluster(plan, blocks)),
-        plan[value_first] ? plan[band_rows] : 8, plan[early], plan[barrier], plan[sm_blocks]);
+        device_type("cukiln::delta::Team", group, blocks, group * blocks > 1 && fits_cluster(plan, blocks)));
   };
   add(kWholeHeads, 1);
   if (fits_cluster(plan, 2)) add(kHalfHeads, 2);

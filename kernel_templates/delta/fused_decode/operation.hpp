@@ -75,11 +75,6 @@ struct FusedDecode : Operation {
   Flag has_drafts =
       inferred<bool>("has_drafts", "Whether state_indices has a slot for each token").defaults_to(false);
   Size head_blocks = tunable("head_blocks", "Blocks for each value head, where clusters allow", {1, 2});
-  Size band_rows =
-      tunable("band_rows", "Rows that a warp steps at once, with values first", {4, 8}).defaults_to(4);
-  Size early = tunable("early", "TEMP", {0, 1, 2, 4}).defaults_to(1);
-  Size barrier = tunable("barrier", "TEMP", {0, 1}).defaults_to(1);
-  Size sm_blocks = tunable("sm_blocks", "TEMP", {2, 3}).defaults_to(2);
 
   Tensor x =
       input("x", "q, k and v side by side, before the convolution", dtype, {batch, num_tokens, channels})
