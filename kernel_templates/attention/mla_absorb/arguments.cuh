@@ -5,7 +5,8 @@
 
 namespace cukiln::attention::mla {
 
-constexpr int kProjectedTokens = 32, kProjectionThreads = 128;
+/// Two warps serve each 16 tokens.
+constexpr int kThreadsPerToken = 4;
 /// Rows in shared memory are this many elements longer, so that eight of them cover all banks.
 constexpr int kRowPadding = 8;
 

@@ -1,4 +1,5 @@
 // The two products around attention.mla_decode, which spare it expanding the cache into keys and values.
+#include <array>
 #include <numeric>
 
 #include "attention/mla_absorb/arguments.cuh"
@@ -30,25 +31,37 @@ struct Absorption : Operation {
   }
 
   struct Tiling {
-    i64 columns, shared_bytes;
+    i64 tokens, columns, shared_bytes;
   };
+  /// A small tiling spreads few tokens' weights over many SMs. A large one reads each operand less often.
+  using Tilings = std::array<Tiling, 2>;
 
-  void add_kernel(Plan& plan, i64 depth, i64 columns, bool transposed) const {
-    const i64 weight_rows = transposed ? columns : depth;
-    const i64 shared_bytes =
-        2 * (depth * (kProjectedTokens + columns) + kRowPadding * (kProjectedTokens + weight_rows));
-    plan.keep(Tiling{columns, shared_bytes});
-    plan.add(0, "mla_project", plan[dtype], depth, columns, transposed, shared_bytes);
+  void add_kernels(Plan& plan, i64 depth, i64 columns, i64 many_columns, bool transposed) const {
+    const auto tiling_of = [&](i64 tokens, i64 width) {
+      const i64 padded_rows = 2 * tokens + (transposed ? width : depth);
+      return Tiling{tokens, width,
+                    2 * (depth * (tokens + width) + tokens * width + kRowPadding * padded_rows)};
+    };
+    Tilings tilings{tiling_of(32, columns), tiling_of(64, many_columns)};
+    if (tilings[1].shared_bytes > plan.max_shared_bytes()) tilings[1] = tilings[0];
+    plan.keep(tilings);
+    for (int id = 0; id < 2; ++id) {
+      const Tiling& tiling = tilings[id];
+      plan.add(id, "mla_project", plan[dtype], tiling.tokens, depth, tiling.columns, transposed,
+               tiling.shared_bytes);
+    }
   }
 
   void launch(const Call& call, Launches& launches, const Projection& projection, i64 all_columns) const {
-    const auto& tiling = launches.kept<Tiling>();
-    launches.add(0,
-                 {.grid = {ceil_div(call[num_tokens], kProjectedTokens), call[num_heads],
-                           all_columns / tiling.columns},
-                  .block = kProjectionThreads,
-                  .shared_bytes = tiling.shared_bytes},
-                 projection);
+    const auto& tilings = launches.kept<Tilings>();
+    const int id = call[num_tokens] > tilings[0].tokens ? 1 : 0;
+    const Tiling& tiling = tilings[id];
+    launches.add(
+        id,
+        {.grid = {ceil_div(call[num_tokens], tiling.tokens), call[num_heads], all_columns / tiling.columns},
+         .block = tiling.tokens * kThreadsPerToken,
+         .shared_bytes = tiling.shared_bytes},
+        projection);
   }
 
   static Matrices by_token(const TensorView& view) { return {view.data, view.strides[1], view.strides[0]}; }
@@ -97,7 +110,8 @@ struct AbsorbKeys final : Absorption {
   }
 
   void prepare(Plan& plan) const override {
-    add_kernel(plan, plan[head_dim], plan[head_dim] <= 128 ? 128 : 64, false);
+    const i64 columns = plan[head_dim] <= 128 ? 128 : 64;
+    add_kernels(plan, plan[head_dim], columns, columns, false);
   }
 
   void bind(const Call& call, Launches& launches) const override {
@@ -121,14 +135,16 @@ struct AbsorbValues final : Absorption {
   Tensor w_v = weights("w_v", "What turns a latent into each head's value");
   Tensor out = output("out", "Each head's attention", dtype, {num_tokens, num_heads, head_dim})
                    .any_row_stride()
-                   .aligned(4);
+                   .aligned(16);
 
   AbsorbValues()
       : Absorption("attention.mla_absorb_v", "Takes results out of the latent space: x * transpose(W_v)") {
     examples({"num_tokens=35 num_heads=2 head_dim=64", "num_tokens=3 num_heads=1 head_dim=256 dtype=f16"});
   }
 
-  void prepare(Plan& plan) const override { add_kernel(plan, kLatent, 32, true); }
+  void prepare(Plan& plan) const override {
+    add_kernels(plan, kLatent, 32, plan[head_dim] % 64 == 0 ? 64 : 32, true);
+  }
 
   void bind(const Call& call, Launches& launches) const override {
     launch(call, launches, {by_token(call[x]), by_head(call[w_v]), {}, by_token(call[out]), call[num_tokens]},

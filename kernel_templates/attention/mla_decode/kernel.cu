@@ -61,8 +61,10 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
   } else if (warp == kLoaderWarp) {
     shared.announced.init(1);
     shared.loaded.init(S::kHopper ? 1 : kWarpSize);
-    shared.released.init(kSummerWarps * S::kClusterBlocks);
-    if (lane_index() == 0) shared.weighed.init(S::kChunks), shared.summed.init(kSummerWarps);
+    constexpr int kLanes = S::kEveryThread ? kWarpSize : 1;
+    shared.released.init(kSummerWarps * (S::kClusterBlocks > 1 ? S::kClusterBlocks : kLanes));
+    if (lane_index() == 0)
+      shared.weighed.init(S::kChunks * kLanes), shared.summed.init(kSummerWarps * kLanes);
     fence_async_proxy();
   }
   if constexpr (S::kClusterBlocks > 1) {
@@ -88,13 +90,14 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
 }  // namespace cukiln::attention::mla
 
 template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages,
-          int kClusterBlocks, int kPrefetch, bool kPaired, bool kEvictFirst, int kThreads, int kSharedBytes>
+          int kClusterBlocks, int kPrefetch, bool kPaired, bool kEveryThread, bool kEvictFirst, int kThreads,
+          int kSharedBytes>
 __global__ void __launch_bounds__(kThreads, 1)
     mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
                const __grid_constant__ cukiln::TensorMap map) {
   using namespace cukiln::attention::mla;
   using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch,
-                  kPaired, kEvictFirst>;
+                  kPaired, kEveryThread, kEvictFirst>;
   static_assert(sizeof(Shared<S>) <= kSharedBytes);
   decode<S>(problem, map);
 }

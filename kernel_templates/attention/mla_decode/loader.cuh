@@ -101,7 +101,7 @@ CUKILN_DEVICE void load_tiles(const Problem& problem, const TensorMap& map) {
 
   Share share(problem, S::kTileTokens);
   for (Piece piece; share.take(problem, piece);) {
-    if (turn != 0) prefetch_queries<S>(problem, piece.request);
+    prefetch_queries<S>(problem, piece.request);
     int start = piece.start, prefetched = start + (turn == 0 ? S::kStages * S::kTileTokens : 0);
     do {
       const Chunk chunk = find_chunk<S>(problem, piece, start);

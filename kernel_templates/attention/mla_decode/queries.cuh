@@ -42,7 +42,8 @@ CUKILN_DEVICE float convert_queries(int scorer) {
         if (size < -minus_infinity()) largest = max(largest, size);
       }
     });
-    shared.of_warps[scorer][0] = reduce_lanes(largest, Max{});
+    largest = reduce_lanes(largest, Max{});
+    if (lane_index() == 0) shared.of_warps[scorer][0] = largest;
     sync_scorers<S>();
 #pragma unroll
     for (const auto& of_warp : shared.of_warps) largest = max(largest, of_warp[0]);

@@ -22,7 +22,8 @@ class Scorer {
       const Tile& tile = shared.tiles[u32(turn) % S::kStages];
       if (tile.request < 0) {
         shared.summed.wait(turn - 1);
-        shared.weighed.arrive_as_warp();
+        if (leads()) shared.errand = {.is_past_end = true};
+        arrive_on<S>(shared.weighed);
         return;
       }
       if (tile.begins_piece) begin_piece(tile.request);
@@ -56,6 +57,7 @@ class Scorer {
     return any != 0;
   }
 
+  CUKILN_DEVICE bool leads() const { return chunk_ == 0 && lane_index() == 0; }
   /// One lane for each column of a warp.
   static CUKILN_DEVICE bool leads_column() { return lane_index() < 4; }
 
@@ -76,6 +78,7 @@ class Scorer {
     auto& shared = shared_of<S>();
     const Tile& tile = shared.tiles[u32(turn) % S::kStages];
     const bool is_ragged = tile.is_ragged, begins_piece = tile.begins_piece, ends_piece = tile.ends_piece;
+    const bool is_partial = tile.slot >= 0;
 #pragma unroll
     for (float& score : scores.items) score *= scale_;
     if (is_ragged) hide_unseen(tile, scores);
@@ -101,10 +104,10 @@ class Scorer {
     const u32 weights = shared_address(shared.weights) + chunk_ * S::kChunkWeightBytes + lane_index() * 16;
 #pragma unroll
     for (int i = 0; i < S::kItems / 8; ++i) store_blocks<true>(weights + i * 4 * 128, packed[i]);
-    if (chunk_ == 0) shared.has_fades = has_grown && !begins_piece;
+    if (leads()) shared.errand = {false, has_grown && !begins_piece, ends_piece, is_partial};
     if (kMayEndPiece && ends_piece) end_piece(tile);
     fence_async_proxy();
-    shared.weighed.arrive_as_warp();
+    arrive_on<S>(shared.weighed);
   }
 
   CUKILN_DEVICE void hide_unseen(const Tile& tile, Sums& scores) const {

@@ -44,11 +44,10 @@ CUKILN_DEVICE void sum_tiles(int summer) {
     typename S::Sums sums[kSummerPanels] = {};
     for (bool ends_piece = false; !ends_piece; ++turn) {
       shared.weighed.wait(turn);
-      const Tile& tile = shared.tiles[u32(turn) % S::kStages];
-      if (tile.request < 0) return;
-      ends_piece = tile.ends_piece;
-      const bool is_partial = tile.slot >= 0;
-      if (shared.has_fades) {
+      const Errand errand = shared.errand;
+      if (errand.is_past_end) return;
+      ends_piece = errand.ends_piece;
+      if (errand.has_fades) {
 #pragma unroll
         for (int i = 0; i < S::kItems; ++i) {
           const float fade = shared.fades[S::row_of(S::column_of(i))];
@@ -60,13 +59,14 @@ CUKILN_DEVICE void sum_tiles(int summer) {
       multiply_values<S>(sums, shared_address(shared.stages[u32(turn) % S::kStages]), summer);
 
       if constexpr (S::kClusterBlocks == 1) {
-        shared.released[turn].arrive_as_warp();
+        arrive_on<S>(shared.released[turn]);
       } else {
         __syncwarp();
         if (lane_index() < S::kClusterBlocks) shared.released[turn].arrive_in_block(lane_index());
       }
-      if (ends_piece) is_partial ? write_sums<S>(sums, summer, true) : write_sums<S>(sums, summer, false);
-      shared.summed.arrive_as_warp();
+      if (ends_piece)
+        errand.is_partial ? write_sums<S>(sums, summer, true) : write_sums<S>(sums, summer, false);
+      arrive_on<S>(shared.summed);
     }
   }
 }
