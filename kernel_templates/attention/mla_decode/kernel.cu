@@ -19,12 +19,12 @@
 
 namespace cukiln::attention::mla {
 
-/// Of four warpgroups' 512. In a band of 64 rows a scorer's scores and state take up to 96, and a summer's
+/// Of four warpgroups' 512. In a band of 64 rows a scorer's scores and state take 64, and a summer's
 /// sums 128, besides the e4m3 values that it has widened.
 template <class S>
 struct Registers {
   static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32;
-  static constexpr int kSummer = kScarce ? 176 : 160, kScorer = kScarce ? 112 : 136;
+  static constexpr int kSummer = kScarce ? 176 : 160, kScorer = kScarce ? 120 : 136;
   static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
 };
 
@@ -61,10 +61,9 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
   } else if (warp == kLoaderWarp) {
     shared.announced.init(1);
     shared.loaded.init(S::kHopper ? 1 : kWarpSize);
-    constexpr int kLanes = S::kEveryThread ? kWarpSize : 1;
-    shared.released.init(kSummerWarps * (S::kClusterBlocks > 1 ? S::kClusterBlocks : kLanes));
+    shared.released.init(kSummerWarps * (S::kClusterBlocks > 1 ? S::kClusterBlocks : kWarpSize));
     if (lane_index() == 0)
-      shared.weighed.init(S::kChunks * kLanes), shared.summed.init(kSummerWarps * kLanes);
+      shared.weighed.init(S::kScorerThreads), shared.summed.init(kSummerWarps * kWarpSize);
     fence_async_proxy();
   }
   if constexpr (S::kClusterBlocks > 1) {
@@ -90,14 +89,12 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
 }  // namespace cukiln::attention::mla
 
 template <class Query, class Cache, int kChannels, int kBandRows, int kTileTokens, int kStages,
-          int kClusterBlocks, int kPrefetch, bool kPaired, bool kEveryThread, bool kEvictFirst, int kThreads,
-          int kSharedBytes>
+          int kClusterBlocks, bool kEvictFirst, int kThreads, int kSharedBytes>
 __global__ void __launch_bounds__(kThreads, 1)
     mla_decode(const __grid_constant__ cukiln::attention::mla::Problem problem,
                const __grid_constant__ cukiln::TensorMap map) {
   using namespace cukiln::attention::mla;
-  using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kPrefetch,
-                  kPaired, kEveryThread, kEvictFirst>;
+  using S = Shape<Query, Cache, kChannels, kBandRows, kTileTokens, kStages, kClusterBlocks, kEvictFirst>;
   static_assert(sizeof(Shared<S>) <= kSharedBytes);
   decode<S>(problem, map);
 }

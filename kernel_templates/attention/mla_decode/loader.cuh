@@ -25,24 +25,14 @@ CUKILN_DEVICE Chunk find_chunk(const Problem& problem, const Piece& piece, int t
   return {page, int(token % problem.page_size), min(piece.stop - int(token), kChunkTokens)};
 }
 
-/// The blocks of a cluster take turns, and each copy reaches them all.
-template <class S>
-CUKILN_DEVICE bool is_own(const Chunk& chunk) {
-  return chunk.present != 0 && lane_index() % S::kClusterBlocks == blockIdx.x % S::kClusterBlocks;
-}
-
 /// The map's axes are page, group, panel, token in the group and channel in the panel.
-CUKILN_DEVICE void prefetch_chunk(const TensorMap& map, const Chunk& chunk) {
-  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %1, %1, %2, %3}];" ::"l"(&map), "r"(0),
-               "r"(chunk.first_in_page / kGroupRows), "r"(chunk.page));
-}
-
 template <class S>
 CUKILN_DEVICE void copy_by_tma(const TensorMap& map, const Chunk& chunk, u32 stage, Mbarrier& loaded) {
   const int chunks = __popc(__ballot_sync(kFullWarp, chunk.present != 0));
   if (lane_index() == 0) loaded.arrive_expecting(chunks * S::kChunkBytes);
   __syncwarp();
-  if (!is_own<S>(chunk)) return;
+  // The blocks of a cluster take turns, and each copy reaches them all.
+  if (chunk.present == 0 || lane_index() % S::kClusterBlocks != blockIdx.x % S::kClusterBlocks) return;
 #define CUKILN_COPY_CHUNK(multicast, mask)                                                             \
   asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast \
                ".L2::cache_hint [%0], [%1, {%3, %3, %3, %4, %5}], [%2], " mask                         \
@@ -102,16 +92,9 @@ CUKILN_DEVICE void load_tiles(const Problem& problem, const TensorMap& map) {
   Share share(problem, S::kTileTokens);
   for (Piece piece; share.take(problem, piece);) {
     prefetch_queries<S>(problem, piece.request);
-    int start = piece.start, prefetched = start + (turn == 0 ? S::kStages * S::kTileTokens : 0);
+    int start = piece.start;
     do {
       const Chunk chunk = find_chunk<S>(problem, piece, start);
-      if constexpr (S::kPrefetch != 0) {
-#pragma unroll 1
-        for (; prefetched < start + S::kPrefetch * S::kTileTokens; prefetched += S::kTileTokens) {
-          const Chunk ahead = find_chunk<S>(problem, piece, prefetched);
-          if (is_own<S>(ahead)) prefetch_chunk(map, ahead);
-        }
-      }
       Tile tile{piece.request, piece.slot, piece.length - start, start == piece.start,
                 start + S::kTileTokens >= piece.stop};
       tile.is_ragged = problem.causal && tile.tokens_left - (problem.drafts - 1) < S::kTileTokens;

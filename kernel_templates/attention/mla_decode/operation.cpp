@@ -129,12 +129,11 @@ void Decode::prepare(Plan& plan) const {
           "; expected e4m3 or that of q, ", plan[q_dtype]);
   const Geometry geometry = choose_geometry(*this, plan);
   plan.keep(geometry);
-  plan.add(
-      kDecode, "mla_decode", plan[q_dtype], cache, plan[head_dim], geometry.band_rows, geometry.tile_tokens,
-      geometry.stages, geometry.cluster_blocks, geometry.is_hopper ? plan.get_or(prefetch, 0) : 0,
-      geometry.is_hopper && cache != DType::e4m3 && plan.get_or(pair_tiles, 0) != 0, plan[every_thread] != 0,
-      geometry.is_hopper && plan.get_or(evict_first, geometry.bands == geometry.cluster_blocks) != 0,
-      geometry.threads, geometry.shared_bytes);
+  // By default only where no other band has yet to read the lines.
+  const bool evicts_first = geometry.is_hopper && plan.get_or(evict_first, geometry.bands == 1) != 0;
+  plan.add(kDecode, "mla_decode", plan[q_dtype], cache, plan[head_dim], geometry.band_rows,
+           geometry.tile_tokens, geometry.stages, geometry.cluster_blocks, evicts_first, geometry.threads,
+           geometry.shared_bytes);
   plan.add(kMerge, {"mla_merge", "merge.cu"}, plan[q_dtype]);
 }
 

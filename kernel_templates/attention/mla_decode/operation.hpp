@@ -50,10 +50,6 @@ struct Decode final : Operation {
       tunable("stages", "The most tiles that a block holds in shared memory", {2, 3, 4}).defaults_to(4);
   Size share_tiles =
       tunable("share_tiles", "Whether two bands receive each tile by one copy", {0, 1}).defaults_to(1);
-  Size prefetch = tunable("prefetch", "Tiles that are sent to L2 before a stage is free", {0, 1, 2, 3});
-  Size every_thread = tunable("every_thread", "Whether every thread arrives", {0, 1}).defaults_to(1);
-  Size pair_tiles =
-      tunable("pair_tiles", "Whether every other softmax overlaps the next tile's scores", {0, 1});
   Size evict_first = tunable("evict_first", "Whether the cache's lines are the first to leave L2", {0, 1});
 
   Tensor q =

@@ -87,9 +87,9 @@ CUKILN_DEVICE void through_registers(Fetch fetch, Multiply multiply) {
   }
 }
 
-/// Starts the products of a chunk's tokens with the queries. All scorers call it, and then `await_products`.
+/// The products of a chunk's tokens with the queries. All scorers call it.
 template <class S>
-CUKILN_DEVICE void multiply_keys(typename S::Sums& sums, u32 stage, int chunk) {
+CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
   using Layout = typename S::QueryLayout;
   u32 queries = shared_address(shared_of<S>().queries);
   // Otherwise the compiler keeps every step's operand from one tile to the next, and spills them.
@@ -98,7 +98,7 @@ CUKILN_DEVICE void multiply_keys(typename S::Sums& sums, u32 stage, int chunk) {
     return advance_operand(swizzled_operand(base, 16, Layout::kGroupBytes),
                            step / 4 * Layout::kPanelBytes + step % 4 * 32);
   };
-  sums = {};
+  typename S::Sums sums{};
   pin(sums);
   if constexpr (S::kHopper && !S::kFp8) {
     wgmma_fence();
@@ -120,13 +120,9 @@ CUKILN_DEVICE void multiply_keys(typename S::Sums& sums, u32 stage, int chunk) {
           }
         });
   }
-}
-
-/// `kLater` is how many tiles have been started since.
-template <class S, int kLater = 0>
-CUKILN_DEVICE void await_products(typename S::Sums& sums) {
-  if constexpr (S::kHopper) wgmma_wait<kLater>();
+  if constexpr (S::kHopper) wgmma_wait();
   pin(sums);
+  return sums;
 }
 
 /// Adds the tile's values, by their weights. Each four summers share four panels, and call it together.

@@ -23,23 +23,14 @@ class Scorer {
       if (tile.request < 0) {
         shared.summed.wait(turn - 1);
         if (leads()) shared.errand = {.is_past_end = true};
-        arrive_on<S>(shared.weighed);
+        shared.weighed.arrive();
         return;
       }
       if (tile.begins_piece) begin_piece(tile.request);
-      Sums products;
-      if (S::kPaired && !tile.ends_piece) {
-        Sums earlier;
-        start_products(earlier, turn);
-        start_products(products, turn + 1);
-        await_products<S, 1>(earlier);
-        weigh<false>(earlier, turn++);
-        await_products<S>(products);
-      } else {
-        start_products(products, turn);
-        await_products<S>(products);
-      }
-      weigh<true>(products, turn);
+      shared.loaded.wait(turn);
+      weigh(tile, turn);
+      fence_async_proxy();
+      shared.weighed.arrive();
     }
   }
 
@@ -67,18 +58,12 @@ class Scorer {
     for (int column = 0; column < S::kColumns; ++column) references_[column] = kNoScore, weights_[column] = 0;
   }
 
-  CUKILN_DEVICE void start_products(Sums& products, int turn) const {
+  CUKILN_DEVICE void weigh(const Tile& tile, int turn) {
     auto& shared = shared_of<S>();
-    shared.loaded.wait(turn);
-    multiply_keys<S>(products, shared_address(shared.stages[u32(turn) % S::kStages]), chunk_);
-  }
-
-  template <bool kMayEndPiece>
-  CUKILN_DEVICE void weigh(Sums scores, int turn) {
-    auto& shared = shared_of<S>();
-    const Tile& tile = shared.tiles[u32(turn) % S::kStages];
+    u8* const stage = shared.stages[u32(turn) % S::kStages];
     const bool is_ragged = tile.is_ragged, begins_piece = tile.begins_piece, ends_piece = tile.ends_piece;
     const bool is_partial = tile.slot >= 0;
+    Sums scores = multiply_keys<S>(shared_address(stage), chunk_);
 #pragma unroll
     for (float& score : scores.items) score *= scale_;
     if (is_ragged) hide_unseen(tile, scores);
@@ -91,7 +76,7 @@ class Scorer {
     }
     const bool has_grown = for_any_scorer(max(growth[0], growth[1]) > kMostGrowth);
     if (has_grown) raise_references(scores, turn);
-    if (is_ragged) clear_absent_values(tile, shared.stages[u32(turn) % S::kStages]);
+    if (is_ragged) clear_absent_values(tile, stage);
 
     Blocks packed[S::kItems / 8];
 #pragma unroll
@@ -104,10 +89,8 @@ class Scorer {
     const u32 weights = shared_address(shared.weights) + chunk_ * S::kChunkWeightBytes + lane_index() * 16;
 #pragma unroll
     for (int i = 0; i < S::kItems / 8; ++i) store_blocks<true>(weights + i * 4 * 128, packed[i]);
-    if (leads()) shared.errand = {false, has_grown && !begins_piece, ends_piece, is_partial};
-    if (kMayEndPiece && ends_piece) end_piece(tile);
-    fence_async_proxy();
-    arrive_on<S>(shared.weighed);
+    if (leads()) shared.errand = Errand{false, has_grown && !begins_piece, ends_piece, is_partial};
+    if (ends_piece) end_piece(tile);
   }
 
   CUKILN_DEVICE void hide_unseen(const Tile& tile, Sums& scores) const {

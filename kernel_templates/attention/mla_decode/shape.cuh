@@ -35,7 +35,7 @@ struct OperandOf<Query, e4m3> {
 };
 
 template <class QueryType, class CacheType, int kChannels_, int kBandRows_, int kTileTokens_, int kStages_,
-          int kClusterBlocks_, int kPrefetch_, bool kPaired_, bool kEveryThread_, bool kEvictFirst_>
+          int kClusterBlocks_, bool kEvictFirst_>
 struct Shape {
   using Query = QueryType;
   using Cache = CacheType;
@@ -46,8 +46,7 @@ struct Shape {
 
   static constexpr int kChannels = kChannels_, kBandRows = kBandRows_, kTileTokens = kTileTokens_;
   static constexpr int kStages = kStages_, kClusterBlocks = kClusterBlocks_;
-  static constexpr int kPrefetch = kPrefetch_;
-  static constexpr bool kPaired = kPaired_, kEveryThread = kEveryThread_, kEvictFirst = kEvictFirst_;
+  static constexpr bool kEvictFirst = kEvictFirst_;
   static constexpr bool kFp8 = sizeof(Cache) == 1, kHopper = kHas<Capability::wgmma>;
 
   static constexpr int kChunks = kTileTokens / kChunkTokens, kScorerThreads = kChunks * kWarpSize;
@@ -86,11 +85,6 @@ struct Tile {
 struct alignas(4) Errand {
   bool is_past_end, has_fades, ends_piece, is_partial;
 };
-
-template <class S>
-CUKILN_DEVICE void arrive_on(Mbarrier& barrier) {
-  S::kEveryThread ? barrier.arrive() : barrier.arrive_as_warp();
-}
 
 template <class S>
 struct Shared {

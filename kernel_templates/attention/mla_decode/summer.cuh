@@ -59,14 +59,14 @@ CUKILN_DEVICE void sum_tiles(int summer) {
       multiply_values<S>(sums, shared_address(shared.stages[u32(turn) % S::kStages]), summer);
 
       if constexpr (S::kClusterBlocks == 1) {
-        arrive_on<S>(shared.released[turn]);
+        shared.released[turn].arrive();
       } else {
         __syncwarp();
         if (lane_index() < S::kClusterBlocks) shared.released[turn].arrive_in_block(lane_index());
       }
       if (ends_piece)
         errand.is_partial ? write_sums<S>(sums, summer, true) : write_sums<S>(sums, summer, false);
-      arrive_on<S>(shared.summed);
+      shared.summed.arrive();
     }
   }
 }
