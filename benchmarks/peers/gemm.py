@@ -139,7 +139,9 @@ def run_block(model: Model, block: Any, x: Tensor) -> Tensor:
     else:
         shared, logits = block.shared_expert, linear(x, block.gate.weight)
         options = {"scoring_func": "softmax", "shared_logits": block.shared_expert_gate(x)[:, 0]}
-    options |= {f"shared_{name}_proj": getattr(shared, f"{name}_proj").weight for name in ("gate", "up", "down")}
+    options |= {
+        f"shared_{name}_proj": getattr(shared, f"{name}_proj").weight for name in ("gate", "up", "down")
+    }
     return moe.layer(x, logits, *weights_of(model), model.chosen, **options)[0]
 
 
@@ -222,17 +224,24 @@ def report_accuracy() -> None:
         for name, a, b, ends in grouped_inputs(model, 512):
             groups = torch.bucketize(torch.arange(len(a), device="cuda"), ends, right=True)
             results = gemm.bf16_grouped(a, b, group_ends=ends), torch._grouped_mm(a, b.mT, ends)
-            print(f"{name:40} {worst_row_ratio(*results, reference.bf16_grouped(a, b, groups)):.3f} of torch's")
+            print(
+                f"{name:40} {worst_row_ratio(*results, reference.bf16_grouped(a, b, groups)):.3f} of torch's"
+            )
         x, (ids, weights) = normal(512, model.hidden), route(model, 512)
         arguments = x, ids, weights, *weights_of(model)
         ours, exact = moe.experts(*arguments), importlib.import_module("cukiln.torch.moe").experts(*arguments)
-        peers = {"transformers": transformers_block(model).experts(x, ids, weights), "vLLM": vllm_call(*arguments)()}
+        peers = {
+            "transformers": transformers_block(model).experts(x, ids, weights),
+            "vLLM": vllm_call(*arguments)(),
+        }
         for name, result in peers.items():
             print(f"{model.name + ', the experts':40} {worst_row_ratio(ours, result, exact):.3f} of {name}'s")
     a, b, a_scale, b_scale = operands = fp8_operands(4096, 4096, 7168)
     out = normal(4096, 4096)
     importlib.import_module("deep_gemm").fp8_gemm_nt((a, a_scale), (b, b_scale), out)
-    print(f"{'FP8':40} {worst_row_ratio(gemm.fp8(*operands), out, reference.fp8(*operands)):.3f} of DeepGEMM's")
+    print(
+        f"{'FP8':40} {worst_row_ratio(gemm.fp8(*operands), out, reference.fp8(*operands)):.3f} of DeepGEMM's"
+    )
 
 
 SECTIONS: dict[str, dict[str, Callable[[], Iterator[Case]]]] = {

@@ -17,6 +17,9 @@ enum class Promotion { none, bytes64, bytes128, bytes256 };
 /// a last stride of 1, and its address and other strides on 16 bytes. Reads outside it give zeros.
 /// A kernel gives coordinates last axis first. Allocates nothing.
 CUKILN_API TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box,
-                                     Swizzle swizzle = Swizzle::none, Promotion promotion = Promotion::bytes256);
+                                     Swizzle swizzle = Swizzle::none);
+/// The same with another promotion than `bytes256`.
+CUKILN_API TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box,
+                                     Swizzle swizzle, Promotion promotion);
 
 }  // namespace cukiln

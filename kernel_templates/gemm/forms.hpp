@@ -103,7 +103,8 @@ struct GroupedForm : ProductOperation {
     product.form = kind_of(call).form;
     product.index = call[index_of(call[grouping])];
     product.group_alignment = call[group_alignment];
-    product.usual_rows = std::min(call.values.get_or(expected_m, ceil_div(call[m], call[num_groups])), call[m]);
+    product.usual_rows =
+        std::min(call.values.get_or(expected_m, ceil_div(call[m], call[num_groups])), call[m]);
     return product;
   }
 };

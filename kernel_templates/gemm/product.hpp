@@ -81,8 +81,10 @@ struct ProductOperation : Operation {
   Size band_rows = tunable("band_rows", "Rows that tiles go down before they go across", {1024, 2048, 4096})
                        .defaults_to(2048);
   Size evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
-  Size draw_tiles = tunable("draw_tiles", "Whether SMs take the next free tile of a grouped bf16 product", {0, 1});
-  Size experiment = integer("experiment", "TEMP").defaults_to(0);
+  Size draw_tiles =
+      tunable("draw_tiles", "Whether SMs take the next free tile of a grouped bf16 product", {0, 1});
+  Size experiment =
+      integer("experiment", "TEMP").defaults_to(getenv("GEMM_TRY") ? atol(getenv("GEMM_TRY")) : 0);
 };
 
 /// Each main loop lists its kernels and launches one.

@@ -22,6 +22,10 @@ CUtensorMapDataType tma_element_type(DType dtype) {
 
 }  // namespace
 
+TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box, Swizzle swizzle) {
+  return make_tensor_map(tensor, box, swizzle, Promotion::bytes256);
+}
+
 TensorMap make_tensor_map(const TensorView& tensor, std::initializer_list<int> box, Swizzle swizzle,
                           Promotion promotion) {
   using detail::require;

@@ -72,7 +72,9 @@ def test_a_groups_rows_have_the_bits_of_its_dense_product(tokens):
     groups, (gate, up) = ids.flatten().sort().values, gate_up.chunk(2, 1)
     a = normal(len(groups), KIMI[0])
     result = gemm.bf16_grouped(a, gate, up=up, group_ends=groups.bincount(minlength=EXPERTS).cumsum(0).int())
-    torch.testing.assert_close(result.double(), products.bf16_grouped(a, gate, groups, up), rtol=2**-7, atol=1e-3)
+    torch.testing.assert_close(
+        result.double(), products.bf16_grouped(a, gate, groups, up), rtol=2**-7, atol=1e-3
+    )
     for group in groups.unique().tolist():
         assert torch.equal(result[groups == group], gemm.bf16(a[groups == group], gate[group], up=up[group]))
 

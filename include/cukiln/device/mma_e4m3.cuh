@@ -14,4 +14,21 @@ CUKILN_DEVICE void mma_16x8x32_e4m3(float* sum, const Blocks& a, u32 b_left, u32
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_left), "r"(b_right));
 }
 
+/// The same as two f16 products. Calls that share an operand convert it once.
+CUKILN_DEVICE void mma_16x8x32_e4m3_as_f16(float* sum, const Blocks& a, u32 b_left, u32 b_right) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const auto widened = [half](u32 four) {
+      u32 pairs[2];
+      asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; "
+          "cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+          : "=r"(pairs[0]), "=r"(pairs[1])
+          : "r"(four));
+      return pairs[half];
+    };
+    mma_16x8x16<f16>(sum, {widened(a[0]), widened(a[1]), widened(a[2]), widened(a[3])}, widened(b_left),
+                     widened(b_right));
+  }
+}
+
 }  // namespace cukiln

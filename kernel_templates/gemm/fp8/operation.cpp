@@ -85,7 +85,8 @@ struct Grouped final : GroupedForm<BlockScaled> {
   Grouped()
       : GroupedForm("gemm.fp8_grouped",
                     "Multiplies each group of rows of a (m, k) by its matrix in b (groups, n, k)") {
-    cpp("(a, b, a_scale, b_scale, Groups groups{m_indptr, group_ends, row_groups, group_alignment, expected_m}, Options "
+    cpp("(a, b, a_scale, b_scale, Groups groups{m_indptr, group_ends, row_groups, group_alignment, "
+        "expected_m}, Options "
         "options, out)");
     python("(a, b, a_scale, b_scale, m_indptr, scale_major_mode)");
     examples({"m=301 n=264 k=512 num_groups=3 tile_m=64",

@@ -56,16 +56,19 @@ void prepare(const ProductOperation& op, Plan& plan) {
   for (int id = 0; id < std::ssize(kTilings); ++id) {
     if (plan.has(op.tile_m) && id != shortest_to_hold(plan[op.tile_m])) continue;
     const Tiling tiling = tiling_of(id, op.kind_of(plan).is_gated, plan[op.experiment]);
-    plan.add(id, "gemm_portable",
-             device_type("cukiln::gemm::portable::Shape",
-                         op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, Pairing::none),
-                         tiling.patch_rows, tiling.patch_columns, plan[op.experiment] & 127));
+    plan.add(
+        id, "gemm_portable",
+        device_type("cukiln::gemm::portable::Shape",
+                    op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, Pairing::none),
+                    tiling.patch_rows, tiling.patch_columns,
+                    plan[op.experiment] >> 10 || plan[op.experiment] == 8 ? plan[op.experiment] & 127 : 0));
   }
 }
 
 void bind(const ProductOperation& op, const Call& call, const Product& product, Launches& launches) {
   const Plan& plan = launches.plan();
-  const int id = plan.has(op.tile_m) ? shortest_to_hold(plan[op.tile_m]) : choose(product, launches.sm_count());
+  const int id =
+      plan.has(op.tile_m) ? shortest_to_hold(plan[op.tile_m]) : choose(product, launches.sm_count());
   const Tiling tiling = tiling_of(id, static_cast<bool>(product.up), plan[op.experiment]);
   const i64 tiles = most_tiles(product, tiling.rows, product.up ? tiling.columns / 2 : tiling.columns);
   launches.add(id,

@@ -23,10 +23,12 @@ class Loader {
     if (block_ == 0 && thread() == 0) stage.tile = tile_;
     if (tile_.group == kNoGroup) return false;
     const int column = tile_.column + (S::kGated ? row() % 8 : row());
-    const char* const a = a_.data + matrix_of<S>(tile_) * a_.group_stride + (tile_.row + row()) * a_.row_stride;
+    const char* const a =
+        a_.data + matrix_of<S>(tile_) * a_.group_stride + (tile_.row + row()) * a_.row_stride;
     const char* const b = b_.data + tile_.group * b_.group_stride + column * b_.row_stride;
     // Short tiles are for few rows, with which b is read once.
-    copy_rows<S::kColumns, S::kGated ? 8 : kPassRows, S::kRows <= 32>(stage.b, b, b_.row_stride, S::kN - column);
+    copy_rows<S::kColumns, S::kGated ? 8 : kPassRows, S::kRows <= 32>(stage.b, b, b_.row_stride,
+                                                                      S::kN - column);
     copy_rows<S::kRows, kPassRows, false>(stage.a, a, a_.row_stride, tile_.rows - row());
     if constexpr (S::kScaled) copy_scales(stage);
     block_ = block_ + S::kDepth < S::kBlocks ? block_ + S::kDepth : 0;
@@ -50,10 +52,10 @@ class Loader {
       const u32 address =
           shared_address(to) + swizzle128(row(), piece()) + (block * kRows + pass * kPassRows) * kBlockBytes;
       const char* const source = from + pass * kStep * row_stride + block * kBlockBytes;
-      const bool is_present =
-          pass * kStep < rows_left &&
-          (S::kRowBytes % (S::kDepth * kBlockBytes) == 0 || first_byte + block * kBlockBytes < S::kRowBytes);
-      kIsReadOnce ? copy_async_16_once(address, source, is_present) : copy_async_16(address, source, is_present);
+      const bool is_present = pass * kStep < rows_left && (S::kRowBytes % (S::kDepth * kBlockBytes) == 0 ||
+                                                           first_byte + block * kBlockBytes < S::kRowBytes);
+      kIsReadOnce ? copy_async_16_once(address, source, is_present)
+                  : copy_async_16(address, source, is_present);
     }
   }
 

@@ -17,7 +17,8 @@ class Consumer {
         first_b_(short_operand(shared_address(shared.stages[0].b))),
         a_(first_a_),
         b_(first_b_),
-        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4), group_(warp / 4) {
+        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4),
+        group_(warp / 4) {
     if ((S::kTry & 32) && group_ == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
   }
 
@@ -64,7 +65,8 @@ class Consumer {
 
   /// The operands this many bytes along k into the stage.
   CUKILN_DEVICE u32 a_at(int slab, int bytes) const {
-    return a_ + ((bytes / kBlockBytes * S::kRows + slab * S::kSlabStep) * kBlockBytes + bytes % kBlockBytes) / 16;
+    return a_ +
+           ((bytes / kBlockBytes * S::kRows + slab * S::kSlabStep) * kBlockBytes + bytes % kBlockBytes) / 16;
   }
   CUKILN_DEVICE u32 b_at(int bytes) const {
     return b_ + (bytes / kBlockBytes * S::kColumns * kBlockBytes + bytes % kBlockBytes) / 16;

@@ -12,8 +12,8 @@
 // flight.
 //
 //   Barrier  For      Signalled by                      Awaited by      Meaning
-//   full     a stage  the operands' warp and its TMA    multipliers     the tile and its operands have arrived
-//   empty    a stage  multipliers of the whole cluster  operands' warp  the stage can be overwritten
+//   full     a stage  the operands' warp and its TMA    multipliers     the tile and its operands have
+//   arrived empty    a stage  multipliers of the whole cluster  operands' warp  the stage can be overwritten
 //   filled   a chunk  the scales' warp and its copies   multipliers     its scales have arrived
 //   read     a chunk  multipliers                       scales' warp    its scales can be overwritten
 #include "gemm/check_index.cuh"
@@ -43,7 +43,8 @@ CUKILN_DEVICE void multiply_tiles(Shared<S>& shared, int warp, const TensorMap& 
     } else {
       consumer.template multiply<1>(sums, __all_sync(kFullWarp, tile.rows == S::kRows));
     }
-    if (strip_row < tile.rows) store_results<S>(shared.staging[warp], sums, tile, strip_row, out_map, problem);
+    if (strip_row < tile.rows)
+      store_results<S>(shared.staging[warp], sums, tile, strip_row, out_map, problem);
   }
   wait_tma_store_reads();
 }

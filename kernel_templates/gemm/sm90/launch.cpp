@@ -22,7 +22,8 @@ TensorMap operand_map(const Launches& launches, const TensorView& operand, int r
       {operand.strides[0] * size, kBlockBytes, operand.strides[1] * size, 1});
   // Fetching the next block along with this one costs the bf16 experts up to 2%.
   const Promotion promotion = operand.dtype == DType::e4m3 ? Promotion::bytes256 : Promotion::none;
-  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128, g_promo ? Promotion(g_promo - 1) : promotion);
+  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128,
+                             g_promo ? Promotion(g_promo - 1) : promotion);
 }
 
 TensorMap map_of_pieces(const Launches& launches, const TensorView& operand, int rows, int depth,
@@ -53,7 +54,9 @@ void prepare(const ProductOperation& op, Plan& plan) {
            differs(op.pairing, static_cast<int>(tiling.pairing)) || differs(op.depth, tiling.depth);
   });
   const i64 e = plan[op.experiment];  // TEMP
-  if (e >> 10 & 511) allowed = {Tiling{int(e >> 10 & 511), int(e >> 19 & 511), Pairing(e >> 28 & 3), int(e >> 30 & 7), op.is_scaled(), kind.is_gated}};  // TEMP
+  if (e >> 10 & 511)
+    allowed = {Tiling{int(e >> 10 & 511), int(e >> 19 & 511), Pairing(e >> 28 & 3), int(e >> 30 & 7),
+                      op.is_scaled(), kind.is_gated}};  // TEMP
   op.require(!allowed.empty(), "no tiling has this tile_m, tile_n, pairing and depth with k = ", plan[op.k]);
   std::vector<Tiling> tilings = short_list(allowed, work);
   for (int id = 0; id < std::ssize(tilings); ++id) {
@@ -64,7 +67,8 @@ void prepare(const ProductOperation& op, Plan& plan) {
                          op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
                          tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 127));
   }
-  if (std::ranges::any_of(tilings, [&](const Tiling& tiling) { return tiling.can_draw(work); })) plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
+  if (std::ranges::any_of(tilings, [&](const Tiling& tiling) { return tiling.can_draw(work); }))
+    plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
   plan.keep(std::move(tilings));
 }
 
@@ -80,13 +84,16 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
   problem.evict_b =
       launches.plan().get_or(op.evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0;
   const i64 e = launches.plan()[op.experiment];  // TEMP
-  if (e >> 33 & 7) problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
-  if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;  // TEMP
-  if (tiling.can_draw(work) && (launches.plan().get_or(op.draw_tiles, should_draw(tiling, turns, clusters) ? 1 : 0) != 0) != bool(e & 128)) {
+  if (e >> 33 & 7)
+    problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
+  if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;                                  // TEMP
+  if (tiling.can_draw(work) &&
+      (launches.plan().get_or(op.draw_tiles, should_draw(tiling, turns, clusters) ? 1 : 0) != 0) !=
+          bool(e & 128)) {
     problem.tickets = launches.workspace<unsigned>(sizeof(unsigned));
     launches.add(kZeroTickets, {.grid = 1, .block = 1, .pdl = call[op.enable_pdl]}, problem.tickets);
   }
-  g_promo = e >> 38 & 3, g_flat = e & 64;  // TEMP
+  g_promo = e >> 38 & 3, g_flat = (e & 64) && tiling.depth == 1;  // TEMP
   const TensorMap b = tiling.is_gated ? operand_map(launches, product.b, tiling.out_columns(), 1)
                                       : map_of_pieces(launches, product.b, tiling.columns, tiling.depth,
                                                       tiling.blocks_per_b());

@@ -72,8 +72,7 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     __syncwarp();
 #pragma unroll
     for (int i = 0; i < S::kStaged; ++i) {
-      stage_panel<S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns,
-                          lane);
+      stage_panel<S>(staging[i], sums[(first + i) / kAcross], (first + i) % kAcross * S::kPanelColumns, lane);
     }
     fence_async_proxy();
     __syncwarp();
@@ -81,24 +80,24 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
       if (elect_one_lane()) {
 #pragma unroll
         for (int i = 0; i < S::kStaged; ++i)
-          tma_store(out_map, shared_address(staging[i]), tile.column + (first + i) % kAcross * S::kPanelColumns,
+          tma_store(out_map, shared_address(staging[i]),
+                    tile.column + (first + i) % kAcross * S::kPanelColumns,
                     tile.row + first_row + (first + i) / kAcross * S::kSlabStep, matrix_of<S>(tile));
       }
     } else
 #pragma unroll 1
-    for (u32 i = 0; i < S::kStaged; ++i) {
-      const int row = first_row + (first + i) / kAcross * S::kSlabStep;
-      const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
-      if (row + kStripRows <= tile.rows) {
-        if (column < S::kN && elect_one_lane()) {
-          tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<S>(tile));
+      for (u32 i = 0; i < S::kStaged; ++i) {
+        const int row = first_row + (first + i) / kAcross * S::kSlabStep;
+        const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
+        if (row + kStripRows <= tile.rows) {
+          if (column < S::kN && elect_one_lane()) {
+            tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<S>(tile));
+          }
+        } else if (row < tile.rows) {
+          copy_rows<S>(staging[i], problem, matrix_of<S>(tile), tile.row + row, tile.rows - row, column);
         }
-      } else if (row < tile.rows) {
-        copy_rows<S>(staging[i], problem, matrix_of<S>(tile), tile.row + row, tile.rows - row,
-                          column);
+        __syncwarp();
       }
-      __syncwarp();
-    }
     commit_tma_stores();
   }
 }

@@ -65,7 +65,8 @@ struct Shared {
   /// As many as the stages in the ring can use at once, and one on its way, so that scales never hold a stage
   /// up.
   __device__ static constexpr int chunks_for(int stages) {
-    const int in_use = ceil_div((stages - 1) * S::kDepth * ceil_div(S::kBlocks, kChunkBlocks), S::kBlocks) + 1;
+    const int in_use =
+        ceil_div((stages - 1) * S::kDepth * ceil_div(S::kBlocks, kChunkBlocks), S::kBlocks) + 1;
     return S::kScaled ? in_use + 1 : 1;
   }
   __device__ static constexpr int stages_that_fit() {

@@ -39,7 +39,9 @@ bool is_useful(const Tiling& tiling) {
   if (!fits) return false;
   if (tiling.rows == 256) return tiling.columns == 128;
   if (tiling.rows == 128) return tiling.columns >= (tiling.pairing == Pairing::none ? 32 : 128);
-  return tiling.pairing == Pairing::none && tiling.columns <= (!tiling.is_scaled ? 256 : tiling.rows == 64 ? 128 : 64);
+  return tiling.pairing == Pairing::none && tiling.columns <= (!tiling.is_scaled   ? 256
+                                                               : tiling.rows == 64 ? 128
+                                                                                   : 64);
 }
 
 /// The mean of a function of the tiles down a group. The sizes of ragged groups are spread around the mean.
@@ -73,8 +75,9 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   const double waves = work.ragged ? std::max(turns + 0.5, 1.0) : std::ceil(turns);
   const int slabs = ceil_div(tiling.rows, kSlabRows);
   // Each run of columns has its own scale, which delays a warpgroup that another waits for.
-  const int runs =
-      tiling.consumers() == 1 || !tiling.is_scaled ? 0 : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
+  const int runs = tiling.consumers() == 1 || !tiling.is_scaled
+                       ? 0
+                       : tiling.columns / std::min(tiling.columns & -tiling.columns, kScaleBlock);
   const double multiplying = slabs * tiling.columns * kSlabColumnUs + kStageUs / tiling.depth +
                              runs * kRunUs + (tiling.slabs() - 1) * kSecondSlabUs;
   const bool splits_slab = tiling.rows < kSlabRows && work.rows > tiling.rows;
@@ -87,8 +90,8 @@ double expected_us(const Tiling& tiling, const Work& work, int sm_count) {
   return waves * (tile * (1 - saving_of(tiling, work)) + kPairedTileUs) + kPairedStartUs;
 }
 
-/// The experts of a bf16 model are bound by reading b, and unevenly busy. Three tilings are each the fastest for
-/// a range of mean rows, well below their height. This is how unlike the fitting one a tiling is.
+/// The experts of a bf16 model are bound by reading b, and unevenly busy. Three tilings are each the fastest
+/// for a range of mean rows, well below their height. This is how unlike the fitting one a tiling is.
 double misfit_for_experts(const Tiling& tiling, std::int64_t mean_rows) {
   const auto [rows, columns] = mean_rows <= 4    ? std::pair(16.0, 64.0)
                                : mean_rows <= 48 ? std::pair(64.0, 128.0)
@@ -97,13 +100,15 @@ double misfit_for_experts(const Tiling& tiling, std::int64_t mean_rows) {
 }
 
 double cost_of(const Tiling& tiling, const Work& work, int sm_count) {
-  return work.ragged && !tiling.is_scaled ? misfit_for_experts(tiling, work.rows) : expected_us(tiling, work, sm_count);
+  return work.ragged && !tiling.is_scaled ? misfit_for_experts(tiling, work.rows)
+                                          : expected_us(tiling, work, sm_count);
 }
 
 }  // namespace
 
-std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const std::vector<std::int64_t>& widths,
- std::int64_t row_bytes, bool is_scaled, bool is_gated) {
+std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights,
+                                const std::vector<std::int64_t>& widths, std::int64_t row_bytes,
+                                bool is_scaled, bool is_gated) {
   // The preferred one of equals comes first: the deeper, and the pair that shares the larger operand.
   std::vector<Tiling> tilings;
   for (const std::int64_t rows : heights) {
@@ -111,7 +116,8 @@ std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const 
       for (const Pairing pairing : {Pairing::none, rows > columns ? Pairing::same_a : Pairing::same_b,
                                     rows > columns ? Pairing::same_b : Pairing::same_a}) {
         for (const int depth : {4, 2, 1}) {
-          const Tiling tiling{static_cast<int>(rows), static_cast<int>(columns), pairing, depth, is_scaled, is_gated};
+          const Tiling tiling{
+              static_cast<int>(rows), static_cast<int>(columns), pairing, depth, is_scaled, is_gated};
           const bool divides_k = depth == 1 || row_bytes % (std::int64_t{depth} * kBlockBytes) == 0;
           if (!divides_k || !is_useful(tiling)) continue;
           tilings.push_back(tiling);

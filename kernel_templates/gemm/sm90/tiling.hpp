@@ -39,7 +39,9 @@ struct Tiling {
   int consumers() const { return (rows / slabs() + kSlabRows - 1) / kSlabRows; }
   int threads() const { return (consumers() + 1) * 128; }
   /// Those below a group's end are left out, which matters most for bf16's short groups.
-  int pieces_of_a() const { return std::max(blocks_per_a(), is_scaled || depth > 1 ? slabs() : rows / kSlabRows); }
+  int pieces_of_a() const {
+    return std::max(blocks_per_a(), is_scaled || depth > 1 ? slabs() : rows / kSlabRows);
+  }
   int out_columns() const { return is_gated ? columns / 2 : columns; }
   bool swizzled_panels() const { return out_columns() % 64 == 0; }
   int panel_columns() const { return swizzled_panels() ? 64 : out_columns(); }
@@ -54,8 +56,9 @@ struct Tiling {
 };
 
 /// Every tiling that the kernel can run with operands whose rows have this many bytes.
-std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights, const std::vector<std::int64_t>& widths,
-                                std::int64_t row_bytes, bool is_scaled, bool is_gated);
+std::vector<Tiling> all_tilings(const std::vector<std::int64_t>& heights,
+                                const std::vector<std::int64_t>& widths, std::int64_t row_bytes,
+                                bool is_scaled, bool is_gated);
 
 /// The few of `allowed` that are the fastest for some number of rows.
 std::vector<Tiling> short_list(const std::vector<Tiling>& allowed, Work work);

@@ -56,8 +56,10 @@ ExpertSteps::ExpertSteps(const Status& reports, const Size& tokens, Formula slot
     : status(reports), num_tokens(tokens), token_slots(std::move(slots)) {
   op.couple_rows();
   for (const Tensor& tensor : {x, out}) tensor.any_row_stride().aligned(16);
-  for (const Tensor& weights : {shared_gate_proj, shared_up_proj, shared_down_proj}) weights.when(!!shared_width);
-  for (const Tensor& weights : {gate_up_proj, down_proj, shared_gate_proj, shared_up_proj, shared_down_proj}) {
+  for (const Tensor& weights : {shared_gate_proj, shared_up_proj, shared_down_proj})
+    weights.when(!!shared_width);
+  for (const Tensor& weights :
+       {gate_up_proj, down_proj, shared_gate_proj, shared_up_proj, shared_down_proj}) {
     weights.any_row_stride().aligned(16).drawn([](const TensorView& view, const Call&, host::Random& random) {
       random.fill_normal(view, 0, 1 / std::sqrt(static_cast<double>(view.shape[view.rank - 1])));
     });
@@ -78,12 +80,13 @@ void ExpertSteps::prepare(Plan& plan) const {
   plan.add(kDispatchFew, "dispatch_few", ids, plan[hidden], kThreads);
   if (plan[map_size] != 0) plan.add(kLocalize, "localize_ids", ids, kThreads);
   embed(plan, kMapping, "moe.get_fused_mapping",
-        concat("num_topk=", slots, " num_experts=", plan[num_experts], " has_status=",
-               plan.has(status.word) ? "true" : "false"));
-  plan.add(kExpand, {"expand_to_fused", "../expand_to_fused/kernel.cu"}, 2 * plan[hidden], 16, words, 0, slots,
-           kThreads);
+        concat("num_topk=", slots, " num_experts=", plan[num_experts],
+               " has_status=", plan.has(status.word) ? "true" : "false"));
+  plan.add(kExpand, {"expand_to_fused", "../expand_to_fused/kernel.cu"}, 2 * plan[hidden], 16, words, 0,
+           slots, kThreads);
 
-  const auto add_products = [&](Variant first, Variant second, const char* name, i64 width, std::string rest) {
+  const auto add_products = [&](Variant first, Variant second, const char* name, i64 width,
+                                std::string rest) {
     if (plan.has(tile_m)) rest += concat(" tile_m=", plan[tile_m]);
     embed(plan, first, name, concat("has_up=true n=", width, " k=", plan[hidden], rest));
     embed(plan, second, name, concat("n=", plan[hidden], " k=", width, rest));

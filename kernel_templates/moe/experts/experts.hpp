@@ -25,7 +25,8 @@ struct ExpertSteps {
 
   Operation& op = status.op;
   Size hidden = op.size("hidden", "Columns of x").at_most(1 << 24).multiple_of(8).usual(2304);
-  Size intermediate = op.size("intermediate", "An expert's width").at_most(1 << 23).multiple_of(8).usual(1024);
+  Size intermediate =
+      op.size("intermediate", "An expert's width").at_most(1 << 23).multiple_of(8).usual(1024);
   Size num_experts = op.size("num_experts", "Experts on this GPU").at_most(kMaxExperts).usual(32);
   Size map_size =
       op.size("num_global_experts", "Entries of expert_map; 0 without it").between(0, 1 << 16).defaults_to(0);
@@ -49,7 +50,8 @@ struct ExpertSteps {
   Tensor shared_down_proj =
       op.input("shared_down_proj", "The shared expert's second matrix", DType::bf16, {hidden, shared_width});
   Tensor shared_logits =
-      op.input("shared_logits", "Their sigmoids weight the shared expert", DType::bf16, {num_tokens}).optional();
+      op.input("shared_logits", "Their sigmoids weight the shared expert", DType::bf16, {num_tokens})
+          .optional();
   Tensor out = op.output("out", "The experts' weighted sum", x).within({.rms = 0.006});
 
  private:

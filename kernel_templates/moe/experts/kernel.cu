@@ -27,7 +27,8 @@ template <class Ids, int kThreads>
 __global__ void __launch_bounds__(kThreads) localize_ids(SlotIds ids, i64* local_ids) {
   wait_for_earlier_kernels();
   let_next_kernel_start();
-  if (const i64 slot = global_thread_index(); slot < ids.slots) local_ids[slot] = Ids::of(ids, slot, ids.faults);
+  if (const i64 slot = global_thread_index(); slot < ids.slots)
+    local_ids[slot] = Ids::of(ids, slot, ids.faults);
 }
 
 /// A warp counts the slots of lower experts, and those of this one that come before `slot`.

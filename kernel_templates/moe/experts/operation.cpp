@@ -21,7 +21,7 @@ struct Experts final : Operation {
 
   Experts() : Operation("moe.experts", "Applies bf16 SwiGLU experts to tokens that are already routed") {
     cpp("(x, topk_idx, topk_weights, Experts experts{gate_up_proj, down_proj, expert_map, shared_gate_proj, "
- "shared_up_proj, shared_down_proj, shared_logits}, out, workspace, status = {})");
+        "shared_up_proj, shared_down_proj, shared_logits}, out, workspace, status = {})");
     cpp("*_workspace_bytes(x, topk_idx, topk_weights, Experts experts)");
     python("(x, topk_idx, topk_weights, gate_up_proj, down_proj)");
     examples({"num_tokens=19 num_global_experts=11 shared_intermediate=40 has_shared_logits=true" + kSmall,
@@ -33,7 +33,9 @@ struct Experts final : Operation {
   void bind(const Call& call, Launches& launches) const override {
     steps.bind(call, launches, call[topk_idx], call[topk_weights]);
   }
-  void reference(const Call& call) const override { steps.reference(call, call[topk_idx], call[topk_weights]); }
+  void reference(const Call& call) const override {
+    steps.reference(call, call[topk_idx], call[topk_weights]);
+  }
   Cost cost(const Call& call) const override { return steps.cost(call, call[topk_idx]); }
 };
 
@@ -46,26 +48,29 @@ struct Layer final : Operation {
   Layer() : Operation("moe.layer", "Routes tokens, and applies bf16 SwiGLU experts and a shared one") {
     routing.num_routed_experts.usual(32);
     routing.bias.optional().usually_given();
-    cpp("(x, logits, bias, RouterOptions options, Experts experts, out, topk_idx, topk_weights, workspace, status = {})");
+    cpp("(x, logits, bias, RouterOptions options, Experts experts, out, topk_idx, topk_weights, workspace, "
+        "status = {})");
     cpp("*_workspace_bytes(x, logits, bias, RouterOptions options, Experts experts)");
     python(
         "(x, logits, gate_up_proj, down_proj, num_topk, *, scoring_func) -> out, topk_idx, topk_weights; "
         "scoring_func = str(scoring_func).lower()");
-    examples({"num_tokens=19 num_routed_experts=6 shared_intermediate=40 routed_scaling_factor=2.5" + kSmall,
-              "num_tokens=140 num_routed_experts=11 num_global_experts=11 scoring_func=softmax has_bias=false "
-              "logits_dtype=bf16" +
-                  kSmall});
+    examples(
+        {"num_tokens=19 num_routed_experts=6 shared_intermediate=40 routed_scaling_factor=2.5" + kSmall,
+         "num_tokens=140 num_routed_experts=11 num_global_experts=11 scoring_func=softmax has_bias=false "
+         "logits_dtype=bf16" +
+             kSmall});
   }
 
   void infer(Call& call) const override {
- routing.ranks.check(call);
- steps.check(call); }
+    routing.ranks.check(call);
+    steps.check(call);
+  }
 
   void prepare(Plan& plan) const override {
     plan.add(kRoute, {"top2_sum_gate", "../top2_sum_gate/kernel.cu"}, routing.type(plan), Routing::kThreads);
-    require(routing.local_experts(plan) == steps.id_count(plan), "the router gives ", routing.local_experts(plan),
-            " ids, but ", plan[steps.map_size] != 0 ? "expert_map" : "down_proj", " has ", steps.id_count(plan),
-            " experts; expected as many");
+    require(routing.local_experts(plan) == steps.id_count(plan), "the router gives ",
+            routing.local_experts(plan), " ids, but ", plan[steps.map_size] != 0 ? "expert_map" : "down_proj",
+            " has ", steps.id_count(plan), " experts; expected as many");
     steps.prepare(plan);
   }
 

@@ -41,8 +41,8 @@ __global__ void __launch_bounds__(kThreads) reduce_fused(ReduceArguments argumen
     if (kAddsToOut && inside(i)) held[i] = load<kRun>(out + i * kStep);
   }
   // Without logits the weight is the sigmoid of infinity.
-  const float held_logit =
-      kAddsToOut && arguments.out_logits != nullptr ? float(arguments.out_logits[token]) : __int_as_float(0x7F800000);
+  const float held_logit = kAddsToOut && arguments.out_logits != nullptr ? float(arguments.out_logits[token])
+                                                                         : __int_as_float(0x7F800000);
 
   Vector<float, kRun> sums[kUnroll] = {};
 #pragma unroll 1

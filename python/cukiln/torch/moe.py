@@ -65,8 +65,12 @@ def get_fused_mapping(
     )
 
 
-def experts(x: Tensor, topk_idx: Tensor, topk_weights: Tensor, gate_up_proj: Tensor, down_proj: Tensor) -> Tensor:
+def experts(
+    x: Tensor, topk_idx: Tensor, topk_weights: Tensor, gate_up_proj: Tensor, down_proj: Tensor
+) -> Tensor:
     """The routed experts' weighted sum, in float64. Slots of id -1 add nothing."""
     ids, (gate, up) = topk_idx.flatten(), gate_up_proj.chunk(2, 1)
-    rows = bf16_grouped(bf16_grouped(x.repeat_interleave(topk_idx.shape[1], 0), gate, ids, up), down_proj, ids)
+    rows = bf16_grouped(
+        bf16_grouped(x.repeat_interleave(topk_idx.shape[1], 0), gate, ids, up), down_proj, ids
+    )
     return (rows.unflatten(0, topk_idx.shape) * topk_weights[..., None]).sum(1)

@@ -40,7 +40,8 @@ TEST(Bf16Gemm, RefusesUnsupportedShapesAndTargets) {
 using Bf16GemmGpu = GpuTest;
 
 TEST_F(Bf16GemmGpu, EveryTilingGivesTheSameBits) {
-  for (const char* shape : {"m=531 n=520 k=512", "m=531 n=328 k=512 has_up=true", "m=1 n=8 k=8 has_up=true"}) {
+  for (const char* shape :
+       {"m=531 n=520 k=512", "m=531 n=328 k=512 has_up=true", "m=1 n=8 k=8 has_up=true"}) {
     const HostCase inputs(kBf16, shape);
     const HostCase expected = inputs.expected();
     for (Runtime* on : both_runtimes()) {

@@ -69,6 +69,29 @@ TEST_F(GemmGpu, EveryTilingGivesTheSameBits) {
   }
 }
 
+TEST_F(GemmGpu, TheFp8InstructionAgreesWithItsF16StandIn) {
+  // On Hopper the portable loop takes the stand-in, so only this runs the instruction of sm_89 and sm_120.
+  const Template both_ways = Template::from_string(R"(
+    #include <cukiln/device/mma_e4m3.cuh>
+    __global__ void multiply(const unsigned* words, float* direct, float* widened) {
+      const unsigned* const own = words + 6 * threadIdx.x;
+      const cukiln::Blocks a{own[0], own[1], own[2], own[3]};
+      float first[4] = {}, second[4] = {};
+      cukiln::mma_16x8x32_e4m3(first, a, own[4], own[5]);
+      cukiln::mma_16x8x32_e4m3_as_f16(second, a, own[4], own[5]);
+      for (int i = 0; i < 4; ++i) direct[4 * threadIdx.x + i] = first[i], widened[4 * threadIdx.x + i] = second[i];
+    })");
+  // Small positive integers, whose sums are exact and not zero.
+  const testing::HostTensor values(DType::e4m3, {32, 24});
+  host::Random(1).fill_integers(values.view(), 1, 9);
+  const testing::DeviceTensor words(values), direct(DType::f32, {128}), widened(DType::f32, {128});
+  runtime()
+      .kernel(both_ways.specialize("multiply"))
+      .launch({.grid = 1, .block = 32}, words.view().data, direct.view().data, widened.view().data);
+  EXPECT_TRUE(passes(testing::compare(direct.download().view(), widened.download().view())));
+  EXPECT_GE(host::Elements(direct.download().view()).get(127), 32);
+}
+
 TEST_F(GemmGpu, PairsThatShareBCoverAnOddRowOfTiles) {
   // One row of tiles, one band and two bands; an odd and an even number of columns.
   for (const char* shape : {"m=100 n=520", "m=300 n=768", "m=2100 n=520", "m=2100 n=768"}) {

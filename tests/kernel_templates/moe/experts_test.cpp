@@ -47,7 +47,8 @@ TEST_F(MoeExpertsGpu, GivesZerosWhenEveryIdIsElsewhere) {
 }
 
 TEST_F(MoeExpertsGpu, TheLayerIsOneCallInCpp) {
-  const HostCase inputs("moe.layer", "num_tokens=19 num_routed_experts=6 shared_intermediate=40" + kSmallExperts);
+  const HostCase inputs("moe.layer",
+                        "num_tokens=19 num_routed_experts=6 shared_intermediate=40" + kSmallExperts);
   EXPECT_TRUE(function_matches_reference(inputs, [](const auto& of) {
     const moe::RouterOptions router{.num_topk = 5};
     const moe::Experts experts{.gate_up_proj = of("gate_up_proj"),
@@ -57,8 +58,8 @@ TEST_F(MoeExpertsGpu, TheLayerIsOneCallInCpp) {
                                .shared_down_proj = of("shared_down_proj")};
     const DeviceBuffer workspace(
         moe::layer_workspace_bytes(runtime(), nullptr, of("x"), of("logits"), of("bias"), router, experts));
-    moe::layer(runtime(), nullptr, of("x"), of("logits"), of("bias"), router, experts, of("out"), of("topk_idx"),
-               of("topk_weights"), {workspace.data(), workspace.size()});
+    moe::layer(runtime(), nullptr, of("x"), of("logits"), of("bias"), router, experts, of("out"),
+               of("topk_idx"), of("topk_weights"), {workspace.data(), workspace.size()});
     synchronize(nullptr);
   }));
 }
