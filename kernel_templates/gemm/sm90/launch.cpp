@@ -65,7 +65,7 @@ void prepare(const ProductOperation& op, Plan& plan) {
     plan.add(id, "gemm_sm90",
              device_type("cukiln::gemm::sm90::Shape",
                          op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
-                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & 127));
+                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & (tiling.consumers() == 2 ? 127 : 95)));
   }
   if (std::ranges::any_of(tilings, [&](const Tiling& tiling) { return tiling.can_draw(work); }))
     plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
