@@ -23,6 +23,7 @@ from torch.nn.functional import linear
 import cukiln
 from cukiln import _native, gemm, moe, quant
 from cukiln.torch import gemm as reference
+from cukiln.torch.moe import experts as reference_experts
 
 Call = Callable[[], Any]
 TOKENS = (1, 32, 512, 8192)
@@ -229,7 +230,7 @@ def report_accuracy() -> None:
             )
         x, (ids, weights) = normal(512, model.hidden), route(model, 512)
         arguments = x, ids, weights, *weights_of(model)
-        ours, exact = moe.experts(*arguments), importlib.import_module("cukiln.torch.moe").experts(*arguments)
+        ours, exact = moe.experts(*arguments), reference_experts(*arguments)
         peers = {
             "transformers": transformers_block(model).experts(x, ids, weights),
             "vLLM": vllm_call(*arguments)(),

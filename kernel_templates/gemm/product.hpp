@@ -83,8 +83,6 @@ struct ProductOperation : Operation {
   Size evict_b = tunable("evict_b", "Whether b is the first to leave L2", {0, 1});
   Size draw_tiles =
       tunable("draw_tiles", "Whether SMs take the next free tile of a grouped bf16 product", {0, 1});
-  Size experiment =
-      integer("experiment", "TEMP").defaults_to(getenv("GEMM_TRY") ? atol(getenv("GEMM_TRY")) : 0);
 };
 
 /// Each main loop lists its kernels and launches one.

@@ -94,14 +94,6 @@ class TileWalk {
       }
       in_band -= two_columns + 1;
     }
-    if constexpr (S::kAcrossFirst) {
-      constexpr u32 kWide = 8;
-      const u32 first = turn / (kWide * down) * kWide, wide = min(kWide, kTurnsAcross - first),
-                at = turn - first * down;
-      const int row = at / wide * kTurnRows + block * S::kRows;
-      return {segment.group, segment.row + row, min(S::kRows, segment.rows - row),
-              int((first + at % wide) * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kOutColumns)};
-    }
     const int row = (band_top + in_band % height) * kTurnRows + block * S::kRows;
     const int column = in_band / height * kTurnColumns + blockIdx.x % S::kBlocksPerA * S::kOutColumns;
     return {segment.group, segment.row + row, min(S::kRows, segment.rows - row), column};

@@ -31,16 +31,17 @@ struct Unscaled {
   Tensor a, b, up, out;
 };
 
-struct Dense final : DenseForm<Unscaled> {
-  Dense() : DenseForm("gemm.bf16", "Multiplies bf16 matrices, a (m, k) by b (n, k), optionally with SwiGLU") {
+struct Bf16Dense final : DenseForm<Unscaled> {
+  Bf16Dense()
+      : DenseForm("gemm.bf16", "Multiplies bf16 matrices, a (m, k) by b (n, k), optionally with SwiGLU") {
     cpp("(a, b, Bf16Options options{up, enable_pdl}, out)");
     examples({"m=300 n=264 k=256 tile_m=64",
               "m=300 n=200 k=136 has_up=true out_dtype=f16 tile_m=128 tile_n=256 pairing=2 enable_pdl=true"});
   }
 };
 
-struct Grouped final : GroupedForm<Unscaled> {
-  Grouped()
+struct Bf16Grouped final : GroupedForm<Unscaled> {
+  Bf16Grouped()
       : GroupedForm("gemm.bf16_grouped",
                     "Multiplies each group of rows of bf16 a (m, k) by its matrix in b (groups, n, k)") {
     num_groups.usual(32), grouping.usual(Grouping::group_ends);
@@ -53,8 +54,8 @@ struct Grouped final : GroupedForm<Unscaled> {
   }
 };
 
-struct Masked final : MaskedForm<Unscaled> {
-  Masked()
+struct Bf16Masked final : MaskedForm<Unscaled> {
+  Bf16Masked()
       : MaskedForm("gemm.bf16_masked",
                    "Multiplies the rows in use of bf16 a (groups, m, k) by b (groups, n, k)") {
     cpp("(a, b, Mask mask{masked_m, expected_m}, Bf16Options options, out, workspace)");
@@ -63,9 +64,9 @@ struct Masked final : MaskedForm<Unscaled> {
   }
 };
 
-const Registered<Dense> kDense;
-const Registered<Grouped> kGrouped;
-const Registered<Masked> kMasked;
+const Registered<Bf16Dense> kBf16Dense;
+const Registered<Bf16Grouped> kBf16Grouped;
+const Registered<Bf16Masked> kBf16Masked;
 
 }  // namespace
 }  // namespace cukiln::gemm

@@ -72,9 +72,9 @@ class Patch {
   static constexpr int kStepBytes = 32;
   static constexpr int kSteps = kBlockBytes / kStepBytes;
   /// The largest patch has no registers for a second step's operands.
-  static constexpr int kUnrolledSteps = kStrips * kRuns < 8 ? kSteps : 1 << (S::kTry & 3);
+  static constexpr int kUnrolledSteps = kStrips * kRuns < 8 ? kSteps : 1;
   /// Hopper and sm_100 have no FP8 `mma.sync` of their own, and the assembler's stand-in is the slower one.
-  static constexpr bool kWidens = __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1100 && !(S::kTry & 8);
+  static constexpr bool kWidens = __CUDA_ARCH__ >= 900 && __CUDA_ARCH__ < 1100;
 
   using Sums = float[kStrips][kRuns][4];
 

@@ -13,7 +13,9 @@ struct Tiling {
   int patch_rows;
   int patch_columns;
 
-  int threads() const { return rows / patch_rows * (columns / patch_columns) * 32 + kLoaderThreads; }
+  int threads() const {
+    return rows / patch_rows * (columns / patch_columns) * static_cast<int>(kWarp) + kLoaderThreads;
+  }
 };
 
 /// By rising height. Each fills shared memory with three or four stages.
@@ -21,9 +23,8 @@ constexpr Tiling kTilings[] = {
     {16, 32, 4, 16, 8}, {32, 64, 2, 16, 16}, {64, 64, 2, 32, 16}, {128, 128, 1, 32, 64}};
 
 /// A warp needs a run of 8 columns of both b and up.
-Tiling tiling_of(int id, bool is_gated, i64 e) {
+Tiling tiling_of(int id, bool is_gated) {
   Tiling tiling = kTilings[id];
-  if (id == 3 && e >> 10) tiling.patch_rows = e >> 10 & 511, tiling.patch_columns = e >> 19 & 511;  // TEMP
   if (is_gated) tiling.patch_columns = std::max(tiling.patch_columns, 16);
   return tiling;
 }
@@ -55,13 +56,11 @@ Matrices matrices_of(const TensorView& view) {
 void prepare(const ProductOperation& op, Plan& plan) {
   for (int id = 0; id < std::ssize(kTilings); ++id) {
     if (plan.has(op.tile_m) && id != shortest_to_hold(plan[op.tile_m])) continue;
-    const Tiling tiling = tiling_of(id, op.kind_of(plan).is_gated, plan[op.experiment]);
-    plan.add(
-        id, "gemm_portable",
-        device_type("cukiln::gemm::portable::Shape",
-                    op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, Pairing::none),
-                    tiling.patch_rows, tiling.patch_columns,
-                    plan[op.experiment] >> 10 || plan[op.experiment] == 8 ? plan[op.experiment] & 127 : 0));
+    const Tiling tiling = tiling_of(id, op.kind_of(plan).is_gated);
+    plan.add(id, "gemm_portable",
+             device_type("cukiln::gemm::portable::Shape",
+                         op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, Pairing::none),
+                         tiling.patch_rows, tiling.patch_columns));
   }
 }
 
@@ -69,7 +68,7 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
   const Plan& plan = launches.plan();
   const int id =
       plan.has(op.tile_m) ? shortest_to_hold(plan[op.tile_m]) : choose(product, launches.sm_count());
-  const Tiling tiling = tiling_of(id, static_cast<bool>(product.up), plan[op.experiment]);
+  const Tiling tiling = tiling_of(id, static_cast<bool>(product.up));
   const i64 tiles = most_tiles(product, tiling.rows, product.up ? tiling.columns / 2 : tiling.columns);
   launches.add(id,
                {.grid = std::min<i64>(launches.sm_count(), tiles),

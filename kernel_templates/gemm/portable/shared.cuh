@@ -7,10 +7,8 @@
 namespace cukiln::gemm::portable {
 
 /// Each multiplying warp owns a patch of the tile.
-template <class T, int kRowsOfPatch, int kColumnsOfPatch, int kExperiment>
+template <class T, int kRowsOfPatch, int kColumnsOfPatch>
 struct Shape : T {
-  static constexpr int kTry = kExperiment;
-  static constexpr bool kAcrossFirst = false;
   static constexpr int kPatchRows = kRowsOfPatch;
   static constexpr int kPatchColumns = kColumnsOfPatch;
   static constexpr int kPatchesAcross = T::kColumns / kPatchColumns;

@@ -17,10 +17,7 @@ class Consumer {
         first_b_(short_operand(shared_address(shared.stages[0].b))),
         a_(first_a_),
         b_(first_b_),
-        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4),
-        group_(warp / 4) {
-    if ((S::kTry & 32) && group_ == 1) asm volatile("bar.arrive 1, 256;" ::: "memory");
-  }
+        row_((S::kRows < kSlabRows ? warp * kStripRows % S::kRows : warp * kStripRows) + lane_index() / 4) {}
 
   CUKILN_DEVICE Tile next_tile() {
     shared_.wait_full(stage_);
@@ -29,8 +26,7 @@ class Consumer {
 
   /// Adds to the warpgroup's first `kSlabs` slabs.
   template <int kSlabs>
-  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs], bool ordered) {
-    ordered_ = ordered && kSlabs == S::kSlabs;
+  CUKILN_DEVICE void multiply(Sums<S> (&sums)[S::kSlabs]) {
     if constexpr (S::kScaled) {
       multiply_scaled<kSlabs>(sums);
     } else {
@@ -139,7 +135,6 @@ class Consumer {
 
   /// Starts a slab's product with each block of the stage.
   CUKILN_DEVICE void start_products(int slab) {
-    if ((S::kTry & 32) && ordered_) asm volatile("bar.sync %0, 256;" ::"r"(1 + group_) : "memory");
 #pragma unroll
     for (int i = 0; i < S::kDepth; ++i) pin(products_[i]);
     wgmma_fence();
@@ -150,7 +145,6 @@ class Consumer {
         wgmma_e4m3(products_[i], a_at(slab, bytes), b_at(bytes), bytes % kBlockBytes != 0);
       wgmma_commit();
     }
-    if ((S::kTry & 32) && ordered_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - group_) : "memory");
   }
 
   CUKILN_DEVICE StageFactors read_factors(int slab, u32 block) {
@@ -216,8 +210,6 @@ class Consumer {
   const int row_;
   typename Shared<S>::StageCursor stage_;
   typename Shared<S>::ChunkCursor chunk_;
-  bool ordered_;
-  const int group_;
   Sums<S> products_[S::kDepth];
 };
 

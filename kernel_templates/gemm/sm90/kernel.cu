@@ -39,9 +39,9 @@ CUKILN_DEVICE void multiply_tiles(Shared<S>& shared, int warp, const TensorMap& 
     }
     Sums<S> sums[S::kSlabs] = {};
     if (S::kSlabs == 2 && rows_below > S::kSlabStep) {
-      consumer.template multiply<S::kSlabs>(sums, __all_sync(kFullWarp, tile.rows == S::kRows));
+      consumer.template multiply<S::kSlabs>(sums);
     } else {
-      consumer.template multiply<1>(sums, __all_sync(kFullWarp, tile.rows == S::kRows));
+      consumer.template multiply<1>(sums);
     }
     if (strip_row < tile.rows)
       store_results<S>(shared.staging[warp], sums, tile, strip_row, out_map, problem);

@@ -1,6 +1,5 @@
 // Hopper's kernels: which a plan lists, and their launch.
 #include <algorithm>
-#include <bit>  // TEMP
 
 #include "gemm/product.hpp"
 #include "gemm/sm90/tiling.hpp"
@@ -11,19 +10,17 @@ namespace {
 /// The tilings have the ids from 0 up.
 constexpr int kZeroTickets = -1;
 
-thread_local int g_promo, g_flat;  // TEMP
 /// In the boxes that producers.cuh loads. The map counts bytes, whatever the dtype.
 TensorMap operand_map(const Launches& launches, const TensorView& operand, int rows, int blocks) {
   const i64 size = size_of(operand.dtype), bytes = operand.shape[2] * size;
-  const bool whole = bytes % kBlockBytes == 0 && !g_flat;
+  const bool whole = bytes % kBlockBytes == 0;
   const TensorView view(
       operand.data, DType::u8,
       {operand.shape[0], whole ? bytes / kBlockBytes : 1, operand.shape[1], whole ? kBlockBytes : bytes},
       {operand.strides[0] * size, kBlockBytes, operand.strides[1] * size, 1});
   // Fetching the next block along with this one costs the bf16 experts up to 2%.
   const Promotion promotion = operand.dtype == DType::e4m3 ? Promotion::bytes256 : Promotion::none;
-  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128,
-                             g_promo ? Promotion(g_promo - 1) : promotion);
+  return launches.tensor_map(view, {1, blocks, rows, kBlockBytes}, Swizzle::bytes128, promotion);
 }
 
 TensorMap map_of_pieces(const Launches& launches, const TensorView& operand, int rows, int depth,
@@ -53,19 +50,14 @@ void prepare(const ProductOperation& op, Plan& plan) {
     return differs(op.tile_m, tiling.rows) || differs(op.tile_n, tiling.columns) ||
            differs(op.pairing, static_cast<int>(tiling.pairing)) || differs(op.depth, tiling.depth);
   });
-  const i64 e = plan[op.experiment];  // TEMP
-  if (e >> 10 & 511)
-    allowed = {Tiling{int(e >> 10 & 511), int(e >> 19 & 511), Pairing(e >> 28 & 3), int(e >> 30 & 7),
-                      op.is_scaled(), kind.is_gated}};  // TEMP
   op.require(!allowed.empty(), "no tiling has this tile_m, tile_n, pairing and depth with k = ", plan[op.k]);
   std::vector<Tiling> tilings = short_list(allowed, work);
   for (int id = 0; id < std::ssize(tilings); ++id) {
-    Tiling& tiling = tilings[id];
-    if (plan[op.experiment] & 256) tiling.stages_one_panel = true;
+    const Tiling& tiling = tilings[id];
     plan.add(id, "gemm_sm90",
              device_type("cukiln::gemm::sm90::Shape",
                          op.tiles_type(plan, tiling.rows, tiling.columns, tiling.depth, tiling.pairing),
-                         tiling.pieces_of_a(), tiling.staged_panels(), plan[op.experiment] & (tiling.consumers() == 2 ? 127 : 95)));
+                         tiling.pieces_of_a(), tiling.staged_panels()));
   }
   if (std::ranges::any_of(tilings, [&](const Tiling& tiling) { return tiling.can_draw(work); }))
     plan.add(kZeroTickets, {"zero_tickets", "tickets.cu"});
@@ -83,17 +75,11 @@ void bind(const ProductOperation& op, const Call& call, const Product& product, 
   Problem problem = op.problem_of(product, launches, turn_rows);
   problem.evict_b =
       launches.plan().get_or(op.evict_b, should_evict_b(tiling, work, launches.sm_count()) ? 1 : 0) != 0;
-  const i64 e = launches.plan()[op.experiment];  // TEMP
-  if (e >> 33 & 7)
-    problem.band_shift = std::countr_zero(unsigned((128 << (e >> 33 & 7)) / turn_rows));  // TEMP
-  if (e >> 36 & 3) problem.evict_b = (e >> 36 & 3) == 2;                                  // TEMP
   if (tiling.can_draw(work) &&
-      (launches.plan().get_or(op.draw_tiles, should_draw(tiling, turns, clusters) ? 1 : 0) != 0) !=
-          bool(e & 128)) {
-    problem.tickets = launches.workspace<unsigned>(sizeof(unsigned));
+      launches.plan().get_or(op.draw_tiles, should_draw(tiling, turns, clusters) ? 1 : 0) != 0) {
+    problem.tickets = launches.workspace<unsigned>(kWorkspaceBytes);
     launches.add(kZeroTickets, {.grid = 1, .block = 1, .pdl = call[op.enable_pdl]}, problem.tickets);
   }
-  g_promo = e >> 38 & 3, g_flat = (e & 64) && tiling.depth == 1;  // TEMP
   const TensorMap b = tiling.is_gated ? operand_map(launches, product.b, tiling.out_columns(), 1)
                                       : map_of_pieces(launches, product.b, tiling.columns, tiling.depth,
                                                       tiling.blocks_per_b());

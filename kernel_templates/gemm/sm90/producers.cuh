@@ -18,10 +18,8 @@ struct OperandMaps {
 template <class S, int kSharers>
 CUKILN_DEVICE void load_box(u32 to, const TensorMap& map, Mbarrier& full, Eviction eviction, int matrix,
                             int row, int block) {
-  tma_load_for_blocks<kSharers>(
-      to, map, full, eviction,
-      S::kWholeBlocks && !((S::kTry & 64) && S::kDepth == 1) ? 0 : block * kBlockBytes, row,
-      S::kWholeBlocks && !((S::kTry & 64) && S::kDepth == 1) ? block : 0, matrix);
+  tma_load_for_blocks<kSharers>(to, map, full, eviction, S::kWholeBlocks ? 0 : block * kBlockBytes, row,
+                                S::kWholeBlocks ? block : 0, matrix);
 }
 
 /// One operand's part of a stage, loaded in `kPieces` boxes: along k if the stage is deep, else along the
@@ -129,15 +127,8 @@ CUKILN_DEVICE void copy_scales(typename Shared<S>::Chunk& chunk, const Tile& til
       a.data + matrix_of<S>(tile) * a.group_stride + tile.row * a.row_stride + block * a.block_stride;
   if (S::kRows >= kSlabRows && tile.rows == S::kRows && a.row_stride == 1 &&
       reinterpret_cast<u64>(from) % 16 == 0) {
-    if ((S::kTry & 4) && lane == 0)
-      asm volatile(
-          "mbarrier.expect_tx.shared.b64 [%3], %2; "
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-              shared_address(chunk.a[in_chunk])),
-          "l"(from), "n"(4 * S::kRows), "r"(shared_address(&chunk.filled))
-          : "memory");
 #pragma unroll
-    for (int row = 0; row < (S::kTry & 4 ? 0 : S::kRows); row += 4 * kLanes) {
+    for (int row = 0; row < S::kRows; row += 4 * kLanes) {
       copy_async_16(shared_address(&chunk.a[in_chunk][row + 4 * lane]), from + row + 4 * lane);
     }
   } else {

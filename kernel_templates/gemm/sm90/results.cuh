@@ -76,28 +76,19 @@ CUKILN_DEVICE void store_results(u8 (&staging)[S::kStaged][S::kPanelBytes], cons
     }
     fence_async_proxy();
     __syncwarp();
-    if ((S::kTry & 2) && tile.rows == S::kRows && tile.column + S::kOutColumns <= S::kN) {
-      if (elect_one_lane()) {
-#pragma unroll
-        for (int i = 0; i < S::kStaged; ++i)
-          tma_store(out_map, shared_address(staging[i]),
-                    tile.column + (first + i) % kAcross * S::kPanelColumns,
-                    tile.row + first_row + (first + i) / kAcross * S::kSlabStep, matrix_of<S>(tile));
-      }
-    } else
 #pragma unroll 1
-      for (u32 i = 0; i < S::kStaged; ++i) {
-        const int row = first_row + (first + i) / kAcross * S::kSlabStep;
-        const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
-        if (row + kStripRows <= tile.rows) {
-          if (column < S::kN && elect_one_lane()) {
-            tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<S>(tile));
-          }
-        } else if (row < tile.rows) {
-          copy_rows<S>(staging[i], problem, matrix_of<S>(tile), tile.row + row, tile.rows - row, column);
+    for (u32 i = 0; i < S::kStaged; ++i) {
+      const int row = first_row + (first + i) / kAcross * S::kSlabStep;
+      const int column = tile.column + (first + i) % kAcross * S::kPanelColumns;
+      if (row + kStripRows <= tile.rows) {
+        if (column < S::kN && elect_one_lane()) {
+          tma_store(out_map, shared_address(staging[i]), column, tile.row + row, matrix_of<S>(tile));
         }
-        __syncwarp();
+      } else if (row < tile.rows) {
+        copy_rows<S>(staging[i], problem, matrix_of<S>(tile), tile.row + row, tile.rows - row, column);
       }
+      __syncwarp();
+    }
     commit_tma_stores();
   }
 }

@@ -8,10 +8,8 @@
 namespace cukiln::gemm::sm90 {
 
 /// A stage of a arrives in `kBoxesOfA` boxes, and a warp has room to stage `kStagedPanels` panels of results.
-template <class T, int kBoxesOfA, int kStagedPanels, int kExperiment>
+template <class T, int kBoxesOfA, int kStagedPanels>
 struct Shape : T {
-  static constexpr int kTry = kExperiment;
-  static constexpr bool kAcrossFirst = kExperiment & 16;
   static constexpr int kPiecesOfA = kBoxesOfA;
   /// Turns can be drawn where one warp alone follows them.
   static constexpr bool kMayDraw = !T::kScaled && T::kCluster == 1 && T::kForm != Form::batched;

@@ -26,9 +26,9 @@ using MoeExpertsGpu = GpuTest;
 
 TEST_F(MoeExpertsGpu, DropsAndReportsBadIdsAndMapEntries) {
   // One launch groups the few tokens, and several the many.
-  for (const std::string tokens : {"num_tokens=9", "num_tokens=200"}) {
+  for (const char* tokens : {"num_tokens=9", "num_tokens=200"}) {
     for (const bool is_in_map : {false, true}) {
-      const HostCase inputs("moe.experts", tokens + " num_global_experts=11" + kSmallExperts);
+      const HostCase inputs("moe.experts", detail::concat(tokens, " num_global_experts=11", kSmallExperts));
       inputs["topk_idx"].set(is_in_map ? 4 : 11, 3, 2);
       if (is_in_map) inputs["expert_map"].set(6, 4);
       EXPECT_EQ(faults_of(inputs), std::vector{FaultCause::bad_index}) << tokens;
@@ -38,8 +38,8 @@ TEST_F(MoeExpertsGpu, DropsAndReportsBadIdsAndMapEntries) {
 }
 
 TEST_F(MoeExpertsGpu, GivesZerosWhenEveryIdIsElsewhere) {
-  for (const std::string tokens : {"num_tokens=9", "num_tokens=200"}) {
-    const HostCase inputs("moe.experts", tokens + " num_global_experts=11" + kSmallExperts);
+  for (const char* tokens : {"num_tokens=9", "num_tokens=200"}) {
+    const HostCase inputs("moe.experts", detail::concat(tokens, " num_global_experts=11", kSmallExperts));
     host::Random::fill(inputs.view("expert_map"), [] { return -1; });
     EXPECT_TRUE(faults_of(inputs).empty());
     EXPECT_TRUE(passes(results_of(inputs).compare_with(inputs.expected(), true))) << tokens;
