@@ -8,10 +8,8 @@
 namespace cukiln::gemm::sm90 {
 
 /// A stage of a arrives in `kBoxesOfA` boxes, and a warp has room to stage `kStagedPanels` panels of results.
-template <class T, int kBoxesOfA, int kStagedPanels, int kExperiment>
+template <class T, int kBoxesOfA, int kStagedPanels>
 struct Shape : T {
-  static constexpr int kTry = kExperiment;
-  static constexpr bool kAcrossFirst = kExperiment & 16;
   static constexpr int kPiecesOfA = kBoxesOfA;
   /// Turns can be drawn where one warp alone follows them.
   static constexpr bool kMayDraw = !T::kScaled && T::kCluster == 1 && T::kForm != Form::batched;
@@ -65,7 +63,8 @@ struct Shared {
   /// As many as the stages in the ring can use at once, and one on its way, so that scales never hold a stage
   /// up.
   __device__ static constexpr int chunks_for(int stages) {
-    const int in_use = ceil_div((stages - 1) * S::kDepth * ceil_div(S::kBlocks, kChunkBlocks), S::kBlocks) + 1;
+    const int in_use =
+        ceil_div((stages - 1) * S::kDepth * ceil_div(S::kBlocks, kChunkBlocks), S::kBlocks) + 1;
     return S::kScaled ? in_use + 1 : 1;
   }
   __device__ static constexpr int stages_that_fit() {
