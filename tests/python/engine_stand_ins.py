@@ -18,8 +18,8 @@ LINEAR = "sglang.srt.layers.attention.linear"
 class Weights:
     """A linear layer between its projections, and what it should compute for a whole sequence."""
 
-    def __init__(self, rule, device, lower_bound=None):
-        self.rule, self.device, self.lower_bound = rule, device, lower_bound
+    def __init__(self, rule, lower_bound=None):
+        self.rule, self.lower_bound = rule, lower_bound
         self.heads, self.value_heads = (2, 2) if rule == "kda" else (2, 4)
         self.channels = (2 * self.heads + self.value_heads) * D
         self.gates = (self.value_heads, D) if rule == "kda" else (self.value_heads,)
@@ -29,7 +29,7 @@ class Weights:
         self.dt_bias = (self.normal(*self.gates) - 5).to(dtype)
 
     def normal(self, *shape):
-        return torch.randn(shape, device=self.device).bfloat16()
+        return torch.randn(shape).bfloat16()
 
     def tokens(self, count):
         """x, g, beta and the norm's gate."""
@@ -99,7 +99,7 @@ def vllm(monkeypatch):
                 (WIDTH - 1 + DRAFTS) * weights.channels * 2,
                 weights.value_heads * D * D * 4,
             )
-            self.pages = torch.full((SLOTS, conv_bytes + state_bytes), 255, device=weights.device).byte()
+            self.pages = torch.full((SLOTS, conv_bytes + state_bytes), 255).byte()
             self.kv_cache = (
                 self.pages[:, :conv_bytes].view(torch.bfloat16).unflatten(1, (-1, weights.channels)),
                 self.pages[:, conv_bytes:].view(torch.float32).unflatten(1, (-1, D, D)),
@@ -231,7 +231,7 @@ def sglang(monkeypatch):
         layer = RadixLinearAttention(weights)
         pools = SimpleNamespace(
             conv=[weights.normal(SLOTS, WIDTH - 1, weights.channels).mT],
-            temporal=torch.zeros(SLOTS, weights.value_heads, D, D, dtype=state_dtype, device=weights.device),
+            temporal=torch.zeros(SLOTS, weights.value_heads, D, D, dtype=state_dtype),
         )
         runner = SimpleNamespace(
             model=SimpleNamespace(modules=lambda: [object(), layer]),

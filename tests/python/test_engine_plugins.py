@@ -16,12 +16,13 @@ import torch
 import cukiln
 import engine_stand_ins
 from cukiln.integrations import sglang, vllm
+from cukiln.integrations._engines import kernels
 from cukiln.integrations._engines.plugin import Plugin
 from engine_stand_ins import DRAFTS, LINEAR, SLOTS, Checkpoint, D, Plan, Weights
+from host_operations import run_on_host
 from support import assert_each_row_near, run_python
 
-gpu = pytest.mark.gpu
-DEVICE = "cuda"
+on_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
 #: Of a convolution, a recurrence and a norm that each round to bf16.
 TOLERANCE = 0.012
 
@@ -48,6 +49,18 @@ def in_sglang(monkeypatch):
     yield from fresh(sglang, monkeypatch)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Makes it the default. On a CPU the operations run by their references."""
+    if request.param == "cpu":
+        run_on_host(monkeypatch)
+        monkeypatch.setattr(kernels, "device_objection", lambda device: None)
+        monkeypatch.setattr(kernels, "preload", lambda entries, device: None)
+        monkeypatch.setattr(cukiln.Operation, "workspace_bytes", lambda self, **arguments: 0)
+    with torch.device(request.param):
+        yield request.param
+
+
 def started(module, build):
     """What `build` makes in a new runtime, which may then load nothing more."""
     module.load()
@@ -58,7 +71,7 @@ def started(module, build):
 
 
 def integers(values, dtype=torch.int32):
-    return torch.tensor(list(values), dtype=dtype, device=DEVICE)
+    return torch.tensor(list(values), dtype=dtype)
 
 
 def offsets_of(lengths):
@@ -102,7 +115,7 @@ def test_another_vllm_is_refused(in_vllm, module, name, value, message):
     setattr(sys.modules[module] if module else in_vllm.kimi, name, value)
     with pytest.raises(cukiln.Error, match=message):
         vllm.load()
-        in_vllm.kimi(Weights("kda", "cpu"), in_vllm.config)
+        in_vllm.kimi(Weights("kda"), in_vllm.config)
     assert in_vllm.replacements == {}
 
 
@@ -118,7 +131,7 @@ def test_another_sglang_is_refused_before_any_hook(in_sglang, module, name, valu
     setattr(sys.modules[module], name, value)
     with pytest.raises(cukiln.Error, match=message):
         sglang.load()
-    in_sglang.backend(Weights("kda", "cpu"))
+    in_sglang.backend(Weights("kda"))
     assert sglang.plugin.declined == {}
 
 
@@ -134,7 +147,7 @@ def test_another_sglang_is_refused_before_any_hook(in_sglang, module, name, valu
 )
 def test_a_declined_vllm_layer_says_why_and_runs_its_own_code(in_vllm, changes, reason, caplog):
     vllm.load()
-    layer = in_vllm.kimi(Weights("kda", "cpu"), in_vllm.config, **changes)
+    layer = in_vllm.kimi(Weights("kda"), in_vllm.config, **changes)
     in_vllm.context.attn_metadata = {layer.prefix: Plan()}
     layer._forward(mixed_qkv=None, g1=None, g2=None, beta=None, core_attn_out=None)
     assert layer.ran_itself and in_vllm.context.eager_breaks == 1
@@ -144,7 +157,7 @@ def test_a_declined_vllm_layer_says_why_and_runs_its_own_code(in_vllm, changes, 
 def test_another_plugins_replacement_stays(in_vllm):
     in_vllm.replacements[in_vllm.qwen.__name__] = theirs = type("Theirs", (in_vllm.qwen,), {})
     vllm.load()
-    assert type(in_vllm.qwen(Weights("gdn", "cpu"), in_vllm.config)) is theirs
+    assert type(in_vllm.qwen(Weights("gdn"), in_vllm.config)) is theirs
     assert vllm.plugin.declined == {"another plug-in replaces QwenGatedDeltaNetAttention": 1}
 
 
@@ -152,7 +165,7 @@ def test_another_plugins_replacement_stays(in_vllm):
 def test_a_declined_sglang_backend_keeps_its_kernels(in_sglang, is_deterministic):
     in_sglang.settings.enable_deterministic_inference = is_deterministic
     sglang.load()
-    backend, layer, _ = in_sglang.backend(Weights("gdn", "cpu"))
+    backend, layer, _ = in_sglang.backend(Weights("gdn"))
     kernel = backend.kernel_dispatcher.extend_kernel
     assert type(kernel) is engine_stand_ins.TritonGDNKernel
     assert backend._convolve_prefill(layer, None, None, None, None) == "SGLang's"
@@ -198,7 +211,7 @@ def vllm_plan(requests, padding):
     decodes = 0 if drafted else sum(r.count == 1 and len(r.history[0]) > 0 for r in plain)
     decodes += padding if decodes == len(requests) else 0
     prefills = plain[decodes:]
-    is_draft = torch.tensor([r.accepted is not None for r in requests for _ in range(r.count)], device=DEVICE)
+    is_draft = torch.tensor([r.accepted is not None for r in requests for _ in range(r.count)])
     plan = Plan(len(prefills), sum(r.count for r in prefills), decodes, decodes)
     plan.num_actual_tokens = len(is_draft) + padding
     plan.num_spec_decodes = len(drafted) + padding if drafted else 0
@@ -220,7 +233,7 @@ class VllmServer:
     def __init__(self, engine, kind):
         self.engine, self.kind = engine, kind
         self.normalises = kind in ("kimi", "qwen with its norm")
-        self.weights = Weights("gdn" if "qwen" in kind else "kda", DEVICE, -5.0 if kind == "glm" else None)
+        self.weights = Weights("gdn" if "qwen" in kind else "kda", -5.0 if kind == "glm" else None)
         self.layer = started(vllm, lambda: getattr(engine, kind.split()[0])(self.weights, engine.config))
 
     def request(self, slot):
@@ -254,17 +267,16 @@ class VllmServer:
             request.check(self.weights, part, own, self.normalises)
 
 
-@gpu
 @pytest.mark.parametrize("kind", ["kimi", "glm", "qwen", "qwen with its norm"])
-def test_vllm_serves_each_request_as_if_it_were_alone(in_vllm, kind):
+def test_vllm_serves_each_request_as_if_it_were_alone(in_vllm, device, kind):
     server = VllmServer(in_vllm, kind)
     # Every slot starts as NaN, like one that is reused.
     first, second, third = (server.request(slot) for slot in (1, 4, 7))
     server.step(first.next(70, checkpoint=(64, 10)), second.next(1), third.next(2))
     cached = first.prefix(64, slot=10)
     server.step(first.next(1), second.next(1), cached.next(21, checkpoint=(16, 13)), third.next(5))
-    server.step(first.next(1), second.next(1), third.next(1), padding=2, in_graph=True)
-    server.step(first.drafts(3), second.drafts(2), padding=1, in_graph=True)
+    server.step(first.next(1), second.next(1), third.next(1), padding=2, in_graph=device == "cuda")
+    server.step(first.drafts(3), second.drafts(2), padding=1, in_graph=device == "cuda")
     server.step(first.drafts(1, accepted=2), second.drafts(3, accepted=1))
     server.step(
         first.drafts(3, accepted=1),
@@ -277,8 +289,7 @@ def test_vllm_serves_each_request_as_if_it_were_alone(in_vllm, kind):
     assert vllm.plugin.calls == {"step": 7} and not vllm.plugin.declined and not server.layer.ran_itself
 
 
-@gpu
-def test_vllm_takes_drafts_and_prefills_that_do_not_interleave_as_slices(in_vllm):
+def test_vllm_takes_drafts_and_prefills_that_do_not_interleave_as_slices(in_vllm, device):
     server = VllmServer(in_vllm, "kimi")
     old, new = server.request(1), server.request(4)
     server.step(old.next(5))
@@ -292,8 +303,8 @@ def test_vllm_takes_drafts_and_prefills_that_do_not_interleave_as_slices(in_vllm
         request.check(server.weights, part, out, normalises=True)
 
 
-@gpu
-def test_a_fault_is_collected_and_the_next_step_runs(in_vllm, caplog):
+@on_gpu
+def test_a_fault_is_collected_and_the_next_step_runs(in_vllm, device, caplog):
     server = VllmServer(in_vllm, "qwen")
     # A fault that has arrived but is not yet collected would make the second step throw.
     with mock.patch.object(vllm.plugin, "collect_faults", torch.cuda.synchronize):
@@ -304,8 +315,8 @@ def test_a_fault_is_collected_and_the_next_step_runs(in_vllm, caplog):
     assert vllm.plugin.faults and "cuKiln: " in caplog.text
 
 
-@gpu
-def test_no_batch_needs_more_than_the_reserved_workspace(in_vllm):
+@on_gpu
+def test_no_batch_needs_more_than_the_reserved_workspace(in_vllm, device):
     server = VllmServer(in_vllm, "qwen")
     workspace = server.layer._cukiln_prefill.workspace
     allocated = []
@@ -330,7 +341,7 @@ def misaligned(rows):
 
 class SglangServer:
     def __init__(self, engine, rule, state_dtype=torch.float32):
-        self.weights = Weights(rule, DEVICE)
+        self.weights = Weights(rule)
         self.backend, self.layer, self.pools = started(
             sglang, lambda: engine.backend(self.weights, state_dtype)
         )
@@ -387,15 +398,14 @@ class SglangServer:
         )
 
 
-@gpu
 @pytest.mark.parametrize(
     ("rule", "state_dtype"), [("kda", torch.float32), ("gdn", torch.float32), ("gdn", torch.bfloat16)]
 )
-def test_sglang_serves_each_request_as_if_it_were_alone(in_sglang, rule, state_dtype):
+def test_sglang_serves_each_request_as_if_it_were_alone(in_sglang, device, rule, state_dtype):
     server = SglangServer(in_sglang, rule, state_dtype)
     assert sys.modules[f"{LINEAR}.gdn_backend"].use_track_state_snapshot(server.kernel)
     first, second, padding = (Request(slot, server.weights.tokens(0)) for slot in (1, 2, -1))
-    tracked = torch.empty(2, *server.pools.temporal.shape[1:], device=DEVICE)
+    tracked = torch.empty(2, *server.pools.temporal.shape[1:])
     server.check_extend(
         second.next(2), first.next(70), track_state=tracked, track_chunk_idx=integers([-1, 1])
     )
@@ -413,7 +423,6 @@ def test_sglang_serves_each_request_as_if_it_were_alone(in_sglang, rule, state_d
     assert sglang.plugin.calls == {"convolve": 3, "extend": 2, "decode": 1} and not sglang.plugin.declined
 
 
-@gpu
 @pytest.mark.parametrize(
     ("rule", "method", "options", "reason"),
     [
@@ -424,7 +433,9 @@ def test_sglang_serves_each_request_as_if_it_were_alone(in_sglang, rule, state_d
         ("kda", "decode", {"new_option": 1}, "a call passes new_option"),
     ],
 )
-def test_sglang_keeps_the_calls_that_cukiln_would_not_honour(in_sglang, rule, method, options, reason):
+def test_sglang_keeps_the_calls_that_cukiln_would_not_honour(
+    in_sglang, device, rule, method, options, reason
+):
     server = SglangServer(in_sglang, rule)
     request = Request(1, server.weights.tokens(0))
     assert getattr(server, method)([request], [server.weights.tokens(1)], **options) == "Triton's"

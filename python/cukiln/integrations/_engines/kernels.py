@@ -15,6 +15,12 @@ DTYPE_NAMES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32
 Entry = dict[str, Any]
 
 
+def device_objection(device: torch.device) -> str | None:
+    if device.type != "cuda" or torch.version.hip is not None:
+        return "the layer is not on an NVIDIA GPU"
+    return "the GPU has no bf16 tensor cores" if torch.cuda.get_device_capability(device) < (8, 0) else None
+
+
 @dataclass(frozen=True)
 class Shape:
     """What chooses a layer's kernels on one rank."""
@@ -53,11 +59,7 @@ class Shape:
         ):
             if dtype not in known:
                 return f"{name} are {dtype}"
-        if self.device.type != "cuda" or torch.version.hip is not None:
-            return "the layer is not on an NVIDIA GPU"
-        if torch.cuda.get_device_capability(self.device) < (8, 0):
-            return "the GPU has no bf16 tensor cores"
-        return None
+        return device_objection(self.device)
 
     def split(self, mixed: Tensor) -> tuple[Tensor, ...]:
         """Views of q, k and v, by head."""
@@ -116,6 +118,7 @@ class Prefill:
 
     def __init__(self, shape: Shape, max_tokens: int, max_sequences: int) -> None:
         self._operation = cukiln.Operation(f"{shape.rule}.fwd")
+        self._fwd = getattr(cukiln, shape.rule).fwd
         size = max(self._LEAST_BYTES, self._largest_workspace(shape, max_tokens, max_sequences))
         self.workspace = torch.empty(size, dtype=torch.uint8, device=shape.device)
 
@@ -147,7 +150,7 @@ class Prefill:
         # Only the pieces of a split take room, so a batch that nobody foresaw still runs in what is reserved.
         if self._operation.workspace_bytes(**arguments) > len(self.workspace):
             arguments["piece_tokens"] = 0
-        self._operation(**arguments, workspace=self.workspace)
+        self._fwd(**arguments, scale=None, workspace=self.workspace)
 
 
 #: Never freed, since a captured graph keeps the workspace's address.

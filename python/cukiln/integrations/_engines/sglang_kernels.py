@@ -107,15 +107,12 @@ class Kernel:
         pool, slots, tracked = options["ssm_states"], options["cache_indices"], options.get("track_state")
         if tracked is not None:
             # Checkpoints have the pool's dtype, to which SGLang rounds these in the end.
-            checkpoints = (
-                tracked if tracked.dtype == pool.dtype else torch.empty_like(tracked, dtype=pool.dtype)
-            )
+            checkpoints = tracked if tracked.dtype == pool.dtype else pool.new_empty(tracked.shape)
+            rows = torch.arange(len(slots), dtype=slots.dtype, device=slots.device)
             arguments |= {
                 "checkpoints": checkpoints,
                 "checkpoint_positions": options["track_chunk_idx"].to(slots.dtype)[:, None] * CHUNK_TOKENS,
-                "checkpoint_indices": torch.arange(len(slots), dtype=slots.dtype, device=slots.device)[
-                    :, None
-                ],
+                "checkpoint_indices": rows[:, None],
             }
         self.prefill(cu_seqlens=options["query_start_loc"], state_pool=pool, state_indices=slots, **arguments)
         if tracked is not None and checkpoints is not tracked:
