@@ -274,7 +274,7 @@ def test_vllm_serves_each_request_as_if_it_were_alone(in_vllm, device, kind):
     first, second, third = (server.request(slot) for slot in (1, 4, 7))
     server.step(first.next(70, checkpoint=(64, 10)), second.next(1), third.next(2))
     cached = first.prefix(64, slot=10)
-    server.step(first.next(1), second.next(1), cached.next(21, checkpoint=(16, 13)), third.next(5))
+    server.step(first.next(1), second.next(1), third.next(5), cached.next(21, checkpoint=(16, 13)))
     server.step(first.next(1), second.next(1), third.next(1), padding=2, in_graph=device == "cuda")
     server.step(first.drafts(3), second.drafts(2), padding=1, in_graph=device == "cuda")
     server.step(first.drafts(1, accepted=2), second.drafts(3, accepted=1))
