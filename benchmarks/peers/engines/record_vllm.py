@@ -107,6 +107,7 @@ def engine_config(model_config: SimpleNamespace) -> Any:
     config.speculative_config = mock.Mock(
         num_speculative_tokens=DRAFTS, enable_adaptive_verification=False, parallel_drafting=False
     )
+    config.speculative_config.max_num_new_slots_for_drafting = 0
     config.cache_config.enable_prefix_caching = True
     config.cache_config.mamba_block_size = 64
     config.compilation_config.cudagraph_mode = configs.CUDAGraphMode.NONE
@@ -138,7 +139,9 @@ def plan_of(builder: Any, requests: list[Request]) -> Any:
     )
     accepted = torch.tensor([request.accepted or 1 for request in requests], dtype=torch.int32)
     drafts = torch.tensor([request.tokens - 1 if request.accepted else -1 for request in requests])
-    return builder.build(0, batch, accepted, drafts)
+    plan = builder.build(0, batch, accepted, drafts)
+    assert plan.num_spec_decodes == sum(request.accepted is not None for request in requests)
+    return plan
 
 
 def record_step(layer: Any, config: Any, plan: Any, record: Recorder) -> dict[str, Any]:
@@ -199,7 +202,8 @@ def main() -> None:
         distributed.init_distributed_environment(1, 0, f"file://{folder}/ranks", 0, "gloo")
         distributed.initialize_model_parallel()
     torch.set_default_dtype(torch.bfloat16)
-    with torch.inference_mode():
+    verified = mock.patch.object(configs.VllmConfig, "num_spec_tokens_for_verification", DRAFTS)
+    with torch.inference_mode(), verified:
         models = {name: record_model(name) for name in MODELS}
     assert plugin.declined == {"the layer is not on an NVIDIA GPU": len(MODELS)}, plugin.declined
     release = import_module("vllm").__version__
