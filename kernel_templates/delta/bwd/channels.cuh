@@ -43,17 +43,20 @@ struct Channels {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       if (!has_tokens(chunk)) break;
-      const auto gate = gates.of(chunk);
+      auto gate = gates.of(chunk);
       const ChunkDecays decays(gate.log_decays);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float factor =
+            gates.has_token(chunk, i) ? below_floor(gate.log_decays[i], of_row(decays.floors, i)) : 0;
+        gate.by_gate[i] *= factor, gate.by_a_log[i] *= factor;
+      }
       Tile gradient = finish(chunk, decays);
       sum_those_before(gradient, running);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float exact = gates.has_token(chunk, i)
-                                ? gradient[i] * below_floor(gate.log_decays[i], of_row(decays.floors, i))
-                                : 0;
-        bias_sums[i / 2 % 2] += gradient[i] = exact * gate.by_gate[i];
-        a_log_sums[i / 2 % 2] += exact * gate.by_a_log[i];
+        a_log_sums[i / 2 % 2] += gradient[i] * gate.by_a_log[i];
+        bias_sums[i / 2 % 2] += gradient[i] *= gate.by_gate[i];
       }
       gradient_shared<C>().gates().set_channels(chunk, gradient);
     }
