@@ -111,7 +111,7 @@ def experts_cases() -> Iterator[Case]:
     """The routed experts alone, which is what vLLM's function does."""
     for model, tokens in itertools.product(MODELS, TOKENS):
         arguments = normal(tokens, model.hidden), *route(model, tokens), *weights_of(model)
-        calls = {"cukiln": partial(moe.experts, *arguments), "vllm": vllm_call(*arguments)}
+        calls: dict[str, Call] = {"cukiln": partial(moe.experts, *arguments), "vllm": vllm_call(*arguments)}
         yield Case(f"{model.name}, {tokens} tokens", calls)
 
 
@@ -190,14 +190,14 @@ def fp8_grouped_case(groups: int, n: int, k: int) -> Case:
 def portable_cases(m: int) -> Iterator[Case]:
     tuned, portable = cukiln.default_runtime(), cukiln.Runtime(portable=True)
 
-    def run(runtime: cukiln.Runtime, *operands: Tensor) -> None:
+    def run(runtime: cukiln.Runtime, operands: tuple[Tensor, Tensor, Tensor, Tensor]) -> None:
         cukiln.set_default_runtime(runtime)
         gemm.fp8(*operands)
         cukiln.set_default_runtime(tuned)
 
     for n, k in DENSE:
         operands = fp8_operands(m, n, k)
-        calls = {"portable": partial(run, portable, *operands), "tuned": partial(run, tuned, *operands)}
+        calls = {"portable": partial(run, portable, operands), "tuned": partial(run, tuned, operands)}
         yield Case(f"{m} x {n} x {k}", dict(calls))
 
 

@@ -38,7 +38,7 @@ class Consumer {
   CUKILN_DEVICE void pass_over_tile() {
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
-      wait_for_stage(block);
+      shared_.wait_full(stage_);
       // A lane that missed this phase would wait for the next but one.
       __syncwarp();
       release(shared_.empty[stage_.slot]);
@@ -53,11 +53,6 @@ class Consumer {
 
   /// Along k, in one WGMMA.
   static constexpr int kStepBytes = 32;
-
-  CUKILN_DEVICE void wait_for_stage(int block) {
-    if (S::kScaled && block % kChunkBlocks == 0) shared_.chunks[chunk_.slot].filled.wait(chunk_.lap);
-    shared_.wait_full(stage_);
-  }
 
   /// The operands this many bytes along k into the stage.
   CUKILN_DEVICE u32 a_at(int slab, int bytes) const {
@@ -80,7 +75,7 @@ class Consumer {
     Mbarrier* in_use = nullptr;
 #pragma unroll 1
     for (int block = 0; block < S::kBlocks; move_on(block)) {
-      wait_for_stage(block);
+      shared_.wait_full(stage_);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) pin(sums[slab]);
       wgmma_fence();
@@ -111,7 +106,7 @@ class Consumer {
     constexpr int kUnrolled = S::kConsumers == 2 && kSlabs == S::kSlabs ? kEvenBlocks / S::kDepth : 1;
     StageFactors next[kSlabs];
     const auto take_stage = [&](int block) {
-      wait_for_stage(block);
+      shared_.wait_full(stage_);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) next[slab] = read_factors(slab, block);
     };

@@ -12,9 +12,8 @@
 // flight.
 //
 //   Barrier  For      Signalled by                      Awaited by      Meaning
-//   full     a stage  the operands' warp and its TMA    multipliers     the tile and its operands have
-//   arrived empty    a stage  multipliers of the whole cluster  operands' warp  the stage can be overwritten
-//   filled   a chunk  the scales' warp and its copies   multipliers     its scales have arrived
+//   full     a stage  both streamers and their copies   multipliers     tile, operands and scales are in
+//   empty    a stage  multipliers of the whole cluster  both streamers  the stage can be overwritten
 //   read     a chunk  multipliers                       scales' warp    its scales can be overwritten
 #include "gemm/check_index.cuh"
 #include "gemm/sm90/consumer.cuh"
@@ -53,6 +52,7 @@ template <class S>
 CUKILN_DEVICE void run_roles(const OperandMaps& maps, const TensorMap& out_map, const Problem& problem) {
   constexpr int kOperandWarp = S::kConsumerWarps;
   constexpr int kScaleWarp = kOperandWarp + 1;
+  constexpr int kProducerWarps = S::kScaled ? 2 : 1;
   constexpr int kConsumerRegisters = S::kScaled ? 232 : 216;
   constexpr int kProducerRegisters = S::kScaled ? 40 : 72;
   static_assert(sizeof(Shared<S>) <= kSm90SharedBytes);
@@ -66,11 +66,10 @@ CUKILN_DEVICE void run_roles(const OperandMaps& maps, const TensorMap& out_map, 
     prefetch_tensor_map(out_map);
   }
   if (S::kScaled && threadIdx.x < Shared<S>::kChunks) {
-    shared.chunks[threadIdx.x].filled.init(kWarpSize);
     shared.chunks[threadIdx.x].read.init(S::kConsumerWarps * kWarpSize);
   }
   if (threadIdx.x < Shared<S>::kStages) {
-    shared.full[threadIdx.x].init(1);
+    shared.full[threadIdx.x].init(kProducerWarps);
     shared.empty[threadIdx.x].init(S::kConsumerWarps * S::kCluster);
     fence_async_proxy();
   }

@@ -147,20 +147,31 @@ CUKILN_DEVICE void copy_scales(typename Shared<S>::Chunk& chunk, const Tile& til
   }
 }
 
-/// Runs ahead of the operands, so that scattered scales have several stages' time to come in.
+/// Arrives on every stage. A chunk's copies start as soon as the chunk before has its first stage, so that
+/// scattered scales have several stages' time to come in.
 template <class S>
 CUKILN_DEVICE void load_scales(Shared<S>& shared, const Problem& problem) {
-  typename Shared<S>::ChunkCursor at;
+  typename Shared<S>::StageCursor at;
+  typename Shared<S>::ChunkCursor chunk_at;
   TileWalk<S> walk(problem);
+  Tile tile;
+  int later_stages = 0;
 #pragma unroll 1
-  for (Tile tile; (tile = walk.next()).group != kNoGroup;) {
+  for (int block = 0;; chunk_at.advance()) {
+    if (block == 0) tile = walk.next();
+    auto& chunk = shared.chunks[chunk_at.slot];
+    chunk.read.wait(chunk_at.lap ^ 1);
+    copy_scales<S>(chunk, tile, block, problem);
+    // The rest of the stages of the chunk before, and then this one's first.
 #pragma unroll 1
-    for (int block = 0; block < S::kBlocks; block += kChunkBlocks, at.advance()) {
-      auto& chunk = shared.chunks[at.slot];
-      chunk.read.wait(at.lap ^ 1);
-      copy_scales<S>(chunk, tile, block, problem);
-      chunk.filled.arrive_after_async_copies();
+    for (; later_stages >= 0; --later_stages, at.advance()) {
+      shared.wait_empty(at);
+      if (later_stages == 0) shared.full[at.slot].expect_async_copies();
+      shared.full[at.slot].arrive_as_warp();
     }
+    if (tile.group == kNoGroup) break;
+    later_stages = min(kChunkBlocks, S::kBlocks - block) / S::kDepth - 1;
+    block = block + kChunkBlocks < S::kBlocks ? block + kChunkBlocks : 0;
   }
   commit_async_copies();
   wait_async_copies();

@@ -49,7 +49,6 @@ struct Shared {
     u8 b[S::kDepth][S::kColumns * kBlockBytes];
   };
   struct Chunk {
-    Mbarrier filled;
     /// Every lane that reads scales arrives here for itself.
     Mbarrier read;
     /// The padding spreads a warp's copies, of 8 rows by 4 blocks, over all banks.
@@ -60,12 +59,19 @@ struct Shared {
   static constexpr int kStagingBytes = S::kConsumerWarps * S::kStaged * S::kPanelBytes;
   static constexpr int kBytesPerStage = sizeof(Stage) + sizeof(Tile) + 2 * sizeof(Mbarrier);
 
-  /// As many as the stages in the ring can use at once, and one on its way, so that scales never hold a stage
+  /// A chunk arrives with the first stage that uses it. There are as many as the stages in the ring can use
+  /// at once, wherever in a tile the oldest stage is, and one on its way, so that scales never hold a stage
   /// up.
   __device__ static constexpr int chunks_for(int stages) {
-    const int in_use =
-        ceil_div((stages - 1) * S::kDepth * ceil_div(S::kBlocks, kChunkBlocks), S::kBlocks) + 1;
-    return S::kScaled ? in_use + 1 : 1;
+    if (!S::kScaled) return 1;
+    int most = 1;
+    for (int back = 1; back <= smaller(S::kBlocks / S::kDepth, 2 * kChunkBlocks); ++back) {
+      int chunks = 1;
+      for (int i = 1; i < stages; ++i)
+        chunks += (S::kBlocks + (i - back) * S::kDepth) % S::kBlocks % kChunkBlocks == 0;
+      most = larger(most, chunks);
+    }
+    return most + 1;
   }
   __device__ static constexpr int stages_that_fit() {
     int stages = 16;
