@@ -31,7 +31,7 @@ constexpr std::int64_t max_fused_rows(std::int64_t slots, std::int64_t num_exper
   return (slots + (alignment - 1) * used_experts) / alignment * alignment;
 }
 
-/// Enough workspace for any operation here, at any token count.
+/// Enough workspace for any operation here but `layer` and `experts`, at any token count.
 constexpr std::size_t workspace_bytes(std::int64_t num_experts) {
   return static_cast<std::size_t>(num_experts) * 1024;
 }
