@@ -80,8 +80,9 @@ def test_one_key_without_decay_leaves_the_gradient_of_v_accurate():
     tensors = with_scalar_gate(inputs(2048, heads=1))
     tensors["k"][:] = tensors["k"][:, :1].clone()
     tensors["dt_bias"].fill_(-20)
-    exact = differentiate(kda_recurrence, tensors, torch.float64)
-    assert_near(differentiate(ours, tensors)["v"], exact["v"], 0.012)
+    exact = differentiate(kda_recurrence, tensors, torch.float64)["v"]
+    # Not by row: the few large rows round into their small neighbours.
+    assert (differentiate(ours, tensors)["v"] - exact).norm() <= 0.012 * exact.norm()
 
 
 @gpu

@@ -37,8 +37,10 @@ struct BackwardFields : Tokens {
   Tensor grad_q = gradient_of("grad_q", "The gradient of q", q);
   Tensor grad_k = gradient_of("grad_k", "The gradient of k", k);
   Tensor grad_v = gradient_of("grad_v", "The gradient of v", v);
-  Tensor grad_g = has_scalar_gate ? op.output("grad_g", "The gradient of g", g).any_row_stride()
-                                  : gradient_of("grad_g", "The gradient of g", g);
+  // A scalar gate's gradient shares one sum over the whole state among a stretch's tokens, and so its error.
+  Tensor grad_g = has_scalar_gate
+                      ? op.output("grad_g", "The gradient of g", g).any_row_stride().within({.rms = 0.02})
+                      : gradient_of("grad_g", "The gradient of g", g);
   Tensor grad_beta = op.output("grad_beta", "The gradient of beta", beta).any_row_stride();
   // Each is one sum with cancellation, so rounding does not average out over a few heads.
   Tensor grad_a_log =

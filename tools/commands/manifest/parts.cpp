@@ -142,10 +142,11 @@ class PartLister {
     } else {
       add(rule + "fwd", recurrence(dtype_), {{"has_saved", false_and(trains())}});
     }
-    if (engine_ == Engine::vllm) add("conv.causal_update", conv);
+    const bool has_drafts = deployment_.drafts > 0 && !is_transformers();
+    if (engine_ == Engine::vllm)
+      add("conv.causal_update", conv, {{"has_num_accepted_tokens", false_and(has_drafts)}});
     if (engine_ == Engine::vllm || engine_ == Engine::sglang) add(rule + "decode", recurrence(dtype_));
 
-    const bool has_drafts = deployment_.drafts > 0 && !is_transformers();
     const bool keeps_its_norm =
         engine_ == Engine::sglang || (engine_ == Engine::vllm && !model_.is_kimi && !has_drafts);
     if (keeps_its_norm) return;

@@ -44,7 +44,9 @@ def manifest(shape: Shape, output_norm: Norm | None, has_drafts: bool) -> list[E
     """Every kernel that `Step` can launch."""
     entries = [
         shape.convolution_entry("causal_fwd"),
-        shape.convolution_entry("causal_update"),
+        shape.convolution_entry(
+            "causal_update", has_num_accepted_tokens=[False, True] if has_drafts else False
+        ),
         shape.recurrence_entry("fwd"),
         shape.recurrence_entry("decode"),
     ]

@@ -33,11 +33,10 @@ def _by_kind(key_heads: int, group: int, device: object) -> Tensor:
     return torch.cat([kind.flatten() for kind in heads.split([1, 1, group, group], 1)])
 
 
-def own_slots(states: Tensor) -> Tensor:
-    """0, 1, 2 and so on, one for each state."""
-    count = len(states)
+def count_to(count: int, like: Tensor) -> Tensor:
+    """0, 1, 2 and so on, below `count`."""
     room = count if torch.compiler.is_compiling() else 1 << count.bit_length()
-    return _constant(_counting, states, room)[:count]
+    return _constant(_counting, like, room)[:count]
 
 
 def no_bias(logits: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from transformers.cache_utils import LinearAttentionLayer
 
 from cukiln import gdn, kda
 from cukiln._streams import readable
-from cukiln.integrations.transformers._constants import order_by_kind, own_slots
+from cukiln.integrations.transformers._constants import count_to, order_by_kind
 from cukiln.integrations.transformers._replacement import (
     HALVES,
     Replacement,
@@ -49,6 +49,10 @@ class Parts(NamedTuple):
 def _has_many_rows(x: Tensor) -> bool:
     """Then it is cheaper to rearrange the weights than the results."""
     return x.shape[0] * x.shape[1] >= x.shape[2]
+
+
+def _together(x: Tensor, projections: tuple[Any, ...]) -> Tensor:
+    return linear(x, torch.cat([projection.weight for projection in projections]))
 
 
 class LinearLayer(Replacement):
@@ -134,7 +138,7 @@ class LinearLayer(Replacement):
             norm.weight,
             taps,
             state,
-            own_slots(state),
+            count_to(len(state), state),
             eps=norm.variance_epsilon,
             activation=norm.activation,
             state_v_first=False,
@@ -175,15 +179,31 @@ class KimiLinearLayer(LinearLayer):
 
     def project(self, x: Tensor) -> Projections:
         layer = self.module
-        three = (layer.q_proj, layer.k_proj, layer.v_proj)
+        forget = layer.forget_gate
+        three, narrow = (
+            (layer.q_proj, layer.k_proj, layer.v_proj),
+            (forget.f_a_proj, layer.g_a_proj, layer.b_proj),
+        )
         if _has_many_rows(x) and are_plain(*three):
-            mixed = linear(x, torch.cat([projection.weight for projection in three]))
+            mixed = _together(x, three)
+        elif are_plain(*three) and not (
+            torch.is_grad_enabled() or torch.is_autocast_enabled() or torch.compiler.is_compiling()
+        ):
+            mixed = x.new_empty(*x.shape[:2], 3 * layer.qkv_dim)
+            for projection, columns in zip(three, mixed.flatten(0, 1).chunk(3, 1), strict=True):
+                torch.mm(x.flatten(0, 1), projection.weight.T, out=columns)
         else:
             mixed = torch.cat([projection(x) for projection in three], -1)
-        g, gate = layer.forget_gate.f_b_proj(layer.forget_gate.f_a_proj(x)), layer.g_b_proj(layer.g_a_proj(x))
+        if are_plain(*narrow):
+            g, gate, beta = _together(x, narrow).split([len(projection.weight) for projection in narrow], 2)
+        else:
+            g, gate, beta = (projection(x) for projection in narrow)
         by_head = (layer.num_heads, layer.head_dim)
         return Projections(
-            mixed, readable(g.unflatten(2, by_head)), layer.b_proj(x), gate.unflatten(2, by_head)
+            mixed,
+            readable(forget.f_b_proj(g).unflatten(2, by_head)),
+            beta,
+            layer.g_b_proj(gate).unflatten(2, by_head),
         )
 
 

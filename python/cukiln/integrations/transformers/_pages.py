@@ -21,6 +21,9 @@ class Pages:
         count = self.length // PAGE_TOKENS + 2
         self.rows = keys.new_empty(batch, count * PAGE_TOKENS, heads, self.key_size + values.shape[3])
         self.table = torch.arange(batch * count, dtype=torch.int32, device=keys.device).view(batch, count)
+        # A row for each length to come spares every step a launch.
+        lengths = torch.arange(self.length, self.rows.shape[1] + 1, dtype=torch.int32, device=keys.device)
+        self._lengths = lengths[:, None].repeat(1, batch)
         for view, held in zip(self._views(), (keys, values), strict=True):
             view.copy_(held)
         self.views = self._views()
@@ -40,7 +43,7 @@ class Pages:
         return self.rows.view(-1, PAGE_TOKENS, *self.rows.shape[2:])
 
     def lengths(self) -> Tensor:
-        return self.table.new_full(self.table.shape[:1], self.length)
+        return self._lengths[self.length - self.rows.shape[1] - 1]
 
     def _can_extend(self, layer: Any) -> bool:
         is_current = layer.keys is self.views[0] and layer.values is self.views[1]
