@@ -20,6 +20,9 @@ extern cukiln::Runtime runtime;
 extern cukiln::Stream stream;
 extern cukiln::TensorView x, y, weight, out, out_sf, a, b, a_scale, b_scale, expert_end;
 extern cukiln::TensorView q, k_cache, v_cache, table, lengths;
+extern cukiln::TensorView gate_up, down, logits, bias, topk_idx, topk_weights, tokens, gate, up;
+extern cukiln::Workspace workspace;
+extern void* scratch;
 extern int rows, width, local_rank, bytes_read, bytes_written;
 void launch_anything(cukiln::Stream), report(const std::string&);
 """

@@ -136,8 +136,7 @@ struct StretchWorker {
                   first = index % in_row * kStretchTokens;
         stretch = {int(index / in_row), int(first), smaller(problem.tokens - first, kStretchTokens)};
       }
-      if (stretch.tokens != 0)
-        return {stretch, int(head), int(key_head), index * problem.value_heads + head};
+      if (stretch.tokens != 0) return {stretch, int(head), int(key_head), index * problem.value_heads + head};
     }
     return {};
   }
