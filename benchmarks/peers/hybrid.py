@@ -3,7 +3,7 @@
     python benchmarks/peers/hybrid.py conv norm decode vllm fold
 
 `conv` and `norm` need flash-linear-attention. `vllm` needs vLLM, or VLLM_LIBRARY naming its
-`_C_stable_libtorch.abi3.so`, which loads alone. `fold` times the three stages of a prefill. The method is
+`_C_stable_libtorch.abi3.so`, which loads alone. `fold` holds `fused_fwd` against its two operations. The method is
 that of delta.py.
 """
 
@@ -87,6 +87,11 @@ def step_bytes(step: Arguments) -> int:
     return states + sum(step[name].nbytes for name in ("x", "g", "beta", "gate", "gate", "conv_weight"))
 
 
+def projections(x: Tensor, value_heads: int) -> tuple[Tensor, ...]:
+    heads = x.unflatten(2, (-1, D))
+    return *heads[:, :, :-value_heads].chunk(2, 2), heads[:, :, -value_heads:]
+
+
 def three_operations(step: Arguments) -> Tensor:
     rule, heads, slots = kda if step["g"].dim() == 4 else gdn, step["beta"].shape[2], step["state_indices"]
     mixed = conv.causal_update(
@@ -97,7 +102,7 @@ def three_operations(step: Arguments) -> Tensor:
         "silu",
         slots if slots.dim() == 1 else slots[:, 0],
         num_accepted_tokens=step["num_accepted_tokens"],
-    ).unflatten(2, (-1, D))
+    )
     names = [
         "g",
         "beta",
@@ -108,8 +113,7 @@ def three_operations(step: Arguments) -> Tensor:
         "state_indices",
         "num_accepted_tokens",
     ]
-    q, k = mixed[:, :, :-heads].chunk(2, 2)
-    out = rule.decode(q, k, mixed[:, :, -heads:], **{name: step[name] for name in names})
+    out = rule.decode(*projections(mixed, heads), **{name: step[name] for name in names})
     return norm.gated_fwd(out, step["gate"], step["norm_weight"], "sigmoid" if rule is kda else "silu")[0]
 
 
@@ -156,18 +160,30 @@ def vllm_cases() -> Iterator[Case]:
         yield Case(f"24 heads, {sequences} sequences", calls, step_bytes(step))
 
 
+def two_operations(x: Tensor, weight: Tensor, rest: Arguments) -> None:
+    mixed, _ = conv.causal_fwd(x, weight, None, "silu")
+    (kda if rest["g"].dim() == 4 else gdn).fwd(*projections(mixed, rest["beta"].shape[2]), **rest)
+
+
 def fold_cases() -> Iterator[Case]:
-    for heads, batch in [(32, 1), (96, 1), (96, 8)]:
-        g, gate = (normal(batch, TOKENS // batch, heads, D) for _ in range(2))
-        x, weight = normal(batch, TOKENS // batch, 3 * heads * D), normal(3 * heads * D, WIDTH)
-        q, k, v = x.unflatten(2, (3, heads, D)).unbind(2)
-        gates: Arguments = {"A_log": uniform(heads), "dt_bias": uniform(heads, D), "lower_bound": -5.0}
-        calls: dict[str, Callable[[], object]] = {
-            "cukiln": partial(kda.fwd, q, k, v, g, normal(*g.shape[:3]), None, torch.empty_like(g), **gates),
-            "convolution": partial(conv.causal_fwd, x, weight, None, "silu"),
-            "norm": partial(norm.gated_fwd, g, gate, normal(D), "sigmoid"),
+    shapes = [(kda, 32, 32, 1), (kda, 96, 96, 1), (kda, 96, 96, 8), (kda, 32, 32, 4), (gdn, 16, 32, 4)]
+    for rule, key_heads, heads, batch in shapes:
+        tokens, gates = (batch, TOKENS // batch), (heads, D) if rule is kda else (heads,)
+        x, weight = normal(*tokens, (2 * key_heads + heads) * D), normal((2 * key_heads + heads) * D, WIDTH)
+        rest: Arguments = {
+            "g": normal(*tokens, *gates),
+            "beta": normal(*tokens, heads),
+            "scale": None,
+            "out": normal(*tokens, heads, D),
+            "A_log": uniform(heads),
+            "dt_bias": uniform(*gates),
+            "lower_bound": -5.0 if rule is kda else None,
         }
-        yield Case(f"kda.fwd, {heads} heads, {TOKENS} tokens in {batch}", calls)
+        calls: dict[str, Callable[[], object]] = {
+            "cukiln": partial(rule.fused_fwd, *projections(x, heads), conv_weight=weight, **rest),
+            "two operations": partial(two_operations, x, weight, rest),
+        }
+        yield Case(f"fused_fwd, {key_heads}/{heads} heads, {TOKENS} tokens in {batch}", calls)
 
 
 PARTS = {

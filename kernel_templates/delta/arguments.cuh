@@ -3,6 +3,8 @@
 
 #include <cukiln/device/arguments.cuh>
 
+#include "common/filter_arguments.cuh"
+
 namespace cukiln::delta {
 
 /// One tensor-core tile, and short enough that a bounded gate's decay over it stays within f32's range.
@@ -67,6 +69,14 @@ struct Problem {
 
 struct TensorMaps {
   TensorMap q, k, v, g;
+};
+
+/// The convolution in front of `fused_fwd`. Its channels are those of q, then of k, then of v, and its states
+/// lie in the slots of the recurrence's.
+struct Filtering {
+  FilterWeights weights;
+  FilterStates states;
+  int key_heads;
 };
 
 struct Checkpoints {

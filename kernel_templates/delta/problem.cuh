@@ -45,6 +45,12 @@ CUKILN_DEVICE T* row_of(const Rows& rows, int batch, int token, int head) {
          head * rows.head_stride;
 }
 
+/// -1 for padding, and for a slot out of range.
+CUKILN_DEVICE i64 slot_of(const Slots& states, int sequence) {
+  const i64 slot = integer_at(states.indices, sequence);
+  return slot < 0 || slot >= states.slots || slot == states.padding ? -1 : slot;
+}
+
 /// Null if there are no such states, or the slot is padding or out of range.
 template <class State, int kHead>
 CUKILN_DEVICE State* state_of(const Slots& states, int sequence, int head, int column = 0) {

@@ -55,7 +55,7 @@ struct Sequences : Tokens {
           .any_stride(0)
           .aligned(16)
           .optional();
-  Tensor out = op.output("out", "Outputs", v).any_row_stride().may_be(v);
+  Tensor out = op.output("out", "Outputs", v).any_row_stride();
   Tensor final_state = op.output("final_state", "Each sequence's state after its last token", initial_state)
                            .any_stride(0)
                            .when(writes_final)

@@ -18,6 +18,7 @@ struct Decode : Operation {
 
   Decode(Rule rule, const char* name, const char* summary) : Operation(name, summary), in(*this, rule) {
     couple_rows();
+    in.out.may_be(in.v);
     in.num_tokens.usual(1), in.batch.usual(128), in.set_usual_heads(32), in.has_pool.usual(true);
     for (const Type& type : {in.dtype, in.g_dtype, in.beta_dtype})
       type.one_of({DType::bf16, DType::f16, DType::f32});

@@ -51,7 +51,8 @@ __global__ void __launch_bounds__(C::kThreads, 1)
     delta_chunks(const __grid_constant__ TensorMaps maps, const __grid_constant__ Problem problem,
                  const __grid_constant__ Checkpoints checkpoints,
                  const __grid_constant__ Intermediates intermediates,
-                 const __grid_constant__ Schedule schedule, bool takes_windows) {
+                 const __grid_constant__ Schedule schedule, bool takes_windows,
+                 const __grid_constant__ Filtering filtering) {
   static_assert(sizeof(Shared<C>) <= sizeof(Shared<C>::stages) + kBlockNoteBytes);
   // 512 threads start with 128 registers each. The state warps hold 64 values of the state in a lane beside
   // their operands, and borrow from the others.
@@ -79,7 +80,7 @@ __global__ void __launch_bounds__(C::kThreads, 1)
     if constexpr (kMovesRegisters) shrink_registers<kOtherRegisters>();
     const int role = warp - C::kStateWarps;
     if (role < C::kPrepareWarps) {
-      prepare_chunks<C>(problem, role);
+      prepare_chunks<C>(problem, filtering, role);
     } else if (role == C::kPrepareWarps) {
       Loader<C>{maps, problem, checkpoints, intermediates, schedule, takes_windows}.run();
     } else if (role == C::kPrepareWarps + 1) {

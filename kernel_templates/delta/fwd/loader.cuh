@@ -110,6 +110,7 @@ struct Loader {
       header.source = state_of<State, C::kHead>(problem.initial, segment.sequence, head);
       header.start = header.source != nullptr ? Start::given_state : Start::zero;
     }
+    if constexpr (C::kFilters) header.origin = {segment.sequence, span.begin};
     const bool is_last = C::kReverse ? segment.begin == span.begin : segment.end == span.end;
     void* const final_state =
         is_last ? state_of<State, C::kHead>(problem.final, segment.sequence, head) : nullptr;

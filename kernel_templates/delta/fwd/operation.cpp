@@ -43,6 +43,7 @@ struct Fwd : Operation {
 
   Fwd(Rule rule, const char* name, const char* summary) : Operation(name, summary), in(*this, rule) {
     couple_rows();
+    in.out.may_be(in.v);
     within({.rms = 0.006});
     in.num_tokens.usual(8192), in.batch.usual(1), in.has_initial.usual(true), in.writes_final.usual(true);
     Scan::limit_dtypes(in);

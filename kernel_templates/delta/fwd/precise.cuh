@@ -6,7 +6,7 @@
 
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/reduce.cuh>
-#include "delta/fwd/stage.cuh"
+#include "delta/fwd/filter.cuh"
 
 namespace cukiln::delta {
 
@@ -26,7 +26,8 @@ CUKILN_DEVICE bool needs_precision(const Problem& problem, float beta, float squ
 /// Reads q, k and g again, since the usual preparation has overwritten them. `beta` and a scalar gate's
 /// `log_decay` are those of token `lane % 16`.
 template <class C>
-CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, float beta, float log_decay) {
+CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, const Filtering& filtering,
+                                     float beta, float log_decay) {
   using T = typename C::T;
   constexpr int kOwn = C::kHead / kWarpSize;
   ChunkHeader& header = stage.header;
@@ -39,7 +40,14 @@ CUKILN_DEVICE void prepare_precisely(Stage<C>& stage, const Problem& problem, fl
                         channel);
     };
     const int key_head = header.head / problem.value_heads_per_key_head;
-    const Vector<T, kOwn> given[] = {read(T{}, problem.k, key_head), read(T{}, problem.q, key_head)};
+    const auto read_filtered = [&](const Rows& rows, Projection projection) {
+      if constexpr (C::kFilters) {
+        return ChunkFilter<C>::of_token(problem, filtering, header, projection, header.first_token + token);
+      } else {
+        return read(T{}, rows, key_head);
+      }
+    };
+    const Vector<T, kOwn> given[] = {read_filtered(problem.k, kOfKeys), read_filtered(problem.q, kOfQueries)};
     if constexpr (!C::kScalarGate) {
       auto decays = widen(read(typename C::G{}, problem.g, header.head));
 #pragma unroll

@@ -134,7 +134,9 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
 }
 
 template <class C>
-CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, ChunkGate<C>& gate) {
+CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, const Filtering& filtering,
+                                 ChunkGate<C>& gate) {
+  if constexpr (C::kFilters) convolve_chunk(stage, problem, filtering);
   const ChunkHeader& header = stage.header;
   const int tokens = header.tokens, head = header.head;
   const bool has_token = lane_index() % kChunkTokens < tokens;
@@ -172,7 +174,7 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, ChunkG
   };
   const bool is_precise = __any_sync(kFullWarp, is_hard(0) | is_hard(1));
   couple_tokens(stage, problem, products, betas, squared_keys, squared_queries, log_decay);
-  if (is_precise) prepare_precisely(stage, problem, beta, log_decay);
+  if (is_precise) prepare_precisely(stage, problem, filtering, beta, log_decay);
 }
 
 /// Warps take chunks as they come free, since those that share a scheduler with another are slower.
@@ -186,7 +188,7 @@ CUKILN_DEVICE Cursor<C> take_chunk() {
 }
 
 template <class C>
-CUKILN_DEVICE void prepare_chunks(const Problem& problem, int warp) {
+CUKILN_DEVICE void prepare_chunks(const Problem& problem, const Filtering& filtering, int warp) {
   ChunkGate<C> gate{dynamic_shared<Shared<C>>().intercepts[warp]};
   while (true) {
     const Cursor<C> cursor = take_chunk<C>();
@@ -196,7 +198,7 @@ CUKILN_DEVICE void prepare_chunks(const Problem& problem, int warp) {
     barriers.loaded.wait(cursor.phase);
     const int tokens = cursor.stage().header.tokens;
     if (tokens == kStop) return;
-    if (tokens > 0) prepare_chunk(cursor.stage(), problem, gate);
+    if (tokens > 0) prepare_chunk(cursor.stage(), problem, filtering, gate);
     if constexpr (kUsesWgmma) fence_async_proxy();
     barriers.prepared.arrive();
     if constexpr (C::kIsPaired) Pairing<C>::send(cursor);

@@ -1,7 +1,5 @@
 #include "delta/fwd/scan.hpp"
 
-#include "delta/fwd/split.hpp"
-
 namespace cukiln::delta {
 
 ScanSettings::ScanSettings(const Tokens& tokens)
@@ -50,12 +48,12 @@ void Scan::bind(const Call& call, Launches& launches, const ScanSettings& settin
                 const TensorView& values, const Intermediates& kept, const Checkpoints& checkpoints) const {
   if (call[in.num_sequences] == 0) return;
   const Plan& plan = launches.plan();
-  Schedule schedule = lay_out_workspace(call, launches, settings);
+  Schedule schedule = lay_out_workspace(call, launches, split_of(call, plan, settings));
   const TensorMaps maps = tensor_maps(call, launches, values);
   const i64 heads = call[in.value_heads];
   const auto add_pass = [&](Role role, i64 items_per_head, bool takes_windows = false) {
     launches.add(id(decay_of(call), role), chunks_launch(call, launches, role, items_per_head), maps, problem,
-                 checkpoints, kept, schedule, takes_windows);
+                 checkpoints, kept, schedule, takes_windows, Filtering{});
   };
 
   const bool is_paired =
@@ -63,9 +61,7 @@ void Scan::bind(const Call& call, Launches& launches, const ScanSettings& settin
       (plan.has(settings.head_blocks) ? plan[settings.head_blocks] == 2 : pairs(call, launches, schedule));
   const Role role = is_paired ? Role::paired_outputs : Role::outputs;
   const bool places_intermediates = call[in.is_packed] && kind == Kind::intermediates;
-  const bool is_uneven = call[in.is_packed] && call[in.num_sequences] > 1 &&
-                         call[in.num_sequences] * heads * ring_of(plan, role).blocks > launches.sm_count();
-  if (schedule.max_pieces != 0 || places_intermediates || is_uneven) {
+  if (schedule.max_pieces != 0 || places_intermediates || is_uneven(call, launches, role)) {
     launches.add(id(kSchedule), {.grid = 1, .block = kScheduleThreads}, problem, schedule,
                  places_intermediates ? kept.tokens : 0, kind == Kind::reverse);
   } else {
@@ -97,7 +93,35 @@ void Scan::bind_summaries(const Call& call, Launches& launches, const Problem& p
   launches.add(id(any_decay(), Role::summary),
                chunks_launch(call, launches, Role::summary, 2 * call[in.num_sequences]),
                tensor_maps(call, launches, call[in.v]), problem, Checkpoints{}, Intermediates{}, schedule,
-               false);
+               false, Filtering{});
+}
+
+void Scan::list_filtered(Plan& plan, const std::string& filter) const {
+  plan.add(id(kSchedule), {"delta_schedule", "schedule.cu"});
+  if (has_bounded_kernel && in.gate_of(plan) == Gate::lower_bound)
+    list_chunks(plan, Decay::bounded, Role::outputs, filter);
+  list_chunks(plan, any_decay(), Role::outputs, filter);
+}
+
+void Scan::bind_filtered(const Call& call, Launches& launches, const Problem& problem,
+                         const Filtering& filtering) const {
+  if (call[in.num_sequences] == 0) return;
+  Schedule schedule = lay_out_workspace(call, launches, {});
+  if (is_uneven(call, launches, Role::outputs)) {
+    launches.add(id(kSchedule), {.grid = 1, .block = kScheduleThreads}, problem, schedule, 0, false);
+  } else {
+    schedule.counters = nullptr;
+  }
+  launches.add(id(decay_of(call), Role::outputs),
+               chunks_launch(call, launches, Role::outputs, call[in.num_sequences]),
+               tensor_maps(call, launches, call[in.v]), problem, Checkpoints{}, Intermediates{}, schedule,
+               false, filtering);
+}
+
+bool Scan::is_uneven(const Call& call, const Launches& launches, Role role) const {
+  return call[in.is_packed] && call[in.num_sequences] > 1 &&
+         call[in.num_sequences] * call[in.value_heads] * ring_of(launches.plan(), role).blocks >
+             launches.sm_count();
 }
 
 Decay Scan::decay_of(const Call& call) const {
@@ -128,7 +152,7 @@ Ring Scan::ring_of(const Plan& plan, Role role) const {
                       role == Role::paired_outputs ? 2 : 1);
 }
 
-void Scan::list_chunks(Plan& plan, Decay decay, Role role) const {
+void Scan::list_chunks(Plan& plan, Decay decay, Role role, const std::string& filter) const {
   constexpr const char* kDecays[] = {"Decay::bounded", "Decay::unbounded", "Decay::scalar"};
   constexpr const char* kPasses[] = {"Pass::outputs", "Pass::intermediates", "Pass::saving", "Pass::reverse"};
   const bool is_summary = role == Role::summary;
@@ -140,7 +164,7 @@ void Scan::list_chunks(Plan& plan, Decay decay, Role role) const {
                        plan[in.dtype], plan[in.g_dtype], plan[in.beta_dtype],
                        is_summary ? DType::f32 : state_dtype, is_summary || is_value_first,
                        is_summary ? summary_pass : kPasses[static_cast<int>(kind)], ring.blocks, ring.stages,
-                       ring.prepare_warps));
+                       ring.prepare_warps, filter));
 }
 
 LaunchConfig Scan::chunks_launch(const Call& call, const Launches& launches, Role role,
@@ -155,20 +179,29 @@ LaunchConfig Scan::chunks_launch(const Call& call, const Launches& launches, Rol
           .pdl = true};
 }
 
-Schedule Scan::lay_out_workspace(const Call& call, Launches& launches, const ScanSettings& settings) const {
-  const Workload workload{call[in.num_tokens],
-                          call[in.batch],
-                          call[in.num_sequences],
-                          call[in.value_heads],
-                          call[in.head_size],
-                          can_pair(launches.plan()),
-                          in.gate_of(call) == Gate::lower_bound,
-                          kind != Kind::reverse};
-  const Split split = call.has(settings.piece_tokens) || launches.plan().is_batch_invariant()
+Workload Scan::workload_of(const Call& call, const Plan& plan) const {
+  return {call[in.num_tokens],
+          call[in.batch],
+          call[in.num_sequences],
+          call[in.value_heads],
+          call[in.head_size],
+          can_pair(plan),
+          in.gate_of(call) == Gate::lower_bound,
+          kind != Kind::reverse};
+}
+
+Split Scan::split_of(const Call& call, const Plan& plan, const ScanSettings& settings) const {
+  const Workload workload = workload_of(call, plan);
+  const Split split = call.has(settings.piece_tokens) || plan.is_batch_invariant()
                           ? split_into(workload, call.values.get_or(settings.piece_tokens, 0))
                           : choose_split(workload);
   in.op.require(split.max_pieces <= 1 << 20, "piece_tokens is ", split.piece_tokens, ", which makes ",
                 split.max_pieces, " pieces; expected at most ", 1 << 20);
+  return split;
+}
+
+Schedule Scan::lay_out_workspace(const Call& call, Launches& launches, const Split& split) const {
+  const Workload workload = workload_of(call, launches.plan());
   const auto take = [&]<class T>(T*& slice, i64 count) {
     slice = launches.workspace<T>(count * i64{sizeof(T)});
   };

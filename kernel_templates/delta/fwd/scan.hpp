@@ -2,6 +2,7 @@
 #pragma once
 
 #include "delta/fwd/ring.hpp"
+#include "delta/fwd/split.hpp"
 #include "delta/tokens.hpp"
 
 namespace cukiln::delta {
@@ -42,6 +43,11 @@ struct Scan {
   void list_summaries(Plan& plan) const;
   void bind_summaries(const Call& call, Launches& launches, const Problem& problem, float* summaries) const;
 
+  /// The output pass alone, of whole sequences behind a convolution. `filter` is its device type.
+  void list_filtered(Plan& plan, const std::string& filter) const;
+  void bind_filtered(const Call& call, Launches& launches, const Problem& problem,
+                     const Filtering& filtering) const;
+
  private:
   enum Variant { kSchedule, kSurvey, kChain, kFirstChunks };
   /// What `delta_chunks` does, and how many blocks share a head.
@@ -56,9 +62,13 @@ struct Scan {
   bool can_pair(const Plan& plan) const;
   bool pairs(const Call& call, const Launches& launches, const Schedule& schedule) const;
   Ring ring_of(const Plan& plan, Role role) const;
-  void list_chunks(Plan& plan, Decay decay, Role role) const;
+  void list_chunks(Plan& plan, Decay decay, Role role, const std::string& filter = "void") const;
   LaunchConfig chunks_launch(const Call& call, const Launches& launches, Role role, i64 items_per_head) const;
-  Schedule lay_out_workspace(const Call& call, Launches& launches, const ScanSettings& settings) const;
+  /// Whether blocks need a queue to share the sequences evenly.
+  bool is_uneven(const Call& call, const Launches& launches, Role role) const;
+  Workload workload_of(const Call& call, const Plan& plan) const;
+  Split split_of(const Call& call, const Plan& plan, const ScanSettings& settings) const;
+  Schedule lay_out_workspace(const Call& call, Launches& launches, const Split& split) const;
   TensorMaps tensor_maps(const Call& call, const Launches& launches, const TensorView& values) const;
 };
 

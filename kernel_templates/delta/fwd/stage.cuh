@@ -20,14 +20,25 @@ constexpr int kPanelBytes = kChunkTokens * 128;
 /// gradient as their values, and put out the gradient of v before beta scales it.
 enum class Pass { summary, outputs, intermediates, saving, reverse_summary, reverse };
 
+/// A convolution that q, k and v pass through first; see filter.cuh.
+template <class WeightType, class StateType, int kTaps, bool kAddsBias>
+struct Filter {
+  using Weight = WeightType;
+  using State = StateType;
+  static constexpr int kWidth = kTaps;
+  static constexpr bool kHasBias = kAddsBias;
+};
+
 template <int kHeadSize, Decay kDecayKind, Gate kGateKind, class Input, class GateType, class BetaType,
           class StateType, bool kStateValueFirst, Pass kPass, int kBlockCount, int kStageCount,
-          int kPrepareWarpCount>
+          int kPrepareWarpCount, class FilterType = void>
 struct Config {
   using T = Input;
   using G = GateType;
   using Beta = BetaType;
   using State = StateType;
+  using Filter = FilterType;
+  static constexpr bool kFilters = !kSameType<Filter, void>;
   static constexpr int kHead = kHeadSize;
   static constexpr Gate kGate = kGateKind;
   static constexpr bool kUnbounded = kDecayKind == Decay::unbounded;
@@ -99,6 +110,10 @@ struct alignas(16) ChunkHeader {
     /// Null unless the chunk is of a window.
     Evidence* evidence;
     ResidualTile* residuals;
+    /// For a filter: the chunk's sequence, and where that begins.
+    struct {
+      int sequence, first_token;
+    } origin;
   };
 };
 
