@@ -91,8 +91,10 @@ nb::object checked(PyObject* result) {
 }
 
 nb::object interop(const char* function) {
-  static const nb::handle module = nb::module_::import_("cukiln._interop").release();
-  return module.attr(function);
+  // An import lets other threads take the GIL, and they would hold it while they wait for a static's guard.
+  static PyObject* module = nullptr;
+  if (module == nullptr) module = nb::module_::import_("cukiln._interop").release().ptr();
+  return nb::handle(module).attr(function);
 }
 
 }  // namespace cukiln::python

@@ -128,8 +128,9 @@ nb::tuple to_tuple(const std::int64_t* sizes, int rank) {
 
 TensorView view_of_layout(nb::handle layout, const char* name) {
   TensorView view;
-  if (!read_dtype(layout[0], view.dtype)) {
-    detail::fail(ErrorCode::invalid_argument, name, " has dtype ", nb::str(layout[0]).c_str(),
+  const nb::object dtype = layout[0];
+  if (!read_dtype(dtype, view.dtype)) {
+    detail::fail(ErrorCode::invalid_argument, name, " has dtype ", nb::str(nb::handle(dtype)).c_str(),
                  "; expected f16, bf16, f32, f64, e4m3, e5m2, e2m1, ue8m0, an integer or bool");
   }
   const nb::object shape = layout[1];

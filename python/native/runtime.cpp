@@ -29,7 +29,8 @@ void set_default_runtime(nb::handle runtime) {
 
 /// A runtime that has loaded kernels is kept, since a captured graph does not keep them.
 void keep_for_good(nb::handle runtime) {
-  static const nb::handle kept = nb::set().release();
+  static PyObject* kept = nullptr;
+  if (kept == nullptr) kept = nb::set().release().ptr();
   nb::borrow<nb::set>(kept).add(runtime);
 }
 

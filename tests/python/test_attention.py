@@ -68,6 +68,10 @@ def test_shapes_and_errors_need_no_gpu():
         assert (out.shape, out.dtype, lse.shape, lse.dtype) == (q.shape, q.dtype, (6, 8), torch.float32)
         with pytest.raises(cukiln.ArgumentError, match="pair of 4-D tensors"):
             paged_decode(q, cache[0], **table)
+        with pytest.raises(cukiln.ArgumentError, match=r"q has dtype torch\.complex64"):
+            paged_decode(
+                q.new_empty(q.shape, dtype=torch.complex64), cache, **table, kv_layout="HND", q_len_per_req=2
+            )
         with pytest.raises(cukiln.ArgumentError, match="either indptr"):
             paged_decode(q, cache)
         with pytest.raises(cukiln.ArgumentError, match="logits_soft_cap is -1"):

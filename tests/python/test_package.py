@@ -96,3 +96,23 @@ def test_the_stubs_name_what_the_native_module_has():
     for name, node in declared(tree.body).items():
         if isinstance(node, ast.ClassDef):
             assert declared(node.body).keys() == public(getattr(cukiln._native, name))
+
+
+def test_threads_may_make_their_first_calls_together():
+    printed = run_python("""
+        import concurrent.futures, faulthandler, sys, time, cukiln
+        faulthandler.dump_traceback_later(60, exit=True)
+        class SlowImports:
+            def find_spec(self, *_):
+                time.sleep(0.05)
+        cast = cukiln.Operation("quant.per_token_cast")
+        def refusal(_):
+            try:
+                cast(x=1)
+            except cukiln.ArgumentError as error:
+                return str(error)
+        sys.meta_path.insert(0, SlowImports())
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            print(*set(threads.map(refusal, range(4))))
+    """)
+    assert "x is" in printed
