@@ -3,8 +3,8 @@
     python benchmarks/peers/hybrid.py conv norm decode vllm fold
 
 `conv` and `norm` need flash-linear-attention. `vllm` needs vLLM, or VLLM_LIBRARY naming its
-`_C_stable_libtorch.abi3.so`, which loads alone. `fold` holds `fused_fwd` against its two operations. The method is
-that of delta.py.
+`_C_stable_libtorch.abi3.so`, which loads alone. `fold` holds `fused_fwd` against its two operations.
+The method is that of delta.py.
 """
 
 import argparse

@@ -21,6 +21,9 @@ EXAMPLES = [
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_makes_tensors(code, monkeypatch):
     monkeypatch.setattr(cukiln.compat, "install", lambda **_: None)
+    if not torch.cuda.is_available():
+        # Autograd's engine needs the device to exist.
+        monkeypatch.setattr(torch.Tensor, "backward", lambda _: None)
     names = {}
     with contextlib.nullcontext() if torch.cuda.is_available() else FakeTensorMode():
         exec(code, names)

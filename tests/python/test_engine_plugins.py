@@ -1,12 +1,10 @@
 """The plug-ins for vLLM and SGLang, in stand-ins for the engines."""
 
+import importlib.metadata
 import os
-import pkgutil
-import re
 import sys
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -83,10 +81,9 @@ def joined(parts):
 
 
 def test_the_entry_points_do_nothing_until_they_are_named():
-    project = (Path(__file__).parents[2] / "pyproject.toml").read_text()
-    points = dict(re.findall(r'entry-points\."(.+)"\]\ncukiln = "(.+)"', project))
-    assert pkgutil.resolve_name(points["vllm.general_plugins"]) is vllm.load
-    assert pkgutil.resolve_name(points["sglang.srt.plugins"]) is sglang.load
+    points = {point.group: point for point in importlib.metadata.entry_points(name="cukiln")}
+    assert points["vllm.general_plugins"].load() is vllm.load
+    assert points["sglang.srt.plugins"].load() is sglang.load
     code = """
         import os, sys
         from cukiln.integrations import sglang, vllm

@@ -88,11 +88,13 @@ def test_training_adds_exactly_the_backward_passes_and_mixed_precision(family, c
     accelerate(model)
     serve(model)
     train(model)
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: True)
-    monkeypatch.setattr(torch, "get_autocast_dtype", lambda _: torch.bfloat16)
-    with torch.autocast("cpu", torch.bfloat16):
+    # In this order, autocast has read the true state that it will restore.
+    with torch.autocast("cpu", torch.bfloat16), monkeypatch.context() as patch:
+        patch.setattr(torch, "is_autocast_enabled", lambda *_: True)
+        patch.setattr(torch, "get_autocast_dtype", lambda _: torch.bfloat16)
         serve(model.float().eval())
         train(model)
+    assert not torch.is_autocast_enabled("cpu")
     assert variants_of(tmp_path, manifest_of(tmp_path, "--training")) == variants_of(tmp_path, calls)
 
 
