@@ -75,8 +75,8 @@ struct FusedFwd : Operation {
     const i64 needed = (2 * call[in.heads] + call[in.value_heads]) * call[in.head_size];
     require(call[channels] == needed, "conv_weight has ", call[channels], " rows; expected ", needed,
             ", one for each channel of q, k and v");
+    call.set(conv_state_dtype, call.has(conv_pool) ? call[conv_pool].dtype : call[in.dtype]);
     if (!call.has(conv_pool)) return;
-    call.set(conv_state_dtype, call[conv_pool].dtype);
     check_filter_states(*this, call[width], call.ranked(conv_pool, 3).shape[2], call[in.dtype],
                         state_type(call));
   }
