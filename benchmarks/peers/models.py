@@ -10,7 +10,7 @@ import argparse
 import copy
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -75,17 +75,21 @@ def results_of(model: Any, ids: Tensor, decoded: int) -> dict[str, Tensor]:
     )
 
 
-def report_accuracy(model: Any) -> None:
+def report_accuracy(model: Any, batches: int = 6) -> None:
     """Against the same weights in f32. The routed experts' gradients are PyTorch's on both sides."""
-    ids = torch.randint(model.config.vocab_size, (6, 136), device="cuda")
-    exact, theirs = results_of(copy.deepcopy(model).float(), ids, 8), results_of(model, ids, 8)
-    report = accelerate(model)
-    ours = results_of(model, ids, 8)
-    report.undo()
-    errors = {
-        name: [float((side[name] - x).norm() / x.norm()) for side in (ours, theirs)]
-        for name, x in exact.items()
-    }
+    # Rounding sends some tokens to other experts, so one batch would measure mostly chance.
+    wide = copy.deepcopy(model).float()
+    squares: defaultdict[str, Tensor] = defaultdict(lambda: torch.zeros(3))
+    for ids in torch.randint(model.config.vocab_size, (batches, 6, 136), device="cuda"):
+        exact, theirs = results_of(wide, ids, 8), results_of(model, ids, 8)
+        report = accelerate(model)
+        ours = results_of(model, ids, 8)
+        report.undo()
+        for name, x in exact.items():
+            squares[name] += torch.stack(
+                [y.detach().square().sum() for y in (ours[name] - x, theirs[name] - x, x)]
+            ).cpu()
+    errors = {name: (sums[:2] / sums[2]).sqrt().tolist() for name, sums in squares.items()}
     gradients = sorted(list(errors)[2:], key=lambda name: errors[name][0] / errors[name][1])
     print(
         "Relative RMS error of ours and of transformers'. Of the gradients: the median ratio and the worst."

@@ -84,6 +84,12 @@ def test_every_row_is_accurate(heads, queries, page_size, cache_dtype):
 
 
 @pytest.mark.gpu
+def test_a_block_takes_many_requests_of_an_e4m3_cache():
+    q, cache, *table = problem([37 * request % 200 for request in range(500)])
+    assert_accurate((q, (cache * 32).to(E4M3), *table), kv_scale=2**-5)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("cache_dtype", [torch.bfloat16, E4M3], ids=str)
 @pytest.mark.parametrize("scores", ["very negative", "one far above", "rising", "falling"])
 def test_extreme_scores_keep_the_running_maximum(scores, cache_dtype):

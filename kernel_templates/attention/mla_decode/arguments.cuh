@@ -18,6 +18,12 @@ constexpr int kBookkeepingBytes = 3072;
 constexpr int kSummerWarps = 8;
 constexpr int kMergeThreads = 256;
 
+/// Whether warps of their own multiply the keys. Widening e4m3 keys for 32 rows and weighing them takes one
+/// warpgroup longer than memory does; wider bands leave no registers for another.
+constexpr bool has_multipliers(bool is_hopper, bool is_fp8, i64 band_rows) {
+  return is_hopper && is_fp8 && band_rows == 32;
+}
+
 /// A tensor by request, draft and head, with strides in elements.
 struct Rows {
   void* data;

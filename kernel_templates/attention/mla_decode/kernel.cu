@@ -5,11 +5,14 @@
 // lie along the tensor cores' long side, so few heads waste nothing. merge.cu joins the requests that were
 // cut.
 //
-//   Barrier     Signalled by       Awaited by   Says
-//   announced   the loader         scorers      what the stage's next tile is, so that its queries can be
-//   fetched loaded      the copies         both         that the tile is there weighed     scorers summers
-//   that its weights are there released    summers, cluster   the loader   that the stage is free summed
-//   summers            scorers      that the weights are free
+//   Barrier     Signalled by      Awaited by   Says
+//   announced   the loader        scorers      what the stage's next tile is, for fetching its queries
+//   loaded      the copies        all others   that the tile is there
+//   multiplied  any multipliers   scorers      that its keys' products are there
+//   taken       scorers           multipliers  that the products are free
+//   weighed     scorers           summers      that its weights are there
+//   released    summers, cluster  the loader   that the stage is free
+//   summed      summers           scorers      that the weights are free
 //
 // Bound by reading the cache up to about 96 rows, and by the tensor cores and shared memory beyond.
 #include <cukiln/device/cluster.cuh>
@@ -19,21 +22,22 @@
 
 namespace cukiln::attention::mla {
 
-/// Of four warpgroups' 512. In a band of 64 rows a scorer's scores and state take 64, and a summer's
-/// sums 128, besides the e4m3 values that it has widened.
+/// In a band of 64 rows a scorer's scores and state take 64, and a summer's sums 128, besides the e4m3 values
+/// that it has widened.
 template <class S>
 struct Registers {
-  static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32;
-  static constexpr int kSummer = kScarce ? 176 : 160, kScorer = kScarce ? 120 : 136;
-  static constexpr int kLoader = 512 - 2 * kSummer - kScorer;
-};
+  static constexpr bool kScarce = S::kFp8 && S::kBandRows > 32, kFiveGroups = S::kHasMultipliers;
+  static constexpr int kAtLaunch = kFiveGroups ? 96 : 128, kMultiplier = kFiveGroups ? 88 : 0;
+  static constexpr int kSummer = kFiveGroups ? 120 : kScarce ? 176 : 160;
+  static constexpr int kScorer = kFiveGroups ? 96 : kScarce ? 120 : 136;
+  static constexpr int kLoader = (4 + kFiveGroups) * kAtLaunch - 2 * kSummer - kScorer - kMultiplier;
 
-template <int kCount>
-CUKILN_DEVICE void keep_registers() {
-  constexpr int kAtLaunch = 128;
-  if constexpr (kHas<Capability::wgmma> && kCount > kAtLaunch) grow_registers<kCount>();
-  if constexpr (kHas<Capability::wgmma> && kCount < kAtLaunch) shrink_registers<kCount>();
-}
+  template <int kCount>
+  static CUKILN_DEVICE void keep() {
+    if constexpr (S::kHopper && kCount > kAtLaunch) grow_registers<kCount>();
+    if constexpr (S::kHopper && kCount < kAtLaunch) shrink_registers<kCount>();
+  }
+};
 
 /// The page numbers are needed right after the lengths, so both trips to memory are made at once.
 CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
@@ -47,7 +51,8 @@ CUKILN_DEVICE void prefetch_block_tables(const Problem& problem) {
 
 template <class S>
 CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
-  constexpr int kLoaderWarp = kSummerWarps + S::kChunks;
+  using R = Registers<S>;
+  constexpr int kLoaderWarp = kSummerWarps + S::kChunks, kFirstMultiplier = kLoaderWarp + 4;
   auto& shared = shared_of<S>();
   // The shuffle tells the compiler that the whole warp agrees.
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
@@ -62,8 +67,10 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
     shared.announced.init(1);
     shared.loaded.init(S::kHopper ? 1 : kWarpSize);
     shared.released.init(kSummerWarps * (S::kClusterBlocks > 1 ? S::kClusterBlocks : kWarpSize));
-    if (lane_index() == 0)
+    if (lane_index() == 0) {
       shared.weighed.init(S::kScorerThreads), shared.summed.init(kSummerWarps * kWarpSize);
+      if (S::kHasMultipliers) shared.multiplied.init(S::kScorerThreads), shared.taken.init(S::kScorerThreads);
+    }
     fence_async_proxy();
   }
   if constexpr (S::kClusterBlocks > 1) {
@@ -73,14 +80,17 @@ CUKILN_DEVICE void decode(const Problem& problem, const TensorMap& map) {
   }
 
   if (warp < kSummerWarps) {
-    keep_registers<Registers<S>::kSummer>();
+    R::template keep<R::kSummer>();
     sum_tiles<S>(warp);
   } else if (warp < kLoaderWarp) {
-    keep_registers<Registers<S>::kScorer>();
+    R::template keep<R::kScorer>();
     Scorer<S>(problem, warp - kSummerWarps).run();
-  } else {
-    keep_registers<Registers<S>::kLoader>();
+  } else if (!S::kHasMultipliers || warp < kFirstMultiplier) {
+    R::template keep<R::kLoader>();
     if (warp == kLoaderWarp) load_tiles<S>(problem, map);
+  } else if constexpr (S::kHasMultipliers) {
+    R::template keep<R::kMultiplier>();
+    multiply_tiles<S>(warp - kFirstMultiplier);
   }
   // The other block's summers signal this one to the end.
   if constexpr (S::kClusterBlocks > 1) wait_for_cluster();

@@ -20,19 +20,24 @@ Geometry choose_geometry(const Decode& op, const Plan& plan) {
   geometry.is_hopper = plan.capabilities().has(Capability::wgmma);
   geometry.tile_tokens = geometry.is_hopper ? 64 : 32;
   geometry.tile_bytes = geometry.tile_tokens * plan[op.head_dim] * size_of(op.cache_type(plan));
-  // Registers move between whole warpgroups, so there the loader brings three idle warps.
-  geometry.threads =
-      (kSummerWarps + geometry.tile_tokens / kChunkTokens + (geometry.is_hopper ? 4 : 1)) * kWarp;
+  const auto multiplies_apart = [&](i64 band_rows) {
+    return has_multipliers(geometry.is_hopper, op.cache_type(plan) == DType::e4m3, band_rows);
+  };
 
   const auto bytes_for = [&](i64 band_rows, i64 stages) {
     return stages * geometry.tile_bytes + band_rows * (plan[op.head_dim] + geometry.tile_tokens) * 2 +
-           kBookkeepingBytes;
+           (multiplies_apart(band_rows) ? band_rows * geometry.tile_tokens * 4 : 0) + kBookkeepingBytes;
   };
   i64 most_rows = std::min<i64>(plan.get_or(op.band_rows, 64), geometry.is_hopper ? 64 : 32);
   while (most_rows > 16 && bytes_for(most_rows, 2) > plan.max_shared_bytes()) most_rows -= 16;
   const i64 rows = plan[op.q_len_per_req] * plan[op.num_heads];
   geometry.bands = ceil_div(rows, most_rows);
   geometry.band_rows = round_up(ceil_div(rows, geometry.bands), 16);
+  // Registers move between whole warpgroups, so there the loader brings three idle warps.
+  const i64 chunks = geometry.tile_tokens / kChunkTokens;
+  geometry.threads = (kSummerWarps + chunks * (multiplies_apart(geometry.band_rows) ? 2 : 1) +
+                      (geometry.is_hopper ? 4 : 1)) *
+                     kWarp;
   geometry.stages = plan[op.stages];
   while (geometry.stages > 2 && bytes_for(geometry.band_rows, geometry.stages) > plan.max_shared_bytes())
     --geometry.stages;

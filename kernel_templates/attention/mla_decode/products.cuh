@@ -59,9 +59,9 @@ CUKILN_DEVICE void multiply_by_warp(typename S::Sums& sums, const Blocks& left, 
 /// multiplied, the next is widened and the one after that fetched.
 template <class S, bool kValues, int kPairs, class Fetch, class Multiply>
 CUKILN_DEVICE void through_registers(Fetch fetch, Multiply multiply) {
-  constexpr int kBatch = S::kBandRows < 64 ? 2 : 1;
-  // The summers of the widest band have no registers to fetch ahead.
-  constexpr int kAhead = kValues && S::kBandRows == 64 ? 0 : kBatch;
+  // The widest band, or a fifth warpgroup, leaves no registers for more.
+  constexpr bool kScarce = S::kBandRows == 64 || S::kHasMultipliers;
+  constexpr int kBatch = kScarce ? 1 : 2, kAhead = kValues && kScarce ? 0 : kBatch;
   StoredPair<S> stored[kPairs];
 #pragma unroll
   for (int i = 0; i < kAhead; ++i) stored[i] = fetch(i);
@@ -87,7 +87,7 @@ CUKILN_DEVICE void through_registers(Fetch fetch, Multiply multiply) {
   }
 }
 
-/// The products of a chunk's tokens with the queries. All scorers call it.
+/// The products of a chunk's tokens with the queries. All scorers call it, or all multipliers.
 template <class S>
 CUKILN_DEVICE typename S::Sums multiply_keys(u32 stage, int chunk) {
   using Layout = typename S::QueryLayout;

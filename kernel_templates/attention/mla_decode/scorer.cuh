@@ -5,7 +5,7 @@
 // when a weight would grow too large.
 #pragma once
 
-#include "attention/mla_decode/products.cuh"
+#include "attention/mla_decode/multiplier.cuh"
 #include "attention/mla_decode/queries.cuh"
 
 namespace cukiln::attention::mla {
@@ -54,6 +54,7 @@ class Scorer {
 
   CUKILN_DEVICE void begin_piece(int request) {
     scale_ = load_queries<S>(problem_, request, chunk_);
+    if constexpr (S::kHasMultipliers) announce_queries<S>();
 #pragma unroll
     for (int column = 0; column < S::kColumns; ++column) references_[column] = kNoScore, weights_[column] = 0;
   }
@@ -63,7 +64,8 @@ class Scorer {
     u8* const stage = shared.stages[u32(turn) % S::kStages];
     const bool is_ragged = tile.is_ragged, begins_piece = tile.begins_piece, ends_piece = tile.ends_piece;
     const bool is_partial = tile.slot >= 0;
-    Sums scores = multiply_keys<S>(shared_address(stage), chunk_);
+    Sums scores =
+        S::kHasMultipliers ? take_products<S>(turn, chunk_) : multiply_keys<S>(shared_address(stage), chunk_);
 #pragma unroll
     for (float& score : scores.items) score *= scale_;
     if (is_ragged) hide_unseen(tile, scores);

@@ -48,6 +48,7 @@ struct Shape {
   static constexpr int kStages = kStages_, kClusterBlocks = kClusterBlocks_;
   static constexpr bool kEvictFirst = kEvictFirst_;
   static constexpr bool kFp8 = sizeof(Cache) == 1, kHopper = kHas<Capability::wgmma>;
+  static constexpr bool kHasMultipliers = has_multipliers(kHopper, kFp8, kBandRows);
 
   static constexpr int kChunks = kTileTokens / kChunkTokens, kScorerThreads = kChunks * kWarpSize;
   static constexpr int kChunkBytes = kChunkTokens * kChannels * sizeof(Cache);
@@ -103,7 +104,11 @@ struct Shared {
 
   Tile tiles[S::kStages];
   BarrierRing<S::kStages> announced, loaded, released;
-  Mbarrier weighed, summed;
+  Mbarrier weighed, summed, multiplied, taken;
+
+  /// From the multipliers to the scorers, if there are any.
+  Vector<float, 4> products[S::kHasMultipliers ? S::kItems / 4 : 1]
+                           [S::kHasMultipliers ? S::kScorerThreads : 1];
 };
 
 template <class S>

@@ -56,11 +56,9 @@ struct FusedFwd : Operation {
     cpp("(" + kInputs + ", Filter filter{conv_weight, conv_bias, conv_pool}, Options options, out, " +
         kStates + ", workspace)");
     cpp("*_workspace_bytes(Inputs inputs, Filter filter, Options options, " + kStates + " = {})");
-    python(
-        "(q, k, v, g, beta, conv_weight, scale, out, A_log, dt_bias, lower_bound) -> out; initial_state = "
-        "None" +
-        kPythonSettings);
-    examples({"num_tokens=70 batch=2 heads=2 output_final_state=true",
+    python("(q, k, v, g, beta, conv_weight, scale, out, A_log, dt_bias, lower_bound) -> out" +
+           kPythonSettings);
+    examples({"num_tokens=70 batch=2 heads=2 has_initial_state=true output_final_state=true",
               "num_tokens=150 heads=1 value_heads=2 has_cu_seqlens=true num_sequences=19 has_state_pool=true "
               "has_initial_state_indices=true conv_weight_dtype=f32 conv_columns=4 lower_bound=none",
               "num_tokens=40 batch=2 heads=3 head_size=64 width=3 dtype=f16 conv_weight_dtype=f16 "
@@ -84,7 +82,6 @@ struct FusedFwd : Operation {
   void prepare(Plan& plan) const override {
     in.check(plan);
     require(plan[in.has_pool] || !plan.has(initial_indices), "initial_state_indices needs state_pool");
-    require(!plan[in.has_initial], "initial_state has no convolution's state; use state_pool and conv_pool");
     scan_of(plan).list_filtered(
         plan, device_type("Filter", plan[conv_dtype], state_type(plan), plan[width], plan.has(conv_bias)));
     if (plan[in.has_pool])
@@ -159,7 +156,7 @@ struct FusedFwd : Operation {
       convolved.set(tensor, *result++);
     }
     for_each_recurrence(in, convolved, [&](Recurrence& recurrence) {
-      recurrence.read(convolved[in.state_pool],
+      recurrence.read(convolved[call[in.has_pool] ? in.state_pool : in.initial_state],
                       recurrence.entry(call[call.has(initial_indices) ? initial_indices : in.state_indices]));
       for (i64 position = 0; position < recurrence.length(); ++position) recurrence.step(position);
       recurrence.write(convolved[call[in.has_pool] ? in.state_pool : in.final_state],

@@ -7,8 +7,7 @@
 //
 //   A stage's barrier  Signalled by             Awaited by          Meaning
 //   loaded             loader and TMA           its preparing warp  q, k, v and g have arrived
-//   prepared           its preparing warp, or   state warps         keys are scaled and the corrections
-//   inverted
+//   prepared           its preparing warp, or   state warps         keys are scaled, corrections inverted
 //                      the partner's copy
 //   computed           state warps              storing warp        the output has taken the place of v
 //   vacated            each storing warp        loader              the stage can take another chunk

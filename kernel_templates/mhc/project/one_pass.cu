@@ -6,18 +6,17 @@
 // each, apply the previous sublayer, wait for the read weights and collapse it. Three finishing warps make
 // everything else of the block's share of the tokens, and one warp loads.
 //
-//   Barrier         For        Signalled by           Awaited by              Meaning
-//   weights_loaded  the block  TMA                    projectors              the last stages hold the
-//   weights weights_taken   the block  projectors             loader                  those stages can take
-//   tiles ready           the block  finishers              movers, finishers       the grid has cleared the
-//   ring loaded          a quarter  TMA                    its readers, loader     its rows have arrived
-//   mixed           a tile     movers                 projectors              the previous sublayer is
-//   applied summed          a tile     projectors             the first four of them  each warp's sums are
-//   written published       a tile     those four             all but the loader      the slice's sums are in
-//   the ring polled          a tile     movers                 finishers               every slice's sums are
-//   there gathered        a tile     finishers              those four              its place in the ring is
-//   read freed           a quarter  its mover              loader                  its rows can be
-//   overwritten
+//   Barrier         For        Signalled by  Awaited by              Meaning
+//   weights_loaded  the block  TMA           projectors              the last stages hold the weights
+//   weights_taken   the block  projectors    loader                  those stages can take tiles
+//   ready           the block  finishers     movers, finishers       the grid has cleared the ring
+//   loaded          a quarter  TMA           its readers, loader     its rows have arrived
+//   mixed           a tile     movers        projectors              the previous sublayer is applied
+//   summed          a tile     projectors    the first four of them  each warp's sums are written
+//   published       a tile     those four    all but the loader      the slice's sums are in the ring
+//   polled          a tile     movers        finishers               every slice's sums are there
+//   gathered        a tile     finishers     those four              its place in the ring is read
+//   freed           a quarter  its mover     loader                  its rows can be overwritten
 #include <cukiln/device/barrier_ring.cuh>
 #include <cukiln/device/tma.cuh>
 #include <cukiln/device/wgmma.cuh>

@@ -25,6 +25,11 @@ struct GatedInputs {
   float eps;
 };
 
+/// In the backward pass: the rows on their way to a thread, each with 16 bytes of three tensors.
+inline constexpr int kRowsAhead = 2, kThreadRingBytes = kRowsAhead * 3 * 16;
+/// The blocks' sums of the weight's gradient lie by sector of columns and then by block, so that the second
+/// kernel reads adjacent ones.
+inline constexpr int kSectorColumns = 8;
 inline constexpr int kSumThreads = 1024, kSummedColumns = 4;
 
 }  // namespace cukiln::norm

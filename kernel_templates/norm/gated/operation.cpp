@@ -26,7 +26,6 @@ struct Gated : Operation {
                           .defaults_to(DType::bf16);
   Field<Activation> activation = option<Activation>("activation", "Of the gate").usual(Activation::sigmoid);
   Real eps = real("eps", "Added to the mean square").defaults_to(1e-5);
-  Size rows_at_once = tunable("rows_at_once", "Rows that a thread holds", {1, 2, 4});
   Size least_threads = tunable("threads", "In a block, unless a row needs more", {128, 256, 512});
 
   Tensor x = input("x", "What is normalised", dtype, {batch, num_tokens, heads, head_size}).any_row_stride();
@@ -40,18 +39,16 @@ struct Gated : Operation {
     return static_cast<i64>(std::bit_ceil(static_cast<u64>(ceil_div(values[head_size], run(values)))));
   }
   i64 threads(const Plan& plan) const { return std::max<i64>(row_threads(plan), plan[least_threads]); }
-  /// The rows that a block holds at once.
-  i64 rows_held(const Plan& plan) const { return threads(plan) / row_threads(plan) * plan[rows_at_once]; }
+  i64 rows_across(const Plan& plan) const { return threads(plan) / row_threads(plan); }
   i64 rows(const Call& call) const { return call[batch] * call[num_tokens] * call[heads]; }
 
-  template <class... More>
-  void add_variants(Plan& plan, const char* kernel, const More&... more) const {
+  void add_variants(Plan& plan, const char* kernel, const char* file, i64 rows_taken) const {
     for (const Variant variant : {kAnyAlignment, kAligned}) {
       if (variant == kAligned && plan[head_size] % run(plan) != 0) continue;
-      plan.add(variant, kernel,
+      plan.add(variant, {kernel, file},
                device_type("Part", plan[dtype], plan[weight_dtype], plan[head_size], row_threads(plan),
                            threads(plan), variant == kAligned),
-               plan[activation] == Activation::silu, plan[rows_at_once], more...);
+               plan[activation] == Activation::silu, rows_taken);
     }
   }
 
@@ -108,6 +105,7 @@ struct Gated : Operation {
 };
 
 struct GatedForward final : Gated {
+  Size rows_at_once = tunable("rows_at_once", "Rows that a thread holds", {1, 2, 4}).defaults_to(2);
   Flag with_rstd = flag("with_rstd", "Write rstd");
   Tensor out = output("out", "Results", x).any_row_stride().may_be(x);
   Tensor rstd = output("rstd", "The reciprocal of each RMS", DType::f32, {batch, num_tokens, heads})
@@ -116,7 +114,7 @@ struct GatedForward final : Gated {
 
   GatedForward()
       : Gated("norm.gated_fwd", "RMS normalisation of each head, times a weight and an activated gate") {
-    rows_at_once.defaults_to(2), least_threads.defaults_to(128);
+    least_threads.defaults_to(128);
     cpp("(x, gate, weight, GatedOptions options{activation, eps}, out, rstd)");
     python("(x, gate, weight, activation, eps)");
     examples({"num_tokens=21 batch=2 heads=3 weight_dtype=f32 with_rstd=true",
@@ -124,12 +122,14 @@ struct GatedForward final : Gated {
               "num_tokens=9 heads=5 head_size=50 dtype=f16 weight_dtype=f16 activation=silu eps=0"});
   }
 
-  void prepare(Plan& plan) const override { add_variants(plan, "gated_fwd"); }
+  void prepare(Plan& plan) const override {
+    add_variants(plan, "gated_fwd", "kernel.cu", plan[rows_at_once]);
+  }
 
   void bind(const Call& call, Launches& launches) const override {
     const GatedInputs inputs = inputs_of(call);
     launches.add(variant_for(call, {x, gate, weight, out}),
-                 {.grid = ceil_div(rows(call), rows_held(launches.plan())),
+                 {.grid = ceil_div(rows(call), rows_across(launches.plan()) * launches.plan()[rows_at_once]),
                   .block = threads(launches.plan()),
                   .pdl = true},
                  inputs, heads_of(call[out]), call.data(rstd));
@@ -156,7 +156,7 @@ struct GatedBackward final : Gated {
   Tensor weight_grad = output("weight_grad", "The gradient of weight", weight).when(weight.given());
 
   GatedBackward() : Gated("norm.gated_bwd", "The gradients of gated_fwd") {
-    rows_at_once.defaults_to(1), least_threads.defaults_to(256);
+    least_threads.defaults_to(256);
     cpp("(grad_out, x, gate, weight, GatedOptions options{activation, eps}, x_grad, gate_grad, weight_grad)");
     python("(grad_out, x, gate, weight, activation, eps)");
     examples({"num_tokens=51 batch=2 heads=3 weight_dtype=f32",
@@ -164,21 +164,25 @@ struct GatedBackward final : Gated {
               "num_tokens=9 heads=5 head_size=50 dtype=f16 weight_dtype=f16 activation=silu eps=0"});
   }
 
-  i64 block_rows(const Plan& plan) const { return std::max(plan[least_block_rows], rows_held(plan)); }
+  i64 block_rows(const Plan& plan) const { return std::max(plan[least_block_rows], rows_across(plan)); }
 
   void prepare(Plan& plan) const override {
-    add_variants(plan, "gated_bwd", block_rows(plan));
-    if (plan.has(weight)) plan.add(kSum, "sum_gated_weight_gradients", plan[weight_dtype]);
+    add_variants(plan, "gated_bwd", "backward.cu", block_rows(plan));
+    if (plan.has(weight)) plan.add(kSum, {"sum_gated_weight_gradients", "backward.cu"}, plan[weight_dtype]);
   }
 
   void bind(const Call& call, Launches& launches) const override {
     const GatedInputs inputs = inputs_of(call);
     const i64 blocks = ceil_div(rows(call), block_rows(launches.plan()));
     float* const partials =
-        call.has(weight) ? launches.workspace<float>(blocks * call[head_size] * 4) : nullptr;
+        call.has(weight) ? launches.workspace<float>(blocks * round_up(call[head_size], kSectorColumns) * 4)
+                         : nullptr;
     launches.add(variant_for(call, {x, gate, weight, grad_out, x_grad, gate_grad}),
-                 {.grid = blocks, .block = threads(launches.plan())}, inputs, heads_of(call[grad_out]),
-                 heads_of(call[x_grad]), heads_of(call[gate_grad]), partials);
+                 {.grid = blocks,
+                  .block = threads(launches.plan()),
+                  .shared_bytes = threads(launches.plan()) * kThreadRingBytes},
+                 inputs, heads_of(call[grad_out]), heads_of(call[x_grad]), heads_of(call[gate_grad]),
+                 partials);
     if (call.has(weight))
       launches.add(kSum,
                    {.grid = ceil_div(call[head_size], kSummedColumns), .block = kSumThreads, .pdl = true},

@@ -46,7 +46,8 @@ TEST(MlaDecode, WorkspaceFollowsItsFormula) {
 
 TEST(MlaDecode, CompilesItsWidestBandsWithoutSpillsOrSerialProducts) {
   const kit::Operation& op = kit::find_operation(kMlaDecode);
-  for (const char* settings : {"num_heads=128", "num_heads=128 kv_dtype=e4m3"}) {
+  for (const char* settings :
+       {"num_heads=128", "num_heads=128 kv_dtype=e4m3", "num_heads=32 kv_dtype=e4m3"}) {
     const kit::Plan plan(op, op.usual(kit::split_settings(settings)), Target::for_gpu(90), false);
     const auto binary = runtime().compile(plan.specializations().front(), plan.target());
     EXPECT_EQ(binary->resources.spill_store_bytes, 0) << settings;
