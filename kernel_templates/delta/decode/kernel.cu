@@ -37,9 +37,15 @@ struct Token {
   Beta beta;
 };
 
+/// On an SM. Left alone, the compiler takes registers for 12, and a few hundred heads then need a second
+/// wave. Taller bands and f32 tokens would spill.
+template <class T, int kWarpRows>
+constexpr int kResidentWarps = sizeof(T) == 2 && kWarpRows <= 16 ? 16 : 0;
+
 template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, bool kBetaPerChannel,
           class State, bool kValueFirst, int kWarpRows>
-__global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize)
+__global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize,
+                                  kValueFirst ? kResidentWarps<T, kWarpRows> : 0)
     delta_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
                  bool is_in_place, bool writes_every_token) {
   using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
