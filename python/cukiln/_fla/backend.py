@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from cukiln._fla.calls import Call, GdnChunkCall, GdnRecurrentCall, KdaChunkCall, KdaRecurrentCall, Result
+from cukiln._fla.calls import Call, GdnChunkCall, GdnRecurrentCall, KdaChunkCall, KdaRecurrentCall
+from cukiln._fla.offer import Result
 
 
 @cache

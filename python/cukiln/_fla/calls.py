@@ -1,7 +1,6 @@
 """Calls of flash-linear-attention's delta rules: whether cuKiln computes them as asked, and how.
 
-The fields of each class are that function's parameters, in its order, so an argument that is unknown here
-cannot be ignored. Whatever the function itself would refuse is declined, and so still gets its own error.
+Whatever the function itself would refuse is declined, and so still gets its own error.
 """
 
 from __future__ import annotations
@@ -14,40 +13,22 @@ import torch
 from torch import Tensor
 
 from cukiln import gdn, kda
+from cukiln._fla.offer import FLOATS, Offer, Result, Rule
 from cukiln._streams import is_aligned, readable
 from cukiln.modeling.delta import delta_rule
 
-Result = tuple[Tensor | None, ...]
-#: A condition, and the reason to decline if it is false.
-Rule = tuple[bool, str]
-
 _INTEGERS = (torch.int32, torch.int64)
-_FLOATS = {torch.bfloat16, torch.float16, torch.float32}
 
 
 def _f32_copy(state: Tensor | None) -> Tensor | None:
     return None if state is None else readable(state.float().contiguous())
 
 
-class Call:
+class Call(Offer):
     """What the four functions share."""
 
     #: Gated DeltaNet has one gate for each head, and KDA one for each channel.
     has_scalar_gate: ClassVar[bool] = False
-
-    def __getattr__(self, name: str) -> Any:
-        """Tells type checkers that the subclasses have the fields used here, each in its own place."""
-        raise AttributeError(name)
-
-    def run(self) -> Result:
-        raise NotImplementedError
-
-    def objection(self) -> str | None:
-        """Why cuKiln should not take this call, or None."""
-        return next((reason for holds, reason in self._rules() if not holds), None)
-
-    def _tensors(self) -> list[Tensor]:
-        return [x for name, x in vars(self).items() if isinstance(x, Tensor) and name != "cu_seqlens_cpu"]
 
     def _needs_gradients(self) -> bool:
         return torch.is_grad_enabled() and any(x.requires_grad for x in self._tensors())
@@ -66,7 +47,7 @@ class Call:
         yield q.dim() == v.dim() == 4 and q.shape[:2] == v.shape[:2], "q and v are not (B, T, heads, size)"
         yield q.shape == self.k.shape, "q and k do not match"
         yield (
-            {x.dtype for x in (q, self.k, v, self.g, self.beta)} <= _FLOATS,
+            {x.dtype for x in (q, self.k, v, self.g, self.beta)} <= FLOATS,
             "an input is not a 16- or 32-bit float",
         )
         yield q.shape[3] == v.shape[3] and q.shape[3] in (64, 128), "K and V are not both 64 or both 128"

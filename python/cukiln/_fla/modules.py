@@ -1,7 +1,4 @@
-"""The back end for flash-linear-attention's convolution and gated norm, which lies below their autograd.
-
-As in calls.py, the fields of each class are that function's parameters, in its order.
-"""
+"""The back end for flash-linear-attention's convolution and gated norm, which lies below their autograd."""
 
 from __future__ import annotations
 
@@ -15,42 +12,28 @@ import torch
 from torch import Tensor
 
 from cukiln import conv, norm
+from cukiln._fla.offer import FLOATS, Offer, Result, Rule
 from cukiln._streams import as_heads
 
 if TYPE_CHECKING:
     from cukiln._fla.backend import CukilnBackend
-    from cukiln._fla.calls import Result, Rule
-
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def _packed(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.contiguous()
 
 
-class ModuleCall:
+class ModuleCall(Offer):
     module: ClassVar[str]
     function: ClassVar[str]
 
-    def __getattr__(self, name: str) -> Any:
-        """Tells type checkers that the subclasses have the fields used here."""
-        raise AttributeError(name)
-
-    def run(self) -> Result:
-        raise NotImplementedError
-
-    def objection(self) -> str | None:
-        """Why cuKiln should not take this call, or None."""
-        return next((reason for holds, reason in self._rules() if not holds), None)
-
     def _rules(self) -> Iterator[Rule]:
         device = self.x.device
-        tensors = [x for name, x in vars(self).items() if isinstance(x, Tensor) and name != "cu_seqlens_cpu"]
-        yield self.x.dtype in _FLOATS, "x is not a 16- or 32-bit float"
-        yield self.weight is None or self.weight.dtype in _FLOATS, "weight is not a 16- or 32-bit float"
+        yield self.x.dtype in FLOATS, "x is not a 16- or 32-bit float"
+        yield self.weight is None or self.weight.dtype in FLOATS, "weight is not a 16- or 32-bit float"
         yield from self._own_rules()
         yield (
-            self.x.is_cuda and torch.version.hip is None and all(x.device == device for x in tensors),
+            self.x.is_cuda and torch.version.hip is None and all(x.device == device for x in self._tensors()),
             "its tensors are not on one NVIDIA GPU",
         )
         yield torch.cuda.get_device_capability(device) >= (8, 0), "its GPU is too old"
