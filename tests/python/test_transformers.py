@@ -16,7 +16,6 @@ from tiny_models import SETTINGS, tiny_model
 pytestmark = pytest.mark.usefixtures("reference_code")
 every_family = pytest.mark.parametrize("family", SETTINGS)
 both_rules = pytest.mark.parametrize("family", ["kimi_linear", "qwen3_next"])
-PREFILL = "prefill and training are PyTorch's"
 
 
 @pytest.fixture
@@ -41,13 +40,15 @@ def typical_error(found, exact):
     return float(((found.float() - exact).norm(dim=-1) / exact.norm(dim=-1)).quantile(0.75))
 
 
-def assert_as_close(family, device, run, declined=(PREFILL,), **changes):
+def assert_as_close(family, device, run, declined=None, **changes):
     """As close to the f32 model as transformers' own bf16, within the noise of so small a sample."""
     model = tiny_model(family, device, **changes)
     exact, theirs = run(tiny_model(family, device, torch.float32, **changes)), run(model)
     report = accelerate(model)
     ours = run(model)
     assert report.left == {}
+    if declined is None:
+        declined = ["its prefill is PyTorch's"] if family == "kimi_linear" else []
     assert {reason.split(": ")[1] for reason in report.declined} == set(declined)
     for place, results in enumerate(zip(ours, theirs, exact, strict=True)):
         errors = [typical_error(found, results[2]) for found in results[:2]]
@@ -77,7 +78,7 @@ def test_a_dry_run_names_every_layer_and_changes_nothing(family):
         "SwiGLU in its product",
         "convolution, delta rule and gated norm",
     }
-    expected |= {"absorbed MLA decode" if family == "kimi_linear" else "paged decode"}
+    expected |= {"absorbed MLA decode" if family == "kimi_linear" else "rotation and paged decode"}
     expected |= set() if family == "qwen3_5_text" else {"router", "experts"}
     assert (set(report.replaced.values()), report.left) == (expected, {})
     assert not any("forward" in vars(module) for module in model.modules())
@@ -167,7 +168,7 @@ def test_gradients_match(family, device):
         return [small[None], *(grad.view(16, -1) for grad, is_small in units if not is_small)]
 
     # With every expert chosen, rounding cannot move a token's whole gradient to another.
-    assert_as_close(family, device, run, [PREFILL, "it needs gradients"], num_experts_per_tok=8, n_group=1)
+    assert_as_close(family, device, run, ["it needs gradients"], num_experts_per_tok=8, n_group=1)
 
 
 @both_rules
@@ -242,6 +243,15 @@ def test_adapters_and_hooks_that_come_later_still_take_effect(on_host):
         hook.remove()
         report.undo()
         assert typical_error(ours.logits, model(ids).logits.float()) < 0.05
+
+
+def test_a_hook_keeps_the_queries_from_before_their_rotation(on_host):
+    model, seen = tiny_model("qwen3_next"), []
+    accelerate(model)
+    norm = model.model.layers[1].self_attn.q_norm
+    norm.register_forward_hook(lambda module, given, result: seen.append((result, result.clone())))
+    in_steps(model, tokens(2, 6, "cpu"), [5, 1])
+    assert [torch.equal(*pair) for pair in seen] == [True, True]
 
 
 def test_a_model_of_another_family_is_refused():

@@ -1,4 +1,4 @@
-"""Decode steps of the full-attention layers, over a cache that grows in place."""
+"""Full-attention layers: decode steps over a cache that grows in place, and what surrounds Qwen's prefill."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers.cache_utils import DynamicLayer
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from cukiln import attention, rope
 from cukiln._streams import readable
@@ -16,6 +17,7 @@ from cukiln.integrations.transformers._replacement import (
     Replacement,
     Rule,
     are_plain,
+    is_unobserved,
     needs_gradients,
 )
 
@@ -29,23 +31,12 @@ class DecodeAttention(Replacement):
             "its attention is neither sdpa nor eager",
         )
 
-    def _step_rules(
-        self, x: Tensor, mask: Tensor | None, cache: Any, kwargs: dict[str, Any]
-    ) -> Iterator[Rule]:
+    def _inference_rules(self, x: Tensor, kwargs: dict[str, Any]) -> Iterator[Rule]:
         layer = self.module
-        yield (
-            x.shape[1] == 1 and cache is not None and not needs_gradients(x, layer),
-            "prefill and training are PyTorch's",
-        )
+        yield not needs_gradients(x, layer), "it needs gradients"
         yield not torch.compiler.is_compiling(), "it is being compiled"
-        yield layer.layer_idx < len(cache.layers), "its cache is empty"
-        held = cache.layers[layer.layer_idx]
-        yield type(held) is DynamicLayer and not cache.offloading, "its cache is not a dynamic one on the GPU"
-        yield held.get_seq_length() > 0 and len(x) > 0, "its cache is empty"
-        yield (
-            x.dtype in HALVES and held.keys.dtype == held.values.dtype == x.dtype,
-            "it is not all in bfloat16 or float16",
-        )
+        yield "past_key_values" not in kwargs, "its cache has an old name"
+        yield x.dtype in HALVES, "it is not all in bfloat16 or float16"
         yield (
             not torch.is_autocast_enabled() or torch.get_autocast_dtype("cuda") == x.dtype,
             "autocast has another dtype",
@@ -55,6 +46,14 @@ class DecodeAttention(Replacement):
             "its attention weights are wanted",
         )
         yield not (layer.training and layer.attention_dropout), "it has dropout"
+
+    def _step_rules(self, x: Tensor, mask: Tensor | None, cache: Any) -> Iterator[Rule]:
+        layer = self.module
+        yield cache is not None and layer.layer_idx < len(cache.layers), "its cache is empty"
+        held = cache.layers[layer.layer_idx]
+        yield type(held) is DynamicLayer and not cache.offloading, "its cache is not a dynamic one on the GPU"
+        yield held.get_seq_length() > 0 and len(x) > 0, "its cache is empty"
+        yield held.keys.dtype == held.values.dtype == x.dtype, "its cache has another dtype"
         yield (
             mask is None or (type(mask) is Tensor and mask.shape[1:] == (1, 1, held.get_seq_length() + 1)),
             "its mask is of another kind",
@@ -81,7 +80,9 @@ class LatentAttention(DecodeAttention):
     def call_rules(
         self, hidden_states: Tensor, attention_mask: Tensor | None, cache: Any = None, **kwargs: Any
     ) -> Iterator[Rule]:
-        yield from self._step_rules(hidden_states, attention_mask, cache, kwargs)
+        yield from self._inference_rules(hidden_states, kwargs)
+        yield hidden_states.shape[1] == 1, "its prefill is PyTorch's"
+        yield from self._step_rules(hidden_states, attention_mask, cache)
         yield (
             self.module.kv_b_proj.weight.dtype == hidden_states.dtype,
             "its input and its weights differ in dtype",
@@ -115,11 +116,13 @@ class LatentAttention(DecodeAttention):
 
 
 class GatedAttention(DecodeAttention):
-    work = "paged decode"
+    work = "rotation and paged decode"
 
     def module_rules(self) -> Iterator[Rule]:
         yield from super().module_rules()
         yield self.module.head_dim in (64, 128, 256), "its heads are not 64, 128 or 256 wide"
+        # Their results are rotated in place.
+        yield is_unobserved(self.module.q_norm, self.module.k_norm), "its norms have hooks or a wrapper"
 
     def call_rules(
         self,
@@ -129,7 +132,11 @@ class GatedAttention(DecodeAttention):
         cache: Any = None,
         **kwargs: Any,
     ) -> Iterator[Rule]:
-        return self._step_rules(hidden_states, attention_mask, cache, kwargs)
+        yield from self._inference_rules(hidden_states, kwargs)
+        if hidden_states.shape[1] == 1:
+            yield from self._step_rules(hidden_states, attention_mask, cache)
+        else:
+            yield self.module.config._attn_implementation == "sdpa", "its prefill does not use sdpa"
 
     def run(
         self,
@@ -140,23 +147,36 @@ class GatedAttention(DecodeAttention):
         **kwargs: Any,
     ) -> tuple[Tensor, None]:
         layer, x = self.module, hidden_states
-        by_head = (len(x), -1, layer.head_dim)
-        q, gate = layer.q_proj(x).view(len(x), -1, 2 * layer.head_dim).chunk(2, 2)
-        q, k = layer.q_norm(q), layer.k_norm(layer.k_proj(x).view(by_head))
+        tokens = x.shape[:2]
+        q, gate = layer.q_proj(x).flatten(0, 1).unflatten(1, (-1, 2 * layer.head_dim)).chunk(2, 2)
+        k, v = (
+            part(x).flatten(0, 1).unflatten(1, (-1, layer.head_dim)) for part in (layer.k_proj, layer.v_proj)
+        )
+        q, k = layer.q_norm(q), layer.k_norm(k)
         # Both halves of a rotated head have the same angles.
-        cos, sin = (half[:, 0, : half.shape[2] // 2] for half in position_embeddings)
-        table = torch.cat([cos, sin], 1).float().expand(len(x), -1)
-        rope.apply_rotary(q[..., : table.shape[1]], table, k[..., : table.shape[1]])
-        pages = Pages.append(cache.layers[layer.layer_idx], k, layer.v_proj(x).view(by_head))
-        if attention_mask is None:
-            keys, values = pages.by_page().chunk(2, 3)
-            out = attention.paged_decode(
-                q, (keys, values), block_tables=pages.table, seq_lens=pages.lengths(), sm_scale=layer.scaling
-            )
+        table = torch.cat([half[..., : half.shape[2] // 2] for half in position_embeddings], 2).float()
+        width = table.shape[2]
+        rope.apply_rotary(q[..., :width], table.expand(*tokens, width).flatten(0, 1), k[..., :width])
+        if tokens[1] == 1:
+            out = self._decode(q, k, v, attention_mask, cache)
         else:
+            q, k, v = (part.unflatten(0, tokens).transpose(1, 2) for part in (q, k, v))
+            if cache is not None:
+                k, v = cache.update(k, v, layer.layer_idx, kwargs=kwargs)
+            out, _ = sdpa_attention_forward(layer, q, k, v, attention_mask, scaling=layer.scaling, **kwargs)
+            out = out.flatten(0, 1)
+        return layer.o_proj((out * gate.sigmoid()).flatten(1).unflatten(0, tokens)), None
+
+    def _decode(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, cache: Any) -> Tensor:
+        layer = self.module
+        pages = Pages.append(cache.layers[layer.layer_idx], k, v)
+        if mask is not None:
             # Pages cannot leave out a token. The heads of a group are the rows of one query.
             grouped = q.unflatten(1, (k.shape[1], -1))
-            out = scaled_dot_product_attention(
-                grouped, *pages.views, attention_mask, scale=layer.scaling
-            ).flatten(1, 2)
-        return layer.o_proj((out * gate.sigmoid()).reshape(len(x), 1, -1)), None
+            return scaled_dot_product_attention(grouped, *pages.views, mask, scale=layer.scaling).flatten(
+                1, 2
+            )
+        keys, values = pages.by_page().chunk(2, 3)
+        return attention.paged_decode(
+            q, (keys, values), block_tables=pages.table, seq_lens=pages.lengths(), sm_scale=layer.scaling
+        )
