@@ -8,6 +8,12 @@
 
 namespace cukiln {
 
+/// A channel's first column.
+template <class State>
+CUKILN_DEVICE State* filter_state_of(const FilterStates& states, i64 slot, int channel) {
+  return static_cast<State*>(states.data) + slot * states.slot_stride + channel * states.channel_stride;
+}
+
 /// Values stay as they were loaded, so that nothing waits for them before `step`. State holds any input
 /// exactly.
 template <class Weight, class State, int kWidth, bool kSilu>
@@ -22,7 +28,7 @@ struct FilterStep {
     return max(accepted, i64{tokens}) <= states.columns - (kWidth - 2);
   }
   static CUKILN_DEVICE State* state_of(const FilterStates& states, i64 slot, int channel) {
-    return static_cast<State*>(states.data) + slot * states.slot_stride + channel * states.channel_stride;
+    return filter_state_of<State>(states, slot, channel);
   }
 
   CUKILN_DEVICE void read_weights(const FilterWeights& weights, int channel) {

@@ -161,7 +161,8 @@ struct Schedule {
 
 inline constexpr int kScheduleThreads = 256;
 inline constexpr int kSurveyThreads = 256;
-/// Tokens that one block of `delta_survey` reads.
+inline constexpr int kSurveyBlocksPerSm = 2;
+/// Tokens that a block of `delta_survey` reads in one go.
 inline constexpr int kSurveyTokens = 128;
 /// Rows of the state that one block of `delta_chain` carries.
 inline constexpr int kChainRows = 16;
@@ -170,7 +171,5 @@ inline constexpr int kChainRows = 16;
 inline constexpr int kStageNoteBytes = 2048;
 /// What a block holds beside its stages.
 inline constexpr int kBlockNoteBytes = 6144;
-/// Where two blocks share a head, the stages of each that take the other's chunks.
-inline constexpr int kGuestStages = 2;
 
 }  // namespace cukiln::delta

@@ -76,6 +76,15 @@ def test_the_gates_gradient_survives_very_weak_and_very_strong_decay(rule, bias)
 
 
 @gpu
+@both_rules
+def test_gradients_pass_through_hard_chunks(rule):
+    tensors = rule(inputs(300))
+    tensors["beta"] = tensors["beta"].sigmoid()
+    tensors["beta"][:, [20, 190, 299]] = 2
+    assert_right(tensors, use_beta_sigmoid_in_kernel=False)
+
+
+@gpu
 def test_one_key_without_decay_leaves_the_gradient_of_v_accurate():
     tensors = with_scalar_gate(inputs(2048, heads=1))
     tensors["k"][:] = tensors["k"][:, :1].clone()

@@ -32,7 +32,12 @@ def split(x, key_heads):
 
 @pytest.mark.parametrize(
     ("rule", "key_heads", "heads", "options"),
-    [(kda, 16, 16, {"lower_bound": -5.0}), (kda, 2, 2, {"allow_neg_eigval": True}), (gdn, 2, 4, {})],
+    [
+        (kda, 16, 16, {"lower_bound": -5.0}),
+        (kda, 2, 2, {"allow_neg_eigval": True}),
+        (gdn, 2, 4, {}),
+        (gdn, 2, 2, {"allow_neg_eigval": True}),
+    ],
 )
 def test_a_packed_batch_with_pools(rule, key_heads, heads, options):
     x, rest = layer_inputs(rule, key_heads, heads, 1, sum(LENGTHS))

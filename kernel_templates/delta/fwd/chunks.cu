@@ -72,9 +72,7 @@ __global__ void __launch_bounds__(C::kThreads, 1)
   const int warp = __shfl_sync(kFullWarp, warp_index(), 0);
   if (warp < C::kStateWarps) {
     if constexpr (kMovesRegisters) grow_registers<kStateRegisters>();
-    StateRows<C> rows;
-    rows.warp = warp;
-    rows.run();
+    StateWarp<C>(warp).run();
   } else {
     if constexpr (kMovesRegisters) shrink_registers<kOtherRegisters>();
     const int role = warp - C::kStateWarps;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <cukiln/device/convert.cuh>
-#include "common/logistic.cuh"
+#include "common/filter_step.cuh"
 #include "delta/fwd/stage.cuh"
 
 namespace cukiln::delta {
@@ -108,9 +108,8 @@ class ChunkFilter {
       Wide values{};
 #pragma unroll
       for (int i = 0; i < kOwn && slot >= 0; ++i) {
-        values[i] = static_cast<const typename C::Filter::State*>(
-            states.data)[slot * states.slot_stride + (channel + i) * states.channel_stride +
-                         (states.columns + position) * states.column_stride];
+        values[i] = filter_state_of<typename C::Filter::State>(
+            states, slot, channel + i)[(states.columns + position) * states.column_stride];
       }
       return values;
     }

@@ -236,11 +236,12 @@ struct Loader {
     cursor.advance();
     if constexpr (C::kIsPaired) header.guest_stage = guest.index, guest.advance();
     const auto for_each_panel = [&](auto copy) {
-      constexpr int kGateChannels = 128 / sizeof(typename C::G);
       constexpr u16 kHalf{};
+      if constexpr (!C::kScalarGate) {
+        constexpr int kGateChannels = 128 / sizeof(typename C::G);
 #pragma unroll
-      for (int panel = 0; panel < C::kGatePanels; ++panel) {
-        copy(stage.gates(panel), maps.g, problem.g, typename C::G{}, panel * kGateChannels, header.head);
+        for (int panel = 0; panel < C::kGatePanels; ++panel)
+          copy(stage.gates(panel), maps.g, problem.g, typename C::G{}, panel * kGateChannels, header.head);
       }
 #pragma unroll
       for (int panel = 0; panel < C::kPanels; ++panel) {

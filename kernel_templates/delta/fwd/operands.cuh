@@ -91,9 +91,7 @@ CUKILN_DEVICE TokenProducts<C> prepare_plain_operands(Stage<C>& stage) {
       }
       store_blocks(writing_address<Order::tokens_first>(stage, kKeys, step), k);
       store_blocks(writing_address<Order::tokens_first>(stage, kQueries, step), q);
-    } else if constexpr (kSameType<T, bf16>) {
-      store_blocks(writing_address<Order::tokens_first>(stage, 0, step), k);
-    } else {
+    } else if constexpr (!C::kHasExactKeys) {
       __syncwarp();
       store_writing_keys(stage, step, widen_tile<T>(k));
       k = narrow_tile(widen_tile<T>(k)), q = narrow_tile(widen_tile<T>(q));

@@ -12,14 +12,14 @@ namespace cukiln::delta {
 
 template <class C>
 struct Pairing {
-  static constexpr int kOperandBytes = sizeof(Stage<C>::keys_and_queries) + sizeof(Stage<C>::writing);
+  static constexpr int kOperandBytes = Stage<C>::kOperandPanels * kPanelBytes;
   static constexpr int kSentBytes = kOperandBytes + kPanelBytes + kStageNoteBytes;
 
   static CUKILN_DEVICE int partner() { return C::rank() ^ 1; }
 
   /// By the thread that set up this stage's barriers.
   static CUKILN_DEVICE void invite_first_chunks(int index, StageBarriers& barriers) {
-    if (index < kGuestStages) barriers.invited.arrive();
+    if (index < C::kGuestStages) barriers.invited.arrive();
     if (index >= C::kOwnStages) barriers.prepared.arrive_expecting(kSentBytes);
   }
 
@@ -43,7 +43,7 @@ struct Pairing {
     if (!elect_one_lane()) return;
     guest.prepared.arrive_expecting(kSentBytes);
     sender.barriers().vacated.arrive_in_block(partner());
-    Cursor<C>{(sender.index + kGuestStages) % C::kOwnStages}.barriers().invited.arrive_in_block(partner());
+    Cursor<C>{(sender.index + C::kGuestStages) % C::kOwnStages}.barriers().invited.arrive_in_block(partner());
   }
 
   /// The `turn`-th item from the queue, which the first block has in its lane 0.

@@ -12,12 +12,14 @@ namespace cukiln::delta {
 
 /// As beta |k|^2 nears 2 a step becomes a reflection, under which errors no longer die away. And the products
 /// between tokens leave only so many binades for q and k themselves; past them, a square may be NaN or zero.
+/// Keys that are not normalised must also keep the inverse within f16.
 CUKILN_DEVICE bool needs_precision(const Problem& problem, float beta, float squared_key, bool has_key,
                                    float squared_query, float least_decay) {
   constexpr float kStrongest = 1.875F, kMost = 0x1p32F;
   const float least = least_decay < 0x1p-107F ? 0x1p-14F : 0x1p-28F;
   const float strength = problem.normalises ? beta : beta * squared_key;
-  const bool is_ordinary = strength >= 0 && strength <= kStrongest && squared_key <= kMost &&
+  const float key_size = problem.normalises ? squared_key : fmaxf(squared_key, beta) * 0x1p18F;
+  const bool is_ordinary = strength >= 0 && strength <= kStrongest && key_size <= kMost &&
                            squared_query <= kMost && (squared_key >= least || !has_key) &&
                            (squared_query >= least || squared_query == 0);
   return !is_ordinary;
@@ -99,9 +101,12 @@ struct PreciseToken {
     return {given[0] * scales[tile], given[1] * scales[tile]};
   }
   CUKILN_DEVICE Pair decays(int eighth) const {
-    if constexpr (C::kScalarGate) return {stage.write_scales[token], stage.write_scales[token]};
-    return load<2>(stage.template at<float>(stage.writing[0] + eighth / 4 * kPanelBytes, token,
-                                            eighth % 4 * 8 + lane % 4 * 2));
+    if constexpr (C::kScalarGate) {
+      return {stage.write_scales[token], stage.write_scales[token]};
+    } else {
+      return load<2>(stage.template at<float>(stage.writing[0] + eighth / 4 * kPanelBytes, token,
+                                              eighth % 4 * 8 + lane % 4 * 2));
+    }
   }
   CUKILN_DEVICE T& place(int half) const {
     return *stage.template at<T>(stage.values[0], token, 16 * warp + 8 * half + lane / 4);

@@ -121,8 +121,10 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     stage.scores.set(queries.scale_columns(inverse_norms).below_diagonal(0).transposed_operand());
     keys = keys.scale_rows(-key_scales[0] * betas[0], -key_scales[1] * betas[1]).scale_columns(inverse_norms);
   } else {
+    const Vector<float, 4> strengths = tokens_of_lane(stage.update_scales);
+    if constexpr (C::kScalarGate) queries = queries.scale_columns(strengths);
     if constexpr (C::kHasQueries) stage.scores.set(queries.below_diagonal(0).operand());
-    keys = keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(tokens_of_lane(stage.update_scales));
+    keys = keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(strengths);
   }
   const LowerTriangle corrections = invert_identity_minus(keys).below_diagonal(1);
   const auto set = [&](PreciseTokenMatrix::Block block, const Vector<float, 2>& pair) {

@@ -7,24 +7,27 @@
 namespace cukiln::delta {
 
 template <class C>
-struct ChainProducts {
+class ChainProducts {
+ public:
   /// The state times the keys, and then times the queries.
   using Readings = Vector<float, C::kReadsWithQueries ? 16 : 8>;
   /// The state in bf16.
   using Operands = Vector<Blocks, C::kSteps>;
 
+  CUKILN_DEVICE explicit ChainProducts(const Stage<C>& stage)
+      : stage_(stage), start_((shared_address(&stage) & 0x3FFFF) >> 4) {}
+
   /// On Hopper the readings are ready after `finish`.
-  static CUKILN_DEVICE void read(const Stage<C>& stage, Operands& rounded, Readings& readings) {
+  CUKILN_DEVICE void read(Operands& rounded, Readings& readings) const {
     if constexpr (kUsesWgmma) {
 #pragma unroll
       for (Blocks& blocks : rounded.items) pin(blocks);
-      const u64 tiles = swizzled_operand(shared_address(stage.keys_and_queries));
       wgmma_fence();
-      wgmma_bf16<false, false>(readings, rounded[0], tiles);
 #pragma unroll
-      for (int step = 1; step < C::kSteps; ++step) {
-        wgmma_bf16<true, false>(readings, rounded[step],
-                                further(tiles, step / 4 * 2 * kPanelBytes + step % 4 * 32));
+      for (int step = 0; step < C::kSteps; ++step) {
+        const u64 tokens = at(swizzled_operand(0), kKeysOffset + step / 4 * 2 * kPanelBytes + step % 4 * 32);
+        step == 0 ? wgmma_bf16<false, false>(readings, rounded[0], tokens)
+                  : wgmma_bf16<true, false>(readings, rounded[step], tokens);
       }
       wgmma_commit();
     } else {
@@ -33,29 +36,30 @@ struct ChainProducts {
       for (int step = 0; step < C::kSteps; ++step) {
 #pragma unroll
         for (int tile = 0; tile < (C::kReadsWithQueries ? 2 : 1); ++tile) {
-          const u8* tokens = stage.keys_and_queries[0][tile];
-          add_product(&readings[8 * tile], rounded[step],
-                      load_blocks(step_address<Order::channels_first, 2 * kPanelBytes>(stage, tokens, step)));
+          const u8* tokens = stage_.keys_and_queries[0][tile];
+          add_product(
+              &readings[8 * tile], rounded[step],
+              load_blocks(step_address<Order::channels_first, 2 * kPanelBytes>(stage_, tokens, step)));
         }
       }
     }
   }
 
-  /// tile += a * transpose(matrix). On Hopper it is ready after `finish`.
-  static CUKILN_DEVICE void mix_tokens(Tile& tile, Blocks& a, const TokenMatrix& matrix) {
+  /// tile += a * transpose(scores). On Hopper it is ready after `finish`.
+  CUKILN_DEVICE void mix_tokens(Tile& tile, Blocks& a) const {
     if constexpr (kUsesWgmma) {
       pin(tile);
       pin(a);
       wgmma_fence();
-      wgmma_bf16<true, false>(tile, a, blocked_operand(shared_address(&matrix)));
+      wgmma_bf16<true, false>(tile, a, at(blocked_operand(0), offset_of(&Stage<C>::scores)));
       wgmma_commit();
     } else {
-      add_product(tile.items, a, matrix.get());
+      add_product(tile.items, a, stage_.scores.get());
     }
   }
 
   /// Adds to a tile its own product with transpose(corrections). On Hopper it is ready after `finish`.
-  static CUKILN_DEVICE void correct(Vector<float, 4> (&halves)[2], const PreciseTokenMatrix& corrections) {
+  CUKILN_DEVICE void correct(Vector<float, 4> (&halves)[2]) const {
     Vector<float, 4> operands[2];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -64,11 +68,11 @@ struct ChainProducts {
     }
     const auto add_block = [&](int to, int from, PreciseTokenMatrix::Block block) {
       if constexpr (kUsesWgmma) {
-        wgmma_tf32(
-            halves[to], operands[from],
-            further(blocked_operand(shared_address(&corrections)), block * sizeof corrections.entries[0]));
+        wgmma_tf32(halves[to], operands[from],
+                   at(blocked_operand(0),
+                      offset_of(&Stage<C>::corrections) + block * sizeof stage_.corrections.entries[0]));
       } else {
-        mma_tf32(halves[to], operands[from], corrections.get(block));
+        mma_tf32(halves[to], operands[from], stage_.corrections.get(block));
       }
     };
     if constexpr (kUsesWgmma) {
@@ -84,35 +88,38 @@ struct ChainProducts {
 
   /// Each part of the writing operands has its own updates. On Hopper it shares the fence of the outputs'
   /// product, if there is one, and the state is ready after `finish`.
-  static CUKILN_DEVICE void write(Vector<float, C::kHead / 2>& state, const Stage<C>& stage, Blocks& first,
-                                  Blocks& second) {
+  CUKILN_DEVICE void write(Vector<float, C::kHead / 2>& state, Blocks& first, Blocks& second) const {
     if constexpr (kUsesWgmma) {
       if constexpr (!C::kReadsWithQueries) {
         pin(first), pin(second);
         wgmma_fence();
       }
-      const u64 keys = blocked_operand(shared_address(stage.writing), C::kParts * kPartBytes);
+      if constexpr (C::kHasExactKeys) {
+        wgmma_bf16<true, true>(state, first, at(swizzled_operand(0, 2 * kPanelBytes), kKeysOffset));
+      } else {
 #pragma unroll
-      for (int part = 0; part < C::kParts; ++part)
-        wgmma_bf16<true, true>(state, part == 0 ? first : second, further(keys, part * kPartBytes));
+        for (int part = 0; part < 2; ++part) {
+          wgmma_bf16<true, true>(state, part == 0 ? first : second,
+                                 at(blocked_operand(0, 2 * kPartBytes), part * kPartBytes));
+        }
+      }
       wgmma_commit();
     } else {
 #pragma unroll
       for (int step = 0; step < C::kSteps; ++step) {
+        if constexpr (C::kHasExactKeys) {
+          add_product(&state[8 * step], first,
+                      load_blocks<true>(step_address<Order::tokens_first, 2 * kPanelBytes>(
+                          stage_, stage_.keys_and_queries[0][0], step)));
+        } else {
 #pragma unroll
-        for (int part = 0; part < C::kParts; ++part) {
-          add_product(&state[8 * step], part == 0 ? first : second,
-                      load_blocks<true>(writing_address<Order::tokens_first>(stage, part, step)));
+          for (int part = 0; part < 2; ++part) {
+            add_product(&state[8 * step], part == 0 ? first : second,
+                        load_blocks<true>(writing_address<Order::tokens_first>(stage_, part, step)));
+          }
         }
       }
     }
-  }
-
-  /// Like `advance_operand`. With the operand's bits hidden from the compiler, it takes one instruction and
-  /// not three.
-  static CUKILN_DEVICE u64 further(u64 operand, u32 bytes) {
-    asm volatile("" : "+l"(operand));
-    return operand + (bytes >> 4);
   }
 
   /// Waits for all products but the latest `kPending`.
@@ -123,6 +130,26 @@ struct ChainProducts {
       (pin(sums), ...);
     }
   }
+
+ private:
+  static constexpr u32 kKeysOffset = C::kWritingPanels * kPanelBytes;
+
+  template <class Member>
+  static CUKILN_DEVICE u32 offset_of(Member Stage<C>::*member) {
+    const Stage<C>& any = dynamic_shared<Stage<C>>();
+    return reinterpret_cast<const u8*>(&(any.*member)) - reinterpret_cast<const u8*>(&any);
+  }
+
+  /// `layout` describes an operand at address 0. With the stage's bits hidden from the compiler, moving it by
+  /// `offset` takes one instruction, where a chain of four would hold up the product.
+  CUKILN_DEVICE u64 at(u64 layout, u32 offset) const {
+    u64 start = layout | start_;
+    asm volatile("" : "+l"(start));
+    return start + (offset >> 4);
+  }
+
+  const Stage<C>& stage_;
+  u32 start_;
 };
 
 }  // namespace cukiln::delta

@@ -15,7 +15,7 @@ struct Ring {
   /// need as many stages, and a few more to load, compute and store.
   static Ring within(i64 shared_bytes, i64 tile_bytes, i64 blocks) {
     const i64 stage_bytes = tile_bytes + kStageNoteBytes;
-    const i64 stages = std::min<i64>((shared_bytes - kBlockNoteBytes) / stage_bytes, 12);
+    const i64 stages = std::min<i64>((shared_bytes - kBlockNoteBytes) / stage_bytes, 16);
     return {blocks, stage_bytes, stages, stages >= 10 ? 6 : 4};
   }
 

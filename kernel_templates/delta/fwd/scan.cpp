@@ -60,19 +60,15 @@ void Scan::bind(const Call& call, Launches& launches, const ScanSettings& settin
       can_pair(plan) && launches.sm_count() >= 2 &&
       (plan.has(settings.head_blocks) ? plan[settings.head_blocks] == 2 : pairs(call, launches, schedule));
   const Role role = is_paired ? Role::paired_outputs : Role::outputs;
-  const bool places_intermediates = call[in.is_packed] && kind == Kind::intermediates;
-  if (schedule.max_pieces != 0 || places_intermediates || is_uneven(call, launches, role)) {
-    launches.add(id(kSchedule), {.grid = 1, .block = kScheduleThreads}, problem, schedule,
-                 places_intermediates ? kept.tokens : 0, kind == Kind::reverse);
-  } else {
-    schedule.counters = nullptr;
-  }
+  add_schedule(call, launches, problem, schedule, role,
+               call[in.is_packed] && kind == Kind::intermediates ? kept.tokens : 0);
   if (schedule.window_tokens != 0) {
-    launches.add(id(kSurvey),
-                 {.grid = schedule.max_pieces * heads * ceil_div(schedule.piece_tokens, kSurveyTokens),
-                  .block = kSurveyThreads,
-                  .pdl = true},
-                 problem, schedule);
+    // One wave of blocks, since under slow gates each only finds out that it has nothing to do.
+    const i64 pieces = schedule.max_pieces * heads;
+    const i64 parts = std::clamp<i64>(kSurveyBlocksPerSm * launches.sm_count() / pieces, 1,
+                                      ceil_div(schedule.piece_tokens, kSurveyTokens));
+    launches.add(id(kSurvey), {.grid = pieces * parts, .block = kSurveyThreads, .pdl = true}, problem,
+                 schedule, static_cast<int>(parts));
     add_pass(Role::summary, i64{2} * schedule.max_pieces, true);
   }
   add_pass(Role::summary, i64{2} * schedule.max_pieces);
@@ -107,15 +103,21 @@ void Scan::bind_filtered(const Call& call, Launches& launches, const Problem& pr
                          const Filtering& filtering) const {
   if (call[in.num_sequences] == 0) return;
   Schedule schedule = lay_out_workspace(call, launches, {});
-  if (is_uneven(call, launches, Role::outputs)) {
-    launches.add(id(kSchedule), {.grid = 1, .block = kScheduleThreads}, problem, schedule, 0, false);
-  } else {
-    schedule.counters = nullptr;
-  }
+  add_schedule(call, launches, problem, schedule, Role::outputs);
   launches.add(id(decay_of(call), Role::outputs),
                chunks_launch(call, launches, Role::outputs, call[in.num_sequences]),
                tensor_maps(call, launches, call[in.v]), problem, Checkpoints{}, Intermediates{}, schedule,
                false, filtering);
+}
+
+void Scan::add_schedule(const Call& call, Launches& launches, const Problem& problem, Schedule& schedule,
+                        Role role, int intermediate_tokens) const {
+  if (schedule.max_pieces != 0 || intermediate_tokens != 0 || is_uneven(call, launches, role)) {
+    launches.add(id(kSchedule), {.grid = 1, .block = kScheduleThreads}, problem, schedule,
+                 intermediate_tokens, kind == Kind::reverse);
+  } else {
+    schedule.counters = nullptr;
+  }
 }
 
 bool Scan::is_uneven(const Call& call, const Launches& launches, Role role) const {
@@ -146,7 +148,8 @@ bool Scan::pairs(const Call& call, const Launches& launches, const Schedule& sch
 }
 
 Ring Scan::ring_of(const Plan& plan, Role role) const {
-  const i64 tiles = in.has_scalar_gate && plan[in.dtype] == DType::bf16 && kind != Kind::reverse ? 4 : 5;
+  // Exact keys need no tiles of their own to write the state.
+  const i64 tiles = in.has_scalar_gate && plan[in.dtype] == DType::bf16 && kind != Kind::reverse ? 3 : 5;
   return Ring::within(plan.max_shared_bytes(),
                       tiles * plan[in.head_size] * kChunkTokens * size_of(plan[in.dtype]),
                       role == Role::paired_outputs ? 2 : 1);
@@ -180,13 +183,8 @@ LaunchConfig Scan::chunks_launch(const Call& call, const Launches& launches, Rol
 }
 
 Workload Scan::workload_of(const Call& call, const Plan& plan) const {
-  return {call[in.num_tokens],
-          call[in.batch],
-          call[in.num_sequences],
-          call[in.value_heads],
-          call[in.head_size],
-          can_pair(plan),
-          in.gate_of(call) == Gate::lower_bound,
+  return {call[in.num_tokens],  call[in.batch], call[in.num_sequences], call[in.value_heads],
+          call[in.head_size],   can_pair(plan), in.has_scalar_gate,     in.gate_of(call) == Gate::lower_bound,
           kind != Kind::reverse};
 }
 

@@ -66,6 +66,9 @@ struct Scan {
   LaunchConfig chunks_launch(const Call& call, const Launches& launches, Role role, i64 items_per_head) const;
   /// Whether blocks need a queue to share the sequences evenly.
   bool is_uneven(const Call& call, const Launches& launches, Role role) const;
+  /// Launches `delta_schedule` if the output pass needs it, and otherwise takes the queue out of `schedule`.
+  void add_schedule(const Call& call, Launches& launches, const Problem& problem, Schedule& schedule,
+                    Role role, int intermediate_tokens = 0) const;
   Workload workload_of(const Call& call, const Plan& plan) const;
   Split split_of(const Call& call, const Plan& plan, const ScanSettings& settings) const;
   Schedule lay_out_workspace(const Call& call, Launches& launches, const Split& split) const;

@@ -18,6 +18,8 @@ constexpr double kWorkspaceBytesPerValue = 3.3;
 
 // Times, with a chunk of one block's output pass as the unit.
 constexpr double kPairedChunkTime = 0.58;
+/// A scalar gate leaves a pair less preparation to share.
+constexpr double kPairedScalarChunkTime = 0.65;
 constexpr double kSummaryChunkTime = 0.85;
 constexpr double kSegmentStartTime = 5;
 constexpr double kChainStepTime = 2;
@@ -40,7 +42,8 @@ double expected_time(const Workload& workload, std::int64_t pieces) {
   };
   const std::int64_t tokens = ceil_div(workload.tokens, pieces), window = window_for(workload, tokens);
   const bool is_paired = workload.can_pair && 2 * pieces * heads <= kNominalBlocks;
-  const double outputs = pass(pieces, tokens, is_paired ? kPairedChunkTime : 1);
+  const double paired_time = workload.has_scalar_gate ? kPairedScalarChunkTime : kPairedChunkTime;
+  const double outputs = pass(pieces, tokens, is_paired ? paired_time : 1);
   if (pieces == 1) return outputs;
   return outputs + pass(2 * (pieces - 1), tokens, kSummaryChunkTime) +
          kChainStepTime * static_cast<double>(pieces) + kExtraLaunchesTime * (window == 0 ? 1 : 2);

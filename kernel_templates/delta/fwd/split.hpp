@@ -14,6 +14,7 @@ struct Workload {
   std::int64_t head_size;
   /// Whether two blocks can share a head.
   bool can_pair;
+  bool has_scalar_gate;
   bool has_lower_bound;
   /// Whether heads that forget may skip what lies before a window.
   bool tries_windows;

@@ -57,6 +57,8 @@ struct Config {
   static constexpr int kBlocks = kBlockCount;
   static constexpr bool kIsPaired = kBlocks == 2;
   static constexpr int kStages = kStageCount;
+  /// In a pair, the stages that take the partner's chunks.
+  static constexpr int kGuestStages = kStages >= 14 ? 4 : 2;
   static constexpr int kOwnStages = kStages - (kIsPaired ? kGuestStages : 0);
   static constexpr int kPrepareWarps = kPrepareWarpCount;
   static_assert(kPrepareWarps <= kOwnStages);
@@ -67,10 +69,11 @@ struct Config {
   static constexpr int kStateWarps = kRows / 16;
   static constexpr int kPanels = kHead / 64;
   static constexpr int kGatePanels = kScalarGate ? 0 : kHead * sizeof(G) / 128;
-  /// A key that writes the state is the sum of two bf16 parts, unless one is exact. Where keys span few
-  /// directions, nothing overwrites a rounding error, and under a slow gate it grows to several percent.
-  /// In reverse, the two parts are the key and the query.
-  static constexpr int kParts = kScalarGate && kSameType<T, bf16> && !kReverse ? 1 : 2;
+  /// A key that writes the state is the sum of two bf16 parts, unless it is exact as it arrived. Where keys
+  /// span few directions, nothing overwrites a rounding error, and under a slow gate it grows to several
+  /// percent. In reverse, the two parts are the key and the query.
+  static constexpr bool kHasExactKeys = kScalarGate && kSameType<T, bf16> && !kReverse;
+  static constexpr int kWritingPanels = kHasExactKeys ? 0 : 2 * kPanels;
   /// With the loader and the storing warp, in whole warpgroups.
   static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;
 
@@ -151,15 +154,22 @@ struct alignas(128) PreciseTokenMatrix {
   }
 };
 
+/// The keys scaled for writing the state, as `writing_address` lays them out. Before that g lies at the end,
+/// where each step's keys overwrite only what has been read.
+template <int kPanels>
+struct WritingKeys {
+  u8 writing[kPanels][kPanelBytes];
+};
+template <>
+struct WritingKeys<0> {};
+
 template <class C>
-struct alignas(1024) Stage {
-  static constexpr int kAllPanels = (3 + C::kParts) * C::kPanels;
+struct alignas(1024) Stage : WritingKeys<C::kWritingPanels> {
+  static constexpr int kOperandPanels = C::kWritingPanels + 2 * C::kPanels;
+  static constexpr int kAllPanels = kOperandPanels + C::kPanels;
 
   /// Each panel of k is followed by that of q. Preparation scales both in place, for reading the state.
   u8 keys_and_queries[C::kPanels][2][kPanelBytes];
-  /// The keys scaled for writing the state, as `writing_address` lays them out. Before that g lies at the
-  /// end, where each step's keys overwrite only what has been read.
-  u8 writing[C::kParts * C::kPanels][kPanelBytes];
   /// v, and at last the output. The block's own rows come first.
   u8 values[C::kPanels][kPanelBytes];
 
@@ -174,6 +184,7 @@ struct alignas(1024) Stage {
     };
   };
   PreciseTokenMatrix corrections;
+  /// Under a scalar gate, going forward, times `update_scales`.
   TokenMatrix scores;
   /// 1 / |k|, beta / |k| and scale / |q|. A scalar gate puts the decay so far into the first and the last.
   /// In reverse the second is negative and has the decay so far, the first has the decay to the chunk's end,
@@ -185,7 +196,13 @@ struct alignas(1024) Stage {
   u32 likenesses[4];
   ChunkHeader header;
 
-  CUKILN_DEVICE const u8* gates(int panel) const { return writing[2 * C::kPanels - C::kGatePanels + panel]; }
+  CUKILN_DEVICE bool has_alike_keys() const {
+    const Vector<u32, 4> all = load<4>(likenesses);
+    return (all[0] | all[1] | all[2] | all[3]) != 0;
+  }
+  CUKILN_DEVICE const u8* gates(int panel) const {
+    return this->writing[C::kWritingPanels - C::kGatePanels + panel];
+  }
 
   /// An element of a tile whose panels lie `kPanelStride` apart.
   template <class T, int kPanelStride = kPanelBytes>
@@ -265,7 +282,7 @@ constexpr int kPartBytes = 2 * 128;
 template <Order kOrder, class C>
 CUKILN_DEVICE u32 writing_address(const Stage<C>& stage, int part, int step) {
   const auto [token, eighth] = step_row_of_lane<kOrder>();
-  return shared_address(stage.writing) + ((2 * step + eighth) * C::kParts + part) * kPartBytes + 16 * token;
+  return shared_address(stage.writing) + ((2 * step + eighth) * 2 + part) * kPartBytes + 16 * token;
 }
 
 }  // namespace cukiln::delta

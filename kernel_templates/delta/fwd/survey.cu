@@ -1,6 +1,6 @@
 // Bounds the size of the state in heads that may forget, as forgetting.cuh needs.
 //
-// A block reads some tokens of one head of a piece, and neighbouring lanes share a token. It reads k, v, g
+// `parts` blocks share one head of a piece, and neighbouring lanes share a token. It reads k, v, g
 // and beta once, and that bounds the speed. Maxima meet in atomics, whose order changes nothing.
 #include <cukiln/device/convert.cuh>
 #include <cukiln/device/reduce.cuh>
@@ -27,16 +27,18 @@ CUKILN_DEVICE bool looks_slow(const Problem& problem, const Schedule& schedule, 
 
 template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, class State,
           bool kValueFirst>
-__global__ void __launch_bounds__(kSurveyThreads)
-    delta_survey(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule) {
+__global__ void __launch_bounds__(kSurveyThreads, kSurveyBlocksPerSm)
+    delta_survey(const __grid_constant__ Problem problem, const __grid_constant__ Schedule schedule,
+                 int parts) {
   constexpr int kRun = 8, kTokenLanes = kHead / kRun, kTokensAtOnce = kSurveyThreads / kTokenLanes;
   constexpr int kGates = kScalarGate ? 1 : kRun;
+  // More would spill.
+  constexpr int kPassesAtOnce = kGates * sizeof(G) > 16 ? 2 : 4;
   __shared__ u32 block_largest[kHead];
 
   wait_for_earlier_kernels();
   let_next_kernel_start();
   const int head = blockIdx.x % problem.value_heads;
-  const int parts = ceil_div(schedule.piece_tokens, kSurveyTokens);
   const int index = blockIdx.x / problem.value_heads / parts;
   if (index >= schedule.counters->summaries.segments) return;
   const Segment segment = schedule.summary_segments[index];
@@ -57,29 +59,30 @@ __global__ void __launch_bounds__(kSurveyThreads)
   const int channel = threadIdx.x % kTokenLanes * kRun;
   u32 largest[kRun] = {};
   bool is_tame = true;
-#pragma unroll 4
-  for (int pass = 0; pass < kSurveyTokens / kTokensAtOnce; ++pass) {
-    // A repeated token changes no maximum.
-    const int token =
-        smaller(segment.begin + offset + pass * kTokensAtOnce + threadIdx.x / kTokenLanes, segment.end - 1);
-    const auto k = widen(load<kRun>(row_of<T>(problem.k, span.batch, token, key_head) + channel));
-    const auto v = widen(load<kRun>(row_of<T>(problem.v, span.batch, token, head) + channel));
-    const auto g =
-        widen(load<kGates>(row_of<G>(problem.g, span.batch, token, head) + (kScalarGate ? 0 : channel)));
-    const float beta = activate_beta(problem, *row_of<Beta>(problem.beta, span.batch, token, head));
-    float squares = 0;
+  for (int first = segment.begin + offset; first < segment.end; first += parts * kSurveyTokens) {
+#pragma unroll kPassesAtOnce
+    for (int pass = 0; pass < kSurveyTokens / kTokensAtOnce; ++pass) {
+      // A repeated token changes no maximum.
+      const int token = smaller(first + pass * kTokensAtOnce + threadIdx.x / kTokenLanes, segment.end - 1);
+      const auto k = widen(load<kRun>(row_of<T>(problem.k, span.batch, token, key_head) + channel));
+      const auto v = widen(load<kRun>(row_of<T>(problem.v, span.batch, token, head) + channel));
+      const auto g =
+          widen(load<kGates>(row_of<G>(problem.g, span.batch, token, head) + (kScalarGate ? 0 : channel)));
+      const float beta = activate_beta(problem, *row_of<Beta>(problem.beta, span.batch, token, head));
+      float squares = 0;
 #pragma unroll
-    for (const float key : k.items) squares += key * key;
-    squares = reduce_lanes<kTokenLanes>(squares, Sum{});
-    is_tame &= isfinite(squares);
-    if (problem.normalises) squares = 1;
-    is_tame &= beta >= 0 && beta * squares <= 2;
+      for (const float key : k.items) squares += key * key;
+      squares = reduce_lanes<kTokenLanes>(squares, Sum{});
+      is_tame &= isfinite(squares);
+      if (problem.normalises) squares = 1;
+      is_tame &= beta >= 0 && beta * squares <= 2;
 #pragma unroll
-    for (const float gate : g.items) is_tame &= kGate == Gate::activated ? gate <= 0 : !isnan(gate);
-    // The root of `squares` is at most this.
-    const float weight = beta * fmaxf(squares, 1);
+      for (const float gate : g.items) is_tame &= kGate == Gate::activated ? gate <= 0 : !isnan(gate);
+      // The root of `squares` is at most this.
+      const float weight = beta * fmaxf(squares, 1);
 #pragma unroll
-    for (int i = 0; i < kRun; ++i) largest[i] = max(largest[i], magnitude_bits(weight * v[i]));
+      for (int i = 0; i < kRun; ++i) largest[i] = max(largest[i], magnitude_bits(weight * v[i]));
+    }
   }
 #pragma unroll
   for (int i = 0; i < kRun; ++i) atomicMax(&block_largest[channel + i], is_tame ? largest[i] : kEndless);

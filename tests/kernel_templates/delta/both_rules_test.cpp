@@ -9,20 +9,13 @@ namespace {
 
 using detail::concat;
 
-class BothRulesGpu : public GpuTest, public ::testing::WithParamInterface<const char*> {
+class BothRulesGpu : public ForwardTest {
  protected:
-  static HostCase make(std::string_view settings) { return {concat(GetParam(), ".fwd"), settings}; }
-
   /// Four pieces with windows, whose gates forget within a few tokens.
   static HostCase forgetful(std::string_view settings = "") {
     HostCase inputs = make(concat("num_tokens=2048 heads=1 piece_tokens=512 lower_bound=-5 ", settings));
     fill(inputs, "dt_bias", 1);
     return inputs;
-  }
-
-  static void expect_same_results(const HostCase& found, const HostCase& expected) {
-    for (const char* name : {"out", "final_state"})
-      EXPECT_TRUE(same_bits(found.view(name), expected.view(name))) << name;
   }
 
   /// Each stretch is held to its own size.
@@ -79,6 +72,86 @@ TEST_P(BothRulesGpu, KeysAndQueriesOfAnySizeAreAccurate) {
   }
 }
 
+TEST_P(BothRulesGpu, TinyKeysBesideOrdinaryQueriesAreAccurate) {
+  for (const double size : {1e-30, 1e-6}) {
+    const HostCase inputs = make("num_tokens=100 heads=1 has_initial_state=false");
+    host::Random(1).fill_normal(inputs.view("k"), 0, size);
+    EXPECT_TRUE(matches_reference(inputs)) << size;
+  }
+}
+
+TEST_P(BothRulesGpu, UnnormalisedKeysOfVeryDifferentSizesAreAccurate) {
+  const HostCase inputs = make(
+      "num_tokens=64 heads=1 use_qk_l2norm_in_kernel=false use_beta_sigmoid_in_kernel=false beta_dtype=f32");
+  // All point one way, and each step has a strength of a half.
+  for (int token = 0; token < 64; ++token) {
+    const double entry = token % 2 == 0 ? 0x1p-9 : 0x1p9;
+    host::Random::fill(slice(inputs.view("k"), 1, token), [&] { return entry; });
+    inputs["beta"].set(0.5 / (128 * entry * entry), 0, token, 0);
+  }
+  EXPECT_TRUE(matches_reference(inputs));
+}
+
+TEST_P(BothRulesGpu, OneHardTokenAnywhereInAChunkIsAccurate) {
+  for (const char* blocks : {"1", "2"}) {
+    const HostCase inputs = make(concat(
+        "num_tokens=560 heads=1 use_beta_sigmoid_in_kernel=false piece_tokens=0 head_blocks=", blocks));
+    for (const int token : {5, 128 + 16, 256 + 47, 384 + 63, 559}) inputs["beta"].set(2, 0, token, 0);
+    EXPECT_TRUE(matches_reference(inputs)) << blocks;
+  }
+}
+
+TEST_P(BothRulesGpu, EveryLengthUpTo129IsRight) {
+  std::vector<double> offsets{0};
+  for (int length = 1; length <= 129; ++length) offsets.push_back(offsets.back() + length);
+  for (const char* shape : {"head_size=64", "head_blocks=1", "head_blocks=2"}) {
+    const HostCase inputs =
+        make(concat("heads=1 has_cu_seqlens=true num_sequences=129 num_tokens=", 129 * 65, " ", shape));
+    assign(inputs, "cu_seqlens", offsets);
+    EXPECT_TRUE(matches_reference(inputs)) << shape;
+  }
+}
+
+TEST_P(BothRulesGpu, AlikeKeysAmongOthersGiveTheSameBitsWhereverTheChainRestarts) {
+  const HostCase whole = make("num_tokens=320 heads=1 piece_tokens=0");
+  for (const int token : {71, 201})
+    host::copy(slice(whole.view("k"), 1, token - 1), slice(whole.view("k"), 1, token));
+  const HostCase stopped =
+      make("num_tokens=320 heads=1 piece_tokens=0 has_checkpoints=true num_checkpoints=2");
+  copy_tokens(whole, 0, stopped);
+  host::copy(whole.view("initial_state"), stopped.view("initial_state"));
+  assign(stopped, "checkpoint_positions", {96, 240});
+  EXPECT_TRUE(matches_reference(whole));
+  expect_same_results(results_of(stopped), results_of(whole));
+}
+
+// A scalar gate's summaries put off slow decays, and must catch up at a fast one and at a hard chunk.
+TEST_P(BothRulesGpu, SplitsAreRightWhereSlowAndFastDecayAlternate) {
+  const HostCase inputs = make(
+      "num_tokens=1280 heads=1 piece_tokens=256 use_gate_in_kernel=false use_beta_sigmoid_in_kernel=false");
+  fill(inputs, "g", -0.01);
+  host::Random::fill(slice(inputs.view("g"), 1, 330, 3), [] { return -1.0; });
+  host::Random::fill(slice(inputs.view("g"), 1, 520, 200), [] { return 0.0; });
+  inputs["beta"].set(2, 0, 970, 0);
+  expect_each_stretch_right(inputs);
+}
+
+TEST_P(BothRulesGpu, StatesKeptAtMultiplesOf64ChangeNoOtherResult) {
+  const std::string shape = "num_tokens=700 heads=2 piece_tokens=208 ";
+  const HostCase plain = make(shape);
+  const HostCase expected = results_of(plain);
+  for (const char* kept :
+       {"has_checkpoints=true num_checkpoints=2", "has_intermediate_states=true", "has_saved=true"}) {
+    SCOPED_TRACE(kept);
+    const HostCase inputs = make(shape + kept);
+    copy_tokens(plain, 0, inputs);
+    host::copy(plain.view("initial_state"), inputs.view("initial_state"));
+    if (std::string_view(kept).starts_with("has_checkpoints"))
+      assign(inputs, "checkpoint_positions", {64, 448});
+    expect_same_results(results_of(inputs), expected);
+  }
+}
+
 TEST_P(BothRulesGpu, AGivenBetaOfTwoIsAccurateWithOneKey) {
   const HostCase inputs = make("num_tokens=1024 heads=1 use_beta_sigmoid_in_kernel=false");
   for (int token = 1; token < 1024; ++token)
@@ -129,6 +202,14 @@ TEST_P(BothRulesGpu, KeepsAHugeEarlierValueThatStrongGatesOnlyShrink) {
                         slice(inputs.expected().view("out"), 1, 512, 16)));
 }
 
+TEST_P(BothRulesGpu, DoesNotForgetANanWhenOneBlockSurveysAWholePiece) {
+  const HostCase inputs = forgetful();
+  inputs["v"].set(std::numeric_limits<double>::quiet_NaN(), 0, 400, 0, 0);
+  ops::set_sm_budget(runtime(), 1);
+  EXPECT_TRUE(std::isnan(results_of(inputs)["out"].get(0, 2047, 0, 0)));
+  ops::set_sm_budget(runtime(), 0);
+}
+
 TEST_P(BothRulesGpu, DoesNotForgetANan) {
   for (const char* name : {"k", "v", "g", "beta", "initial_state"}) {
     const HostCase inputs = forgetful();
@@ -162,8 +243,7 @@ TEST_P(BothRulesGpu, ReportsTooLittleRoomForIntermediateStates) {
   EXPECT_EQ(faults_of(inputs), std::vector{FaultCause::bad_slot});
 }
 
-INSTANTIATE_TEST_SUITE_P(, BothRulesGpu, ::testing::Values("kda", "gdn"),
-                         [](const auto& info) { return std::string(info.param); });
+CUKILN_FOR_BOTH_RULES(BothRulesGpu);
 
 using KdaForgettingGpu = GpuTest;
 

@@ -1,9 +1,6 @@
-#include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <utility>
 
 #include "tests/kernel_templates/delta/support.hpp"
 
@@ -92,12 +89,12 @@ TEST(KdaFwd, NeedsUnderHalfOfFlashKdasWorkspace) {
   }
 }
 
-using KdaFwdGpu = GpuTest;
+using FwdGpu = ForwardTest;
 
-TEST_F(KdaFwdGpu, SplitsAreExactWhenNothingDecays) {
+TEST_P(FwdGpu, SplitsAreExactWhenNothingDecays) {
   const std::string shape = "num_tokens=2000 heads=1 piece_tokens=";
   for (const char* piece : {"0", "16", "336"}) {
-    const HostCase inputs(kFwd, shape + piece);
+    const HostCase inputs = make(shape + piece);
     fill(inputs, "dt_bias", -30);
     // With so small a beta, the initial state is most of the final one.
     fill(inputs, "beta", -5);
@@ -105,129 +102,28 @@ TEST_F(KdaFwdGpu, SplitsAreExactWhenNothingDecays) {
   }
 }
 
-TEST_F(KdaFwdGpu, SplitsPackedSequencesOfItsOwnAccord) {
-  const HostCase inputs(kFwd, "num_tokens=5000 heads=1 has_cu_seqlens=true num_sequences=4");
+TEST_P(FwdGpu, SplitsPackedSequencesOfItsOwnAccord) {
+  const HostCase inputs = make("num_tokens=5000 heads=1 has_cu_seqlens=true num_sequences=4");
   assign(inputs, "cu_seqlens", {0, 3001, 3001, 3010, 5000});
   EXPECT_TRUE(matches_reference(inputs));
 }
 
-TEST_F(KdaFwdGpu, TakesMoreSequencesThanItHasBlocks) {
-  EXPECT_TRUE(
-      matches_reference(HostCase(kFwd, "num_tokens=3000 heads=1 has_cu_seqlens=true num_sequences=400")));
+TEST_P(FwdGpu, TakesMoreSequencesThanItHasBlocks) {
+  EXPECT_TRUE(matches_reference(make("num_tokens=3000 heads=1 has_cu_seqlens=true num_sequences=400")));
 }
 
-TEST_F(KdaFwdGpu, RepeatedKeysStayCloseToTheRecurrence) {
-  const HostCase inputs(kFwd, "num_tokens=16384 heads=1");
-  const TensorView& keys = inputs.view("k");
-  for (int token = 1; token < 16384; ++token) host::copy(slice(keys, 1, 0), slice(keys, 1, token));
-  fill(inputs, "beta", 8);
-  fill(inputs, "A_log", 0);
-  // Around -10, a chunk's decay is about one rounding step of bf16, which is the hardest case.
-  for (const double bias : {-10, -20}) {
-    fill(inputs, "dt_bias", bias);
-    const HostCase found = results_of(inputs), expected = inputs.expected();
-    for (const char* name : {"out", "final_state"})
-      EXPECT_TRUE(is_within(0.011, found.view(name), expected.view(name))) << name << bias;
-  }
-}
-
-/// Each token's key is a mixture of a few, `weight(token, key)` of each, plus noise.
-struct FewKeys {
-  const char* name;
-  int keys;
-  double (*weight)(int token, int key, host::Random& random);
-  double noise;
-};
-
-double always(int /*token*/, int /*key*/, host::Random& /*random*/) { return 1; }
-
-/// 8192 tokens with such keys, other ones in each of three heads, and with the gate's slope at 1.
-HostCase case_of(const FewKeys& kind, std::string_view settings) {
-  constexpr int kTokens = 8192;
-  constexpr int kHeads = 3;
-  HostCase inputs(kFwd,
-                  concat("has_initial_state=false heads=", kHeads, " num_tokens=", kTokens, " ", settings));
-  fill(inputs, "A_log", 0);
-  host::Random random(1);
-  for (int head = 0; head < kHeads; ++head) {
-    std::vector<std::array<double, 128>> keys(kind.keys);
-    for (auto& key : keys) std::ranges::generate(key, [&] { return random.normal(); });
-    for (int token = 0; token < kTokens; ++token) {
-      std::array<double, 128> mixed{};
-      for (int key = 0; key < kind.keys; ++key) {
-        const double weight = kind.weight(token, key, random);
-        for (int channel = 0; channel < 128; ++channel) mixed[channel] += weight * keys[key][channel];
-      }
-      auto next = mixed.begin();
-      host::Random::fill(slice(slice(inputs.view("k"), 1, token), 2, head),
-                         [&] { return *next++ + kind.noise * random.normal(); });
-    }
-  }
-  return inputs;
-}
-
-void expect_each_head_within(double rms, const HostCase& found, const HostCase& expected) {
-  for (const auto& [name, axis] : {std::pair{"out", 2}, std::pair{"final_state", 1}}) {
-    for (int head = 0; head < found.view(name).shape[axis]; ++head) {
-      EXPECT_TRUE(is_within(rms, slice(found.view(name), axis, head), slice(expected.view(name), axis, head)))
-          << name << ", head " << head;
-    }
-  }
-}
-
-TEST_F(KdaFwdGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
-  const FewKeys kinds[] = {
-      {"nearly identical", 1, always, 0.003},
-      {"1% apart", 1, always, 0.01},
-      {"alike", 1, always, 0.03},
-      {"a period of 9", 9, [](int token, int key, host::Random&) { return token % 9 == key ? 1.0 : 0.0; }, 0},
-      {"in a plane", 2, [](int, int, host::Random& random) { return random.normal(); }, 0},
-  };
-  for (const FewKeys& kind : kinds) {
-    const HostCase inputs = case_of(kind, "");
-    fill(inputs, "beta", 8);
-    for (const double bias : {-10, -8}) {
-      SCOPED_TRACE(concat(kind.name, ", bias ", bias));
-      fill(inputs, "dt_bias", bias);
-      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
-    }
-  }
-}
-
-// A step then nearly reflects the state, so an error of a thousandth in beta decides whether it grows.
-TEST_F(KdaFwdGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
-  const HostCase inputs = case_of({"1% apart", 1, always, 0.01}, "allow_neg_eigval=true");
-  for (const double beta : {1.85, 1.9, 1.99, 1.999999}) {
-    fill(inputs, "beta", std::log(beta / (2 - beta)));
-    for (const double bias : {-20, -10}) {
-      SCOPED_TRACE(concat("beta ", beta, ", bias ", bias));
-      fill(inputs, "dt_bias", bias);
-      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
-    }
-  }
-}
-
-TEST_F(KdaFwdGpu, RepeatedKeysStayFiniteInWholeChunks) {
-  const HostCase inputs(kFwd, "num_tokens=2048 heads=1");
-  const TensorView& keys = inputs.view("k");
-  for (int token = 1; token < 2048; ++token) host::copy(slice(keys, 1, 0), slice(keys, 1, token));
-  fill(inputs, "beta", 8);
-  fill(inputs, "dt_bias", -20);
-  EXPECT_TRUE(is_within(0.02, results_of(inputs).view("out"), inputs.expected().view("out")));
-}
-
-TEST_F(KdaFwdGpu, SaturatedGatesAreAccurate) {
+TEST_P(FwdGpu, SaturatedGatesAreAccurate) {
   for (const char* bound : {"0", "-5", "-5.01", "-5.4", "-5.5", "-20", "-1000", "none"}) {
     for (const double deviation : {0.0, 40.0}) {
-      const HostCase inputs(kFwd, concat("num_tokens=100 heads=1 lower_bound=", bound));
+      const HostCase inputs = make(concat("num_tokens=100 heads=1 lower_bound=", bound));
       host::Random(1).fill_normal(inputs.view("g"), 30, deviation);
       EXPECT_TRUE(matches_reference(inputs)) << bound << ", deviation " << deviation;
     }
   }
 }
 
-TEST_F(KdaFwdGpu, AGateOfMinusInfinityForgetsEverything) {
-  const HostCase inputs(kFwd, "num_tokens=48 heads=1 use_gate_in_kernel=false");
+TEST_P(FwdGpu, AGateOfMinusInfinityForgetsEverything) {
+  const HostCase inputs = make("num_tokens=48 heads=1 use_gate_in_kernel=false");
   host::Random random(1);
   random.fill_normal(slice(inputs.view("v"), 1, 0, 21), 0, 1e4);
   host::Random::fill(slice(inputs.view("g"), 1, 21), [] { return -std::numeric_limits<double>::infinity(); });
@@ -236,18 +132,19 @@ TEST_F(KdaFwdGpu, AGateOfMinusInfinityForgetsEverything) {
   EXPECT_TRUE(is_within(0.006, slice(found.view("out"), 1, 21, 27), slice(expected.view("out"), 1, 21, 27)));
 }
 
-TEST_F(KdaFwdGpu, EmptySequencesPassTheirStatesThrough) {
+TEST_P(FwdGpu, EmptySequencesPassTheirStatesThrough) {
   for (const int tokens : {0, 40}) {
-    const HostCase inputs(kFwd, concat("heads=2 has_cu_seqlens=true num_sequences=3 num_tokens=", tokens));
+    const HostCase inputs = make(concat("heads=2 has_cu_seqlens=true num_sequences=3 num_tokens=", tokens));
     fill(inputs, "cu_seqlens", 0);
     const HostCase found = results_of(inputs);
     EXPECT_TRUE(same_bits(found.view("final_state"), inputs.view("initial_state")));
   }
 }
 
-TEST_F(KdaFwdGpu, ANanStaysInItsSequence) {
+TEST_P(FwdGpu, ANanStaysInItsSequence) {
   for (Runtime* on : {&runtime(), &portable_runtime()}) {
-    const HostCase inputs(kFwd, "num_tokens=300 heads=1 has_cu_seqlens=true num_sequences=3 piece_tokens=32");
+    const HostCase inputs =
+        make("num_tokens=300 heads=1 has_cu_seqlens=true num_sequences=3 piece_tokens=32");
     assign(inputs, "cu_seqlens", {0, 21, 200, 300});
     const HostCase clean = results_of(inputs, *on);
     for (const char* name : {"q", "k", "v", "g", "beta"}) {
@@ -266,22 +163,22 @@ TEST_F(KdaFwdGpu, ANanStaysInItsSequence) {
   }
 }
 
-TEST_F(KdaFwdGpu, OverlappingSequencesStayWithinTheWorkspace) {
-  const HostCase inputs(kFwd, "num_tokens=200 heads=1 has_cu_seqlens=true num_sequences=5 piece_tokens=16");
+TEST_P(FwdGpu, OverlappingSequencesStayWithinTheWorkspace) {
+  const HostCase inputs = make("num_tokens=200 heads=1 has_cu_seqlens=true num_sequences=5 piece_tokens=16");
   assign(inputs, "cu_seqlens", {0, 200, -7, 1e9, 0, 200});
   const HostCase found = results_of(inputs);
   EXPECT_TRUE(is_within(0.006, found.view("final_state"), inputs.expected().view("final_state")));
 }
 
-TEST_F(KdaFwdGpu, ResumingFromACheckpointReproducesTheRest) {
-  const HostCase whole(
-      kFwd, "num_tokens=200 heads=2 has_checkpoints=true num_checkpoints=2 num_checkpoint_slots=2");
+TEST_P(FwdGpu, ResumingFromACheckpointReproducesTheRest) {
+  const HostCase whole =
+      make("num_tokens=200 heads=2 has_checkpoints=true num_checkpoints=2 num_checkpoint_slots=2");
   assign(whole, "checkpoint_positions", {128, 64});
   assign(whole, "checkpoint_indices", {1, 0});
   const HostCase first_run = results_of(whole);
   for (const int slot : {0, 1}) {
     const int position = 64 * (slot + 1);
-    const HostCase rest(kFwd, concat("heads=2 num_tokens=", 200 - position));
+    const HostCase rest = make(concat("heads=2 num_tokens=", 200 - position));
     copy_tokens(whole, position, rest);
     host::copy(slice(first_run.view("checkpoints"), 0, slot), rest.view("initial_state"));
     const HostCase resumed = results_of(rest);
@@ -290,18 +187,18 @@ TEST_F(KdaFwdGpu, ResumingFromACheckpointReproducesTheRest) {
   }
 }
 
-TEST_F(KdaFwdGpu, SavesCheckpointsAtEveryKindOfPosition) {
-  const HostCase inputs(kFwd,
-                        "num_tokens=96 heads=1 piece_tokens=32 has_checkpoints=true num_checkpoints=8 "
-                        "num_checkpoint_slots=8");
+TEST_P(FwdGpu, SavesCheckpointsAtEveryKindOfPosition) {
+  const HostCase inputs = make(
+      "num_tokens=96 heads=1 piece_tokens=32 has_checkpoints=true num_checkpoints=8 "
+      "num_checkpoint_slots=8");
   assign(inputs, "checkpoint_positions", {96, 0, 32, 37, 37, 97, -1, 64});
   assign(inputs, "checkpoint_indices", {0, 1, 2, 3, 4, 5, 6, 8});
   EXPECT_TRUE(matches_reference(inputs));
 }
 
-TEST_F(KdaFwdGpu, AThousandAlternatingLaunchesRepeatBitForBit) {
-  const HostCase first(kFwd, "num_tokens=600 heads=2 piece_tokens=208", 1);
-  const HostCase second(kFwd, "num_tokens=500 heads=2 has_cu_seqlens=true num_sequences=3", 2);
+TEST_P(FwdGpu, AThousandAlternatingLaunchesRepeatBitForBit) {
+  const HostCase first = make("num_tokens=600 heads=2 piece_tokens=208", 1);
+  const HostCase second = make("num_tokens=500 heads=2 has_cu_seqlens=true num_sequences=3", 2);
   const HostCase expected[] = {results_of(first), results_of(second)};
   DeviceCase cases[] = {{runtime(), first}, {runtime(), second}};
   const int out_index = first.call().operation().tensor("out").index;
@@ -314,6 +211,8 @@ TEST_F(KdaFwdGpu, AThousandAlternatingLaunchesRepeatBitForBit) {
     ASSERT_EQ(std::memcmp(copy.to_vector<char>().data(), wanted.data, copy.size()), 0) << "launch " << launch;
   }
 }
+
+CUKILN_FOR_BOTH_RULES(FwdGpu);
 
 }  // namespace
 }  // namespace cukiln::test

@@ -38,4 +38,21 @@ inline ::testing::AssertionResult is_within(double rms, const TensorView& found,
   return passes(testing::compare(found, expected, {.rms = rms}));
 }
 
+/// Its parameter is the rule.
+class ForwardTest : public GpuTest, public ::testing::WithParamInterface<const char*> {
+ protected:
+  static HostCase make(std::string_view settings, std::uint64_t seed = 42) {
+    return {detail::concat(GetParam(), ".fwd"), settings, seed};
+  }
+
+  static void expect_same_results(const HostCase& found, const HostCase& expected) {
+    for (const char* name : {"out", "final_state"})
+      EXPECT_TRUE(same_bits(found.view(name), expected.view(name))) << name;
+  }
+};
+
+#define CUKILN_FOR_BOTH_RULES(suite)                                 \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("kda", "gdn"), \
+                           [](const auto& info) { return std::string(info.param); })
+
 }  // namespace cukiln::test
