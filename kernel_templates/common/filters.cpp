@@ -39,6 +39,11 @@ i64 entry_of(const TensorView& table, i64 row, i64 column) {
   return Elements(table).raw<std::int32_t>(row, column);
 }
 
+i64 slot_in(const TensorView& table, i64 sequence, i64 slots, i64 padding) {
+  const i64 slot = entry_of(table, sequence);
+  return slot < 0 || slot >= slots || slot == padding ? -1 : slot;
+}
+
 TokenRange::TokenRange(const TensorView& offsets, i64 tokens, i64 sequence)
     : batch(offsets ? 0 : sequence), end(tokens) {
   if (!offsets) return;

@@ -29,6 +29,9 @@ void draw_offsets(const TensorView& offsets, i64 tokens, host::Random& random);
 /// An entry of an i32 or i64 table.
 i64 entry_of(const TensorView& table, i64 row, i64 column = 0);
 
+/// A sequence's entry in a table of slots, or -1 if it is padding or out of range.
+i64 slot_in(const TensorView& table, i64 sequence, i64 slots, i64 padding);
+
 /// The tokens of one sequence.
 struct TokenRange {
   TokenRange(const TensorView& offsets, i64 tokens, i64 sequence);

@@ -72,8 +72,7 @@ SlotChoice Pool::choice_of(const Call& call, const Tensor& table) const {
 
 i64 Pool::slot_of(const Call& call, const Tensor& table, i64 sequence) const {
   if (!call.has(table)) return sequence;
-  const i64 slot = entry_of(call[table], sequence);
-  return slot < 0 || slot >= call[num_slots] || slot == call.values.get_or(padding_slot, -1) ? -1 : slot;
+  return slot_in(call[table], sequence, call[num_slots], call.values.get_or(padding_slot, -1));
 }
 
 void Pool::generate(const Call& call, host::Random& random) const {

@@ -46,17 +46,17 @@ CUKILN_DEVICE T* row_of(const Rows& rows, int batch, int token, int head) {
 }
 
 /// -1 for padding, and for a slot out of range.
-CUKILN_DEVICE i64 slot_of(const Slots& states, int sequence) {
-  const i64 slot = integer_at(states.indices, sequence);
+CUKILN_DEVICE i64 slot_of(const Slots& states, int sequence, int column = 0) {
+  const i64 slot = states.indices.data == nullptr ? sequence : integer_at(states.indices, sequence, column);
   return slot < 0 || slot >= states.slots || slot == states.padding ? -1 : slot;
 }
 
-/// Null if there are no such states, or the slot is padding or out of range.
+/// Null if there are no such states, or no such slot.
 template <class State, int kHead>
 CUKILN_DEVICE State* state_of(const Slots& states, int sequence, int head, int column = 0) {
   if (states.data == nullptr) return nullptr;
-  const i64 slot = states.indices.data == nullptr ? sequence : integer_at(states.indices, sequence, column);
-  if (slot < 0 || slot >= states.slots || slot == states.padding) return nullptr;
+  const i64 slot = slot_of(states, sequence, column);
+  if (slot < 0) return nullptr;
   return static_cast<State*>(states.data) + slot * states.slot_stride + i64{head} * kHead * kHead;
 }
 

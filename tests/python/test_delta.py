@@ -133,7 +133,7 @@ def test_the_current_fla_registers_the_back_end_and_asks_its_verifier(monkeypatc
         theirs = [name for name in inspect.signature(function).parameters if name != "kwargs"]
         assert list(inspect.signature(call).parameters)[: len(theirs)] == theirs
         monkeypatch.setattr(call, "run", lambda self: "cukiln")
-    monkeypatch.setattr("cukiln._fla.backend._has_bf16_tensor_cores", lambda device: True)
+    monkeypatch.setattr("cukiln._fla.backend.has_bf16_tensor_cores", lambda device: True)
     monkeypatch.setattr(chunk.ChunkKDAFunction, "apply", lambda *_: "fla")
     backend = kda.register_fla_backend()
     with FakeTensorMode():
@@ -275,7 +275,7 @@ def test_the_current_fla_hands_gated_deltanet_to_the_back_end(monkeypatch):
         theirs = [name for name in inspect.signature(function).parameters if name != "kwargs"]
         assert list(inspect.signature(call).parameters)[: len(theirs)] == theirs
         monkeypatch.setattr(call, "run", lambda self: "cukiln")
-    monkeypatch.setattr("cukiln._fla.backend._has_bf16_tensor_cores", lambda device: True)
+    monkeypatch.setattr("cukiln._fla.backend.has_bf16_tensor_cores", lambda device: True)
     monkeypatch.setattr(chunk.ChunkGatedDeltaRuleFunction, "apply", lambda *_: "fla")
     with FakeTensorMode():
         arguments = with_scalar_gate(inputs())

@@ -1,5 +1,6 @@
 // Moves the convolution's states on, once `delta_chunks` has read them. A thread takes one channel of one
 // sequence.
+#include "common/filter_step.cuh"
 #include "delta/problem.cuh"
 
 using namespace cukiln;
@@ -17,9 +18,8 @@ __global__ void __launch_bounds__(kHead) advance_filter_states(const __grid_cons
   const Span span = span_of(problem, sequence);
   const i64 read = slot_of(problem.initial, sequence), written = slot_of(problem.final, sequence);
   const auto state_at = [&](i64 slot, int column) -> State& {
-    return static_cast<State*>(
-        states.data)[slot * states.slot_stride + (blockIdx.y * kHead + threadIdx.x) * states.channel_stride +
-                     column * states.column_stride];
+    return filter_state_of<State>(states, slot,
+                                  blockIdx.y * kHead + threadIdx.x)[column * states.column_stride];
   };
   // In this order, a short sequence reads each old column before it is overwritten.
 #pragma unroll 1

@@ -119,8 +119,8 @@ struct FusedFwd : Operation {
 
   /// -1 for none.
   i64 slot_of(const Call& call, const Tensor& table, i64 sequence) const {
-    const i64 slot = call.has(table) ? entry_of(call[table], sequence) : -1;
-    return slot < call[in.num_slots] && slot != call.values.get_or(in.padding_slot, -1) ? slot : -1;
+    if (!call.has(table)) return -1;
+    return slot_in(call[table], sequence, call[in.num_slots], call.values.get_or(in.padding_slot, -1));
   }
 
   /// One head, whose channels begin at `first`.

@@ -177,10 +177,11 @@ struct GatedBackward final : Gated {
     float* const partials =
         call.has(weight) ? launches.workspace<float>(blocks * round_up(call[head_size], kSectorColumns) * 4)
                          : nullptr;
-    launches.add(variant_for(call, {x, gate, weight, grad_out, x_grad, gate_grad}),
+    const Variant variant = variant_for(call, {x, gate, weight, grad_out, x_grad, gate_grad});
+    launches.add(variant,
                  {.grid = blocks,
                   .block = threads(launches.plan()),
-                  .shared_bytes = threads(launches.plan()) * kThreadRingBytes},
+                  .shared_bytes = variant == kAligned ? threads(launches.plan()) * kThreadRingBytes : 0},
                  inputs, heads_of(call[grad_out]), heads_of(call[x_grad]), heads_of(call[gate_grad]),
                  partials);
     if (call.has(weight))

@@ -8,15 +8,9 @@ from collections import Counter
 from functools import cache, wraps
 from typing import Any
 
-import torch
-
 from cukiln._fla.calls import Call, GdnChunkCall, GdnRecurrentCall, KdaChunkCall, KdaRecurrentCall
 from cukiln._fla.offer import Result
-
-
-@cache
-def _has_bf16_tensor_cores(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) >= (8, 0)
+from cukiln._rules import has_bf16_tensor_cores
 
 
 class CukilnBackend:
@@ -42,7 +36,7 @@ class CukilnBackend:
             reason: str | None = f"its arguments are not the known ones ({error})"
         else:
             reason = call.objection() or (
-                None if _has_bf16_tensor_cores(call.q.device) else "its GPU is too old"
+                None if has_bf16_tensor_cores(call.q.device) else "its GPU is too old"
             )
         if reason is None:
             return True, None

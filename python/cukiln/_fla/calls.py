@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from cukiln import gdn, kda
-from cukiln._fla.offer import FLOATS, Offer, Result, Rule
+from cukiln._fla.offer import FLOATS, Offer, Result
+from cukiln._rules import Rule
 from cukiln._streams import is_aligned, readable
 from cukiln.modeling.delta import delta_rule
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from cukiln import conv, norm
-from cukiln._fla.offer import FLOATS, Offer, Result, Rule
+from cukiln._fla.offer import FLOATS, Offer, Result
+from cukiln._rules import Rule, has_bf16_tensor_cores
 from cukiln._streams import as_heads
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class ModuleCall(Offer):
             self.x.is_cuda and torch.version.hip is None and all(x.device == device for x in self._tensors()),
             "its tensors are not on one NVIDIA GPU",
         )
-        yield torch.cuda.get_device_capability(device) >= (8, 0), "its GPU is too old"
+        yield has_bf16_tensor_cores(device), "its GPU is too old"
 
     def _own_rules(self) -> Iterator[Rule]:
         raise NotImplementedError

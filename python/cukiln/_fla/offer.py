@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cukiln._rules import Rule, first_broken
+
 Result = tuple[Tensor | None, ...]
-#: A condition, and the reason to decline if it is false.
-Rule = tuple[bool, str]
 
 FLOATS = {torch.bfloat16, torch.float16, torch.float32}
 
@@ -27,7 +27,7 @@ class Offer:
 
     def objection(self) -> str | None:
         """Why cuKiln should not take this call, or None."""
-        return next((reason for holds, reason in self._rules() if not holds), None)
+        return first_broken(self._rules())
 
     def _rules(self) -> Iterator[Rule]:
         raise NotImplementedError

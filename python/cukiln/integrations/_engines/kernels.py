@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import cukiln
+from cukiln._rules import has_bf16_tensor_cores
 
 DTYPE_NAMES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32"}
 Entry = dict[str, Any]
@@ -18,7 +19,7 @@ Entry = dict[str, Any]
 def device_objection(device: torch.device) -> str | None:
     if device.type != "cuda" or torch.version.hip is not None:
         return "the layer is not on an NVIDIA GPU"
-    return "the GPU has no bf16 tensor cores" if torch.cuda.get_device_capability(device) < (8, 0) else None
+    return None if has_bf16_tensor_cores(device) else "the GPU has no bf16 tensor cores"
 
 
 @dataclass(frozen=True)

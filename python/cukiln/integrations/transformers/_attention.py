@@ -10,12 +10,12 @@ from transformers.cache_utils import DynamicLayer
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from cukiln import attention, rope
+from cukiln._rules import Rule
 from cukiln._streams import readable
 from cukiln.integrations.transformers._pages import Pages
 from cukiln.integrations.transformers._replacement import (
     HALVES,
     Replacement,
-    Rule,
     are_plain,
     is_unobserved,
     needs_gradients,

@@ -9,11 +9,11 @@ from torch.nn.functional import linear
 from transformers.activations import SiLUActivation
 
 from cukiln import gemm, moe
+from cukiln._rules import Rule
 from cukiln._streams import readable
 from cukiln.integrations.transformers._constants import no_bias
 from cukiln.integrations.transformers._replacement import (
     Replacement,
-    Rule,
     are_plain,
     are_whole,
     is_unobserved,

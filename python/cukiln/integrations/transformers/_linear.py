@@ -9,12 +9,12 @@ from torch.nn.functional import linear
 from transformers.cache_utils import LinearAttentionLayer
 
 from cukiln import gdn, kda
+from cukiln._rules import Rule
 from cukiln._streams import readable
 from cukiln.integrations.transformers._constants import count_to, order_by_kind
 from cukiln.integrations.transformers._replacement import (
     HALVES,
     Replacement,
-    Rule,
     are_plain,
     are_whole,
     is_unobserved,

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cukiln.integrations.transformers._replacement import HALVES, Replacement, Rule, are_whole, is_unobserved
+from cukiln._rules import Rule
+from cukiln.integrations.transformers._replacement import HALVES, Replacement, are_whole, is_unobserved
 from cukiln.modeling.norm import add_rms_norm, rms_norm
 
 _LONGEST_ROW = 16384

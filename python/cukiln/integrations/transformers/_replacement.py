@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections import Counter
 from collections.abc import Iterator
@@ -11,24 +10,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-#: A condition, and the reason to decline if it is false.
-Rule = tuple[bool, str]
+from cukiln._rules import Rule, first_broken, has_bf16_tensor_cores
 
 HALVES = (torch.bfloat16, torch.float16)
 
 
-@functools.cache
-def _has_bf16_tensor_cores(device: torch.device) -> bool:
-    return (
-        device.type == "cuda"
-        and torch.version.hip is None
-        and torch.cuda.get_device_capability(device) >= (8, 0)
-    )
-
-
 @torch.compiler.assume_constant_result
 def runs_on(device: torch.device) -> bool:
-    return _has_bf16_tensor_cores(device)
+    return has_bf16_tensor_cores(device)
 
 
 def is_unobserved(*modules: nn.Module) -> bool:
@@ -62,13 +51,6 @@ def needs_gradients(x: Tensor, module: nn.Module) -> bool:
     )
 
 
-def _first_broken(rules: Iterator[Rule]) -> str | None:
-    for holds, reason in rules:
-        if not holds:
-            return reason
-    return None
-
-
 class Replacement:
     """Runs a call on cuKiln if every rule holds, and the module's own forward otherwise.
 
@@ -97,7 +79,7 @@ class Replacement:
         return list(inspect.signature(self.run).parameters)
 
     def objection(self) -> str | None:
-        return _first_broken(self.module_rules())
+        return first_broken(self.module_rules())
 
     def device_objection(self, device: torch.device | None = None) -> str | None:
         is_fit = runs_on(device or next(self.module.parameters()).device)
@@ -110,7 +92,7 @@ class Replacement:
             reason = (
                 self.device_objection(x.device)
                 or self.objection()
-                or _first_broken(self.call_rules(*args, **kwargs))
+                or first_broken(self.call_rules(*args, **kwargs))
             )
         if reason is None:
             return self.run(*args, **kwargs)
