@@ -1,6 +1,6 @@
 """Times cukiln.kda and cukiln.gdn beside their installed peers, and measures their errors.
 
-    python benchmarks/peers/delta.py prefill more softplus gdn decode accuracy --rivals vllm cudnn
+    python benchmarks/peers/delta.py prefill more softplus gdn alike decode accuracy --rivals vllm cudnn
 
 `gdn` and `decode` need flash-linear-attention; `gdn` takes FlashQLA too, if it is there. Calls
 are timed in turn, as graphs, by CUPTI with a cold L2, from the first kernel's start to the last one's end.
@@ -134,6 +134,22 @@ def gdn_cases() -> Iterator[Case]:
             calls["flash_qla"] = flash_qla_call(arguments)
         yield Case(
             f"{key_heads}/{case_name(heads, [tokens], gate)}", calls, tokens * (512 * key_heads + 516 * heads)
+        )
+
+
+def alike_key_cases() -> Iterator[Case]:
+    """Every other key repeats the one before it, beside the same call with random keys."""
+    bounded = partial(kda.fwd, lower_bound=-5.0)
+    rules: dict[str, tuple[Callable[..., object], Arguments]] = {
+        "kda, 96 heads": (bounded, inputs(96, [8192], "weak")),
+        "kda, 32 heads": (bounded, inputs(32, [8192], "weak")),
+        "gdn, 16/32 heads": (gdn.fwd, gdn_inputs(16, 32, [8192], "weak")),
+    }
+    for name, (fwd, arguments) in rules.items():
+        alike = arguments | {"k": arguments["k"][:, ::2].repeat_interleave(2, 1)}
+        yield Case(
+            f"{name}, alike keys",
+            {"cukiln": prefill_call(fwd, alike), "random": prefill_call(fwd, arguments)},
         )
 
 
@@ -278,7 +294,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "parts", nargs="+", choices=["prefill", "more", "softplus", "gdn", "decode", "accuracy"]
+        "parts", nargs="+", choices=["prefill", "more", "softplus", "gdn", "alike", "decode", "accuracy"]
     )
     parser.add_argument(
         "--rivals", nargs="*", default=["vllm"], choices=list(RIVALS), help="for prefill and more"
@@ -298,6 +314,7 @@ def main() -> None:
             "more": prefill_cases(MORE_SHAPES, options.rivals),
             "softplus": softplus_cases(),
             "gdn": gdn_cases(),
+            "alike": alike_key_cases(),
             "decode": itertools.chain(kda_decode_cases(), gdn_decode_cases()),
         }[part]
         ratios = report(cases, options.samples, options.lock_file)

@@ -65,7 +65,7 @@ void Scan::bind(const Call& call, Launches& launches, const ScanSettings& settin
   if (schedule.window_tokens != 0) {
     // One wave of blocks, since under slow gates each only finds out that it has nothing to do.
     const i64 pieces = schedule.max_pieces * heads;
-    const i64 parts = std::clamp<i64>(kSurveyBlocksPerSm * launches.sm_count() / pieces, 1,
+    const i64 parts = std::clamp<i64>(i64{kSurveyBlocksPerSm} * launches.sm_count() / pieces, 1,
                                       ceil_div(schedule.piece_tokens, kSurveyTokens));
     launches.add(id(kSurvey), {.grid = pieces * parts, .block = kSurveyThreads, .pdl = true}, problem,
                  schedule, static_cast<int>(parts));
