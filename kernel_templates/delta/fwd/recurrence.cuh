@@ -28,13 +28,12 @@ class StateWarp : StateRows<C> {
       Stage<C>& first = last.stage();
       const ChunkHeader& opening = first.header;
       if (holds(opening.tokens < 0)) return last.barriers().computed.arrive();
-      if (opening.start != Start::carried) this->begin(opening.start, opening.source), owed_decay = 1;
+      if (opening.start != Start::carried) this->begin(opening.start, opening.source);
       if (C::kKeepsIntermediates && opening.intermediate != nullptr)
         this->template store_state<C::kValueFirst>(static_cast<typename C::T*>(opening.intermediate));
       if (C::kKeepsStretches && (!C::kKeepsOnChain || opening.is_precise) && opening.intermediate != nullptr)
         keep_for_stretch(opening.intermediate, this->template operands<typename C::T>());
       if (holds(opening.is_precise)) {
-        settle_decay();
         C::kReverse ? retreat_precisely(state, first, warp) : advance_precisely(state, first, warp);
         turns.advance();
       } else if (holds(opening.tokens == 0)) {
@@ -46,7 +45,7 @@ class StateWarp : StateRows<C> {
       }
       const ChunkHeader closing = last.stage().header;
       last.barriers().computed.arrive();
-      if (closing.destination != nullptr) settle_decay(), this->deliver(closing);
+      if (closing.destination != nullptr) this->deliver(closing);
     }
   }
 
@@ -56,10 +55,6 @@ class StateWarp : StateRows<C> {
   using Operands = typename Products::Operands;
   using StateRows<C>::band, StateRows<C>::keep_for_stretch, StateRows<C>::operands, StateRows<C>::state,
       StateRows<C>::warp;
-
-  /// A summary shows no state until its end, so under a scalar gate it can put off a slow decay.
-  static constexpr bool kOwesDecay = C::kScalarGate && C::kSummary && !C::kReverse;
-  float owed_decay = 1;
 
   /// A condition that all lanes share. Told so, the compiler keeps the chain's cursors in uniform registers.
   static CUKILN_DEVICE bool holds(bool condition) { return __any_sync(kFullWarp, condition); }
@@ -101,21 +96,6 @@ class StateWarp : StateRows<C> {
     }
   }
 
-  CUKILN_DEVICE void settle_decay() {
-    if constexpr (kOwesDecay) decay_by(owed_decay), owed_decay = 1;
-  }
-
-  CUKILN_DEVICE void owe_decay(float decay, Vector<float, 4>& key_scales, Vector<float, 4>& write_scales) {
-    // What the state may lose of its range.
-    constexpr float kLeastOwed = 1.0F / 16;
-#pragma unroll
-    for (float& scale : key_scales.items) scale *= owed_decay;
-    owed_decay *= decay;
-    if (holds(!(owed_decay >= kLeastOwed && owed_decay <= 1))) settle_decay();
-#pragma unroll
-    for (float& scale : write_scales.items) scale *= approximate_reciprocal(owed_decay);
-  }
-
   /// Where keys are alike the updates cancel, and their rounding errors do not. So every other token makes up
   /// for the error of the one before, as far as its key can.
   static CUKILN_DEVICE void pass_on_rounding(Tile& updates, const Vector<float, 2>& likenesses) {
@@ -134,7 +114,7 @@ class StateWarp : StateRows<C> {
     const u32 values_address = step_address<Order::channels_first>(stage, stage.values[0], warp);
     const Blocks values =
         !C::kSummary || stage.header.has_values ? load_blocks<true>(values_address) : Blocks{};
-    Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
+    const Vector<float, 4> key_scales = tokens_of_lane(stage.key_scales);
     void* const record = C::kKeepsOnChain ? stage.header.intermediate : nullptr;
     Vector<float, 4> write_scales, query_scales;
     u32 likenesses;
@@ -149,12 +129,8 @@ class StateWarp : StateRows<C> {
     const float whole_decay = stage.whole_decay;
     Readings readings;
     products.read(rounded, readings);
-    if constexpr (kOwesDecay) {
-      owe_decay(whole_decay, key_scales, write_scales);
-    } else if (C::kScalarGate && whole_decay != 1) {
-      // It is the branch that keeps this here.
-      decay_by(whole_decay);
-    }
+    // It is the branch that keeps this here.
+    if (C::kScalarGate && whole_decay != 1) decay_by(whole_decay);
     if (record != nullptr) keep_for_stretch(record, rounded);
     if constexpr (!C::kScalarGate) decay_channels(stage);
     const Tile given = widen_tile<typename C::T>(values);

@@ -125,7 +125,6 @@ TEST_P(BothRulesGpu, AlikeKeysAmongOthersGiveTheSameBitsWhereverTheChainRestarts
   expect_same_results(results_of(stopped), results_of(whole));
 }
 
-// A scalar gate's summaries put off slow decays, and must catch up at a fast one and at a hard chunk.
 TEST_P(BothRulesGpu, SplitsAreRightWhereSlowAndFastDecayAlternate) {
   const HostCase inputs = make(
       "num_tokens=1280 heads=1 piece_tokens=256 use_gate_in_kernel=false use_beta_sigmoid_in_kernel=false");
