@@ -66,20 +66,21 @@ class StateWarp : StateRows<C> {
   /// the same copy of an instruction.
   template <bool kAlike>
   CUKILN_DEVICE Cursor<C> advance_while_plain(Turns<C>& turns) {
+    Cursor<C> now;
+    bool goes_on;
 #pragma unroll 1
-    while (true) {
-      const Cursor<C> now = turns.now;
+    do {
+      now = turns.now;
       turns.advance();
-      bool goes_on;
       if constexpr (C::kReverse) {
         goes_on = retreat(now.stage(), turns.now);
       } else {
         goes_on = advance<kAlike>(now.stage(), turns.now);
       }
       Products::finish(state);
-      if (!goes_on) return now;
-      now.barriers().computed.arrive();
-    }
+      if (goes_on) now.barriers().computed.arrive();
+    } while (goes_on);
+    return now;
   }
 
   CUKILN_DEVICE void decay_by(float factor) {
