@@ -34,8 +34,7 @@ TEST_P(DeltaBackwardGpu, WithoutSequencesEveryGradientIsZero) {
   EXPECT_TRUE(matches_reference(make("num_tokens=100 heads=1 has_cu_seqlens=true num_sequences=0")));
 }
 
-INSTANTIATE_TEST_SUITE_P(, DeltaBackwardGpu, ::testing::Values("kda", "gdn"),
-                         [](const auto& info) { return std::string(info.param); });
+CUKILN_FOR_BOTH_RULES(DeltaBackwardGpu);
 
 }  // namespace
 }  // namespace cukiln::test
