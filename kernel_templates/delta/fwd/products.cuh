@@ -25,7 +25,8 @@ class ChainProducts {
       wgmma_fence();
 #pragma unroll
       for (int step = 0; step < C::kSteps; ++step) {
-        const u64 tokens = at(swizzled_operand(0), kKeysOffset + step / 4 * 2 * kPanelBytes + step % 4 * 32);
+        const u64 tokens = at(swizzled_operand(0), offset_of(&Stage<C>::keys_and_queries) +
+                                                       step / 4 * 2 * kPanelBytes + step % 4 * 32);
         step == 0 ? wgmma_bf16<false, false>(readings, rounded[0], tokens)
                   : wgmma_bf16<true, false>(readings, rounded[step], tokens);
       }
@@ -95,7 +96,8 @@ class ChainProducts {
         wgmma_fence();
       }
       if constexpr (C::kHasExactKeys) {
-        wgmma_bf16<true, true>(state, first, at(swizzled_operand(0, 2 * kPanelBytes), kKeysOffset));
+        wgmma_bf16<true, true>(
+            state, first, at(swizzled_operand(0, 2 * kPanelBytes), offset_of(&Stage<C>::keys_and_queries)));
       } else {
 #pragma unroll
         for (int part = 0; part < 2; ++part) {
@@ -132,8 +134,6 @@ class ChainProducts {
   }
 
  private:
-  static constexpr u32 kKeysOffset = C::kWritingPanels * kPanelBytes;
-
   template <class Member>
   static CUKILN_DEVICE u32 offset_of(Member Stage<C>::*member) {
     const Stage<C>& any = dynamic_shared<Stage<C>>();

@@ -148,11 +148,9 @@ bool Scan::pairs(const Call& call, const Launches& launches, const Schedule& sch
 }
 
 Ring Scan::ring_of(const Plan& plan, Role role) const {
-  // Exact keys need no tiles of their own to write the state.
-  const i64 tiles = in.has_scalar_gate && plan[in.dtype] == DType::bf16 && kind != Kind::reverse ? 3 : 5;
-  return Ring::within(plan.max_shared_bytes(),
-                      tiles * plan[in.head_size] * kChunkTokens * size_of(plan[in.dtype]),
-                      role == Role::paired_outputs ? 2 : 1);
+  const bool has_exact_keys = in.has_scalar_gate && plan[in.dtype] == DType::bf16 && kind != Kind::reverse;
+  return Ring::within(plan.max_shared_bytes(), plan[in.head_size] * kChunkTokens * size_of(plan[in.dtype]),
+                      role == Role::paired_outputs ? 2 : 1, has_exact_keys);
 }
 
 void Scan::list_chunks(Plan& plan, Decay decay, Role role, const std::string& filter) const {

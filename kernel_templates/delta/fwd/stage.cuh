@@ -53,12 +53,16 @@ struct Config {
   /// The chain rounds the state to bf16 anyway, and can store it while it waits for a product.
   static constexpr bool kKeepsOnChain = kKeepsStretches && kSameType<T, bf16>;
   static constexpr bool kKeepsIntermediates = kPass == Pass::intermediates;
+  /// A key that writes the state is the sum of two bf16 parts, unless it is exact as it arrived. Where keys
+  /// span few directions, nothing overwrites a rounding error, and under a slow gate it grows to several
+  /// percent. In reverse, the two parts are the key and the query.
+  static constexpr bool kHasExactKeys = kScalarGate && kSameType<T, bf16> && !kReverse;
   /// The blocks that share a head. Two have half its rows each, and prepare every other chunk for both.
   static constexpr int kBlocks = kBlockCount;
   static constexpr bool kIsPaired = kBlocks == 2;
   static constexpr int kStages = kStageCount;
   /// In a pair, the stages that take the partner's chunks.
-  static constexpr int kGuestStages = kStages >= 14 ? 4 : 2;
+  static constexpr int kGuestStages = kHasExactKeys ? 4 : 2;
   static constexpr int kOwnStages = kStages - (kIsPaired ? kGuestStages : 0);
   static constexpr int kPrepareWarps = kPrepareWarpCount;
   static_assert(kPrepareWarps <= kOwnStages);
@@ -69,10 +73,6 @@ struct Config {
   static constexpr int kStateWarps = kRows / 16;
   static constexpr int kPanels = kHead / 64;
   static constexpr int kGatePanels = kScalarGate ? 0 : kHead * sizeof(G) / 128;
-  /// A key that writes the state is the sum of two bf16 parts, unless it is exact as it arrived. Where keys
-  /// span few directions, nothing overwrites a rounding error, and under a slow gate it grows to several
-  /// percent. In reverse, the two parts are the key and the query.
-  static constexpr bool kHasExactKeys = kScalarGate && kSameType<T, bf16> && !kReverse;
   static constexpr int kWritingPanels = kHasExactKeys ? 0 : 2 * kPanels;
   /// With the loader and the storing warp, in whole warpgroups.
   static constexpr int kThreads = round_up(kStateWarps + kPrepareWarps + 2, 4) * kWarpSize;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <initializer_list>
 #include <utility>
 
 #include "tests/kernel_templates/delta/support.hpp"
@@ -63,11 +64,16 @@ HostCase case_of(const char* rule, const FewKeys& kind, std::string_view setting
   return inputs;
 }
 
-void expect_each_head_within(double rms, const HostCase& found, const HostCase& expected) {
-  for (const auto& [name, axis] : {std::pair{"out", 2}, std::pair{"final_state", 1}}) {
-    for (int head = 0; head < found.view(name).shape[axis]; ++head) {
-      EXPECT_TRUE(is_within(rms, slice(found.view(name), axis, head), slice(expected.view(name), axis, head)))
-          << name << ", head " << head;
+void expect_each_head_within(double rms, const HostCase& inputs, std::initializer_list<double> biases) {
+  for (const double bias : biases) {
+    fill(inputs, "dt_bias", bias);
+    const HostCase found = results_of(inputs), expected = inputs.expected();
+    for (const auto& [name, axis] : {std::pair{"out", 2}, std::pair{"final_state", 1}}) {
+      for (int head = 0; head < found.view(name).shape[axis]; ++head) {
+        EXPECT_TRUE(
+            is_within(rms, slice(found.view(name), axis, head), slice(expected.view(name), axis, head)))
+            << name << ", head " << head << ", bias " << bias;
+      }
     }
   }
 }
@@ -83,11 +89,8 @@ TEST_P(AlikeKeysGpu, KeysInFewDirectionsStayCloseUnderSlowGates) {
   for (const FewKeys& kind : kinds) {
     const HostCase inputs = case_of(GetParam(), kind, "");
     fill(inputs, "beta", 8);
-    for (const double bias : {-10, -8}) {
-      SCOPED_TRACE(concat(kind.name, ", bias ", bias));
-      fill(inputs, "dt_bias", bias);
-      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
-    }
+    SCOPED_TRACE(kind.name);
+    expect_each_head_within(0.02, inputs, {-10, -8});
   }
 }
 
@@ -96,11 +99,8 @@ TEST_P(AlikeKeysGpu, SimilarKeysStayCloseAsBetaNearsTwo) {
   const HostCase inputs = case_of(GetParam(), {"1% apart", 1, always, 0.01}, "allow_neg_eigval=true");
   for (const double beta : {1.85, 1.9, 1.99, 1.999999}) {
     fill(inputs, "beta", std::log(beta / (2 - beta)));
-    for (const double bias : {-20, -10}) {
-      SCOPED_TRACE(concat("beta ", beta, ", bias ", bias));
-      fill(inputs, "dt_bias", bias);
-      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
-    }
+    SCOPED_TRACE(concat("beta ", beta));
+    expect_each_head_within(0.02, inputs, {-20, -10});
   }
 }
 
@@ -113,11 +113,8 @@ TEST_P(AlikeKeysGpu, KeysInTurnStayCloseUnderAStrongGivenBeta) {
   for (const FewKeys& kind : kinds) {
     const HostCase inputs = case_of(GetParam(), kind, "use_beta_sigmoid_in_kernel=false");
     fill(inputs, "beta", 1.85);
-    for (const double bias : {-20, -9}) {
-      SCOPED_TRACE(concat(kind.name, ", bias ", bias));
-      fill(inputs, "dt_bias", bias);
-      expect_each_head_within(0.02, results_of(inputs), inputs.expected());
-    }
+    SCOPED_TRACE(kind.name);
+    expect_each_head_within(0.02, inputs, {-20, -9});
   }
 }
 
