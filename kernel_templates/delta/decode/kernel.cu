@@ -37,42 +37,17 @@ struct Token {
   Beta beta;
 };
 
-/// On an SM. Left alone, the compiler takes registers for 12, and a few hundred heads then need a second
-/// wave. Taller bands and f32 tokens would spill.
-template <class T, int kWarpRows>
-constexpr int kResidentWarps = sizeof(T) == 2 && kWarpRows <= 16 ? 16 : 0;
-
-template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, bool kBetaPerChannel,
-          class State, bool kValueFirst, int kWarpRows>
-__global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize,
-                                  kValueFirst ? kResidentWarps<T, kWarpRows> : 0)
-    delta_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
-                 bool is_in_place, bool writes_every_token) {
-  using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
+/// By a warp, for one band of one head.
+template <class Rows, int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta,
+          bool kBetaPerChannel, class State>
+CUKILN_DEVICE void decode_band(const Problem& problem, const Integers& accepted_tokens, bool is_in_place,
+                               bool writes_every_token, Rows band, int sequence, int head, int key_head) {
   constexpr int kOwn = Rows::kOwnChannels;
-  constexpr int kBands = kHead / kWarpRows;
   constexpr int kOwnGates = kScalarGate ? 1 : kOwn;
   using Gates = Loaded<G, kOwnGates>;
-  const u32 band_index =
-      blockIdx.x * (kValueFirst ? 1 : kBands) + (kValueFirst ? 0 : __shfl_sync(kFullWarp, warp_index(), 0));
-  const int sequence = band_index / kBands / problem.value_heads;
-  const int head = band_index / kBands % problem.value_heads;
-  const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
   const int channel = lane_index() * kOwn;
   const bool writes_outputs = Rows::leads_own_row();
-  wait_for_earlier_kernels();
-  let_next_kernel_start();
-
-  // A further warp checks each sequence, so that no working one waits for it.
-  if (sequence >= problem.sequences) {
-    const int checked = band_index - problem.sequences * problem.value_heads * kBands;
-    if (checked >= problem.sequences) return;
-    return check_sequence(problem, checked, span_of(problem, checked),
-                          accepted_tokens.data != nullptr ? integer_at(accepted_tokens, checked) : 1,
-                          writes_every_token);
-  }
   const Span span = span_of(problem, sequence);
-  Rows band = Rows::numbered(band_index % kBands);
   const int value = band.first_row + Rows::own_row();
   const auto output_of = [&](int token) -> T& {
     return row_of<T>(problem.out, span.batch, token, head)[value];
@@ -126,4 +101,40 @@ __global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpS
     }
   }
   if (!writes_every_token) band.write(state_of<State, kHead>(problem.final, sequence, head));
+}
+
+/// On an SM. Left alone, the compiler takes registers for 12, and a few hundred heads then need a second
+/// wave. Taller bands and f32 tokens would spill.
+template <class T, int kWarpRows>
+constexpr int kResidentWarps = sizeof(T) == 2 && kWarpRows <= 16 ? 16 : 0;
+
+template <int kHead, Gate kGate, bool kScalarGate, class T, class G, class Beta, bool kBetaPerChannel,
+          class State, bool kValueFirst, int kWarpRows>
+__global__ void __launch_bounds__((kValueFirst ? 1 : kHead / kWarpRows) * kWarpSize,
+                                  kValueFirst ? kResidentWarps<T, kWarpRows> : 0)
+    delta_decode(const __grid_constant__ Problem problem, const __grid_constant__ Integers accepted_tokens,
+                 bool is_in_place, bool writes_every_token) {
+  using Rows = Band<kHead, State, kValueFirst, kWarpRows>;
+  constexpr int kBands = kHead / kWarpRows;
+  const u32 band_index =
+      blockIdx.x * (kValueFirst ? 1 : kBands) + (kValueFirst ? 0 : __shfl_sync(kFullWarp, warp_index(), 0));
+  const int sequence = band_index / kBands / problem.value_heads;
+  const int head = band_index / kBands % problem.value_heads;
+  const int key_head = static_cast<u32>(head) / problem.value_heads_per_key_head;
+  wait_for_earlier_kernels();
+  let_next_kernel_start();
+
+  if (sequence < problem.sequences) {
+    decode_band<Rows, kHead, kGate, kScalarGate, T, G, Beta, kBetaPerChannel, State>(
+        problem, accepted_tokens, is_in_place, writes_every_token, Rows::numbered(band_index % kBands),
+        sequence, head, key_head);
+  }
+  // A further warp checks each sequence, so that no working one waits for it. The barrier keeps that code
+  // behind theirs, since a jump over it would miss the instruction cache.
+  __syncwarp();
+  const u32 checked = band_index - problem.sequences * problem.value_heads * kBands;
+  if (checked >= problem.sequences) return;
+  check_sequence(problem, checked, span_of(problem, checked),
+                 accepted_tokens.data != nullptr ? integer_at(accepted_tokens, checked) : 1,
+                 writes_every_token);
 }

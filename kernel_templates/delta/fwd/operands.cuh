@@ -18,6 +18,8 @@ CUKILN_DEVICE Blocks multiply(Blocks a, const Blocks& b) {
   return a;
 }
 
+enum Operand { kKeys, kQueries };
+
 /// A 16x16 product of tokens with tokens, summed over the channels, as its left and right halves.
 struct TokenProduct {
   float halves[2][4];
@@ -34,6 +36,31 @@ struct TokenProduct {
   CUKILN_DEVICE Vector<float, 2> diagonal() const { return diagonal_of(halves[0], halves[1]); }
 };
 
+/// The squared norms of k and of q, by one product, after each lane has added its squares two by two in bf16.
+struct SquaredNorms {
+  /// Of k and of q, for each of this lane's two rows.
+  float sums[4];
+
+  CUKILN_DEVICE void add(const Blocks& k, const Blocks& q) {
+    const auto squares = [](const Blocks& x, int half) {
+      return multiply_add_bf16_pairs(x[half], x[half], multiply_bf16_pairs(x[half + 2], x[half + 2]));
+    };
+    const u32 ones = pack_pair<bf16>(1, 1), for_keys = lane_index() / 4 % 2 == 0 ? ones : 0;
+    mma_16x8x16<bf16>(sums, {squares(k, 0), squares(k, 1), squares(q, 0), squares(q, 1)}, for_keys,
+                      ones ^ for_keys);
+  }
+  CUKILN_DEVICE Vector<float, 2> of(Operand tile) const { return {sums[tile], sums[2 + tile]}; }
+};
+
+/// For this lane's two rows.
+struct RowNorms {
+  /// Squared.
+  Vector<float, 2> rounded_keys, keys, queries;
+  /// Where channels decay alike, all of a token's factors 2^G round the same way. This scale undoes the error
+  /// that they share, in the query as in the key.
+  Vector<float, 2> amends;
+};
+
 /// What a chunk's tokens add up to over the channels.
 template <class C>
 struct TokenProducts {
@@ -46,19 +73,33 @@ struct TokenProducts {
   /// Of a step as it was given.
   CUKILN_DEVICE void note(const Blocks& k, const Blocks& q) {
     key_bits_[0] |= k[0] | k[2], key_bits_[1] |= k[1] | k[3];
-    if constexpr (C::kHasQueries) squares_.add<typename C::T>(q, q);
+    if constexpr (kRoundsFactors) {
+      norms_.add(k, q);
+    } else if constexpr (C::kHasQueries) {
+      squares_.add<typename C::T>(q, q);
+    }
   }
 
-  /// These are for this lane's two rows.
-  CUKILN_DEVICE Vector<float, 2> squared_queries() const { return squares_.diagonal(); }
+  CUKILN_DEVICE RowNorms norms() const {
+    // The decay cancels on the diagonal, which leaves the squared norm of the keys as they were rounded.
+    const Vector<float, 2> rounded = keys.diagonal();
+    if constexpr (!kRoundsFactors) return {rounded, rounded, squares_.diagonal(), {1, 1}};
+    const Vector<float, 2> given = norms_.of(kKeys);
+    const auto amends = [&](int half) {
+      return rounded[half] > 0 ? given[half] * approximate_reciprocal(rounded[half]) : 1;
+    };
+    return {rounded, given, norms_.of(kQueries), {amends(0), amends(1)}};
+  }
+  /// In one of this lane's two rows.
   CUKILN_DEVICE bool holds_some_key(int half) const { return (key_bits_[half] & 0x7FFF7FFF) != 0; }
 
  private:
+  static constexpr bool kRoundsFactors = !C::kScalarGate && kSameType<typename C::T, bf16>;
+
+  SquaredNorms norms_{};
   TokenProduct squares_{};
   u32 key_bits_[2] = {};
 };
-
-enum Operand { kKeys, kQueries };
 
 template <class C>
 CUKILN_DEVICE u32 operand_address(const Stage<C>& stage, Operand tile, int step) {

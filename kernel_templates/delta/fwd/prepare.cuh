@@ -75,18 +75,19 @@ CUKILN_DEVICE void note_likenesses(Stage<C>& stage, const LowerTriangle& keys,
         pack_pair<bf16>(likeness(keys.top[0], squared[0]), likeness(keys.bottom[0], squared[1]));
 }
 
-/// Writes the scales of the tokens and the two matrices that tie them together. `betas` and the squares
-/// are those of this lane's two rows.
+/// Writes the scales of the tokens and the two matrices that tie them together. `betas` are those of this
+/// lane's two rows.
 template <class C>
 CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const TokenProducts<C>& products,
-                                 const Vector<float, 2>& betas, const Vector<float, 2>& squared_keys,
-                                 const Vector<float, 2>& squared_queries, float log_decay) {
+                                 const Vector<float, 2>& betas, const RowNorms& norms, float log_decay) {
   const auto inverse_norm = [&](float squared) {
     return problem.normalises ? approximate_rsqrt(squared + kNormEpsilon) : 1.0F;
   };
-  const float key_scales[] = {inverse_norm(squared_keys[0]), inverse_norm(squared_keys[1])};
-  const float query_scales[] = {problem.scale * inverse_norm(squared_queries[0]),
-                                problem.scale * inverse_norm(squared_queries[1])};
+  const float key_scales[] = {inverse_norm(norms.keys[0]), inverse_norm(norms.keys[1])};
+  // These go with the operands that 2^G multiplies.
+  const float decayed_scales[] = {key_scales[0] * norms.amends[0], key_scales[1] * norms.amends[1]};
+  const float query_scales[] = {problem.scale * inverse_norm(norms.queries[0]) * norms.amends[0],
+                                problem.scale * inverse_norm(norms.queries[1]) * norms.amends[1]};
   LowerTriangle keys = products.keys.lower_triangle(), queries = products.queries.lower_triangle();
   float so_far[] = {1, 1}, to_end[] = {1, 1};
   if constexpr (C::kScalarGate) {
@@ -99,13 +100,14 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     }
     if (lane_index() == 0) stage.whole_decay = approximate_exp2(decays.whole);
   }
-  if constexpr (!C::kReverse) note_likenesses(stage, keys, squared_keys);
+  if constexpr (!C::kReverse) note_likenesses(stage, keys, norms.rounded_keys);
   if (const int lane = fresh_lane_index(); lane % 4 == 0) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int place = token_place(lane / 4 + 8 * half);
-      const float strength = key_scales[half] * betas[half];
-      stage.key_scales[place] = key_scales[half] * (C::kReverse ? to_end[half] : so_far[half]);
+      const float strength = (C::kReverse ? decayed_scales : key_scales)[half] * betas[half];
+      stage.key_scales[place] =
+          C::kReverse ? key_scales[half] * to_end[half] : decayed_scales[half] * so_far[half];
       stage.update_scales[place] = C::kReverse ? -strength * so_far[half] : strength;
       if constexpr (C::kScalarGate)
         stage.write_scales[place] = C::kReverse ? key_scales[half] : strength * to_end[half];
@@ -119,12 +121,13 @@ CUKILN_DEVICE void couple_tokens(Stage<C>& stage, const Problem& problem, const 
     const Vector<float, 4> inverse_norms =
         tokens_of_lane(C::kScalarGate ? stage.write_scales : stage.key_scales);
     stage.scores.set(queries.scale_columns(inverse_norms).below_diagonal(0).transposed_operand());
-    keys = keys.scale_rows(-key_scales[0] * betas[0], -key_scales[1] * betas[1]).scale_columns(inverse_norms);
+    keys = keys.scale_rows(-decayed_scales[0] * betas[0], -decayed_scales[1] * betas[1])
+               .scale_columns(inverse_norms);
   } else {
     const Vector<float, 4> strengths = tokens_of_lane(stage.update_scales);
     if constexpr (C::kScalarGate) queries = queries.scale_columns(strengths);
     if constexpr (C::kHasQueries) stage.scores.set(queries.below_diagonal(0).operand());
-    keys = keys.scale_rows(-key_scales[0], -key_scales[1]).scale_columns(strengths);
+    keys = keys.scale_rows(-decayed_scales[0], -decayed_scales[1]).scale_columns(strengths);
   }
   const LowerTriangle corrections = invert_identity_minus(keys).below_diagonal(1);
   const auto set = [&](PreciseTokenMatrix::Block block, const Vector<float, 2>& pair) {
@@ -160,9 +163,7 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, const 
   } else {
     products = prepare_decayed_operands(stage, gate, tokens);
   }
-  // The decay cancels on the diagonal, which leaves the squared norm of the keys as they were rounded.
-  const Vector<float, 2> squared_keys = products.keys.diagonal(),
-                         squared_queries = products.squared_queries();
+  const RowNorms norms = products.norms();
 
   const float beta = has_token ? activate_beta(problem, given_beta) : 0;
   const float log_decay =
@@ -171,11 +172,11 @@ CUKILN_DEVICE void prepare_chunk(Stage<C>& stage, const Problem& problem, const 
           : 0;
   const Vector<float, 2> betas = of_rows(beta);
   const auto is_hard = [&](int half) {
-    return needs_precision(problem, betas[half], squared_keys[half], products.holds_some_key(half),
-                           squared_queries[half], products.least_decay);
+    return needs_precision(problem, betas[half], norms.rounded_keys[half], products.holds_some_key(half),
+                           norms.queries[half], products.least_decay);
   };
   const bool is_precise = __any_sync(kFullWarp, is_hard(0) | is_hard(1));
-  couple_tokens(stage, problem, products, betas, squared_keys, squared_queries, log_decay);
+  couple_tokens(stage, problem, products, betas, norms, log_decay);
   if (is_precise) prepare_precisely(stage, problem, filtering, beta, log_decay);
 }
 
