@@ -122,6 +122,19 @@ TEST_P(FwdGpu, SaturatedGatesAreAccurate) {
   }
 }
 
+// Every channel's decay then rounds the same way, so those errors do not average out over a key.
+TEST_P(FwdGpu, OneDecayForAllChannelsCostsNoAccuracy) {
+  const HostCase inputs = make("num_tokens=4096 heads=8 lower_bound=-5");
+  for (const char* name : {"g", "A_log"}) fill(inputs, name, 0);
+  const auto expect_within = [&](double rms, const char* name, double bias) {
+    fill(inputs, "dt_bias", bias);
+    EXPECT_TRUE(is_within(rms, results_of(inputs).view(name), inputs.expected().view(name))) << name << bias;
+  };
+  expect_within(0.0043, "out", -10);
+  expect_within(0.0026, "final_state", -10);
+  expect_within(0.0019, "final_state", 0);
+}
+
 TEST_P(FwdGpu, AGateOfMinusInfinityForgetsEverything) {
   const HostCase inputs = make("num_tokens=48 heads=1 use_gate_in_kernel=false");
   host::Random random(1);
