@@ -196,22 +196,16 @@ CUKILN_DEVICE TokenProducts<C> prepare_decayed_operands(Stage<C>& stage, const C
   TokenProducts<C> products{};
   const Blocks summer = prefix_summer(tokens);
   WholeDecays<C> whole(tokens);
-  // Loaded a step ahead, since the compiler cannot move a load over the stores.
+  // Found a step ahead, since the compiler cannot move a load over the stores.
   Blocks next_log_decays = gate.log_decays(stage, 0);
-  Blocks next_k = load_blocks(operand_address(stage, kKeys, 0));
-  Blocks next_q = !C::kHasQueries ? Blocks{} : load_blocks(operand_address(stage, kQueries, 0));
-  // More would spill. Range checks, or f32 gates, leave even fewer registers.
+  // More would spill or, with range checks, be slower.
   constexpr int kStepsAtOnce = C::kUnbounded || sizeof(typename C::G) == 4 ? 2 : 4;
 #pragma unroll kStepsAtOnce
   for (int step = 0; step < C::kSteps; ++step) {
     const Blocks log_decays = next_log_decays;
-    const Blocks k = next_k;
-    const Blocks q = next_q;
-    if (step + 1 < C::kSteps) {
-      next_log_decays = gate.log_decays(stage, step + 1);
-      next_k = load_blocks(operand_address(stage, kKeys, step + 1));
-      if constexpr (C::kHasQueries) next_q = load_blocks(operand_address(stage, kQueries, step + 1));
-    }
+    const Blocks k = load_blocks(operand_address(stage, kKeys, step));
+    const Blocks q = !C::kHasQueries ? Blocks{} : load_blocks(operand_address(stage, kQueries, step));
+    if (step + 1 < C::kSteps) next_log_decays = gate.log_decays(stage, step + 1);
     // 2^(G + kBias) and its inverse.
     Tile so_far, undone;
 #pragma unroll
