@@ -32,14 +32,12 @@ CUKILN_DEVICE void set_up_barriers() {
     barriers.prepared.init(threadIdx.x < C::kOwnStages ? kWarpSize : 1);
     barriers.computed.init(C::kStateWarps * kWarpSize);
     barriers.vacated.init(kWarpSize + C::kIsPaired);
-    if constexpr (C::kIsPaired) {
-      barriers.invited.init(1);
-      Pairing<C>::invite_first_chunks(threadIdx.x, barriers);
-    }
+    if constexpr (C::kIsPaired) barriers.invited.init(1);
   }
   fence_async_proxy();
   if constexpr (C::kIsPaired) {
     share_barriers_with_cluster();
+    if (threadIdx.x < C::kStages) Pairing<C>::invite_first_chunks(threadIdx.x, shared.barriers[threadIdx.x]);
   } else {
     __syncthreads();
   }

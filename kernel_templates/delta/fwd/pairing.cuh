@@ -17,7 +17,7 @@ struct Pairing {
 
   static CUKILN_DEVICE int partner() { return C::rank() ^ 1; }
 
-  /// By the thread that set up this stage's barriers.
+  /// By one thread for each stage.
   static CUKILN_DEVICE void invite_first_chunks(int index, StageBarriers& barriers) {
     if (index < C::kGuestStages) barriers.invited.arrive();
     if (index >= C::kOwnStages) barriers.prepared.arrive_expecting(kSentBytes);
