@@ -24,14 +24,13 @@ struct Pairing {
   }
 
   /// By the warp that prepared the chunk. The partner gets the second half of v.
-  static CUKILN_DEVICE void send(const Cursor<C>& cursor) {
+  static CUKILN_DEVICE void send(const Cursor<C>& cursor, int guest_stage) {
     Shared<C>& shared = dynamic_shared<Shared<C>>();
     cursor.barriers().invited.wait(cursor.phase);
     __syncwarp();
     if (!elect_one_lane()) return;
-    const int index = cursor.stage().header.guest_stage;
-    const Stage<C>&from = cursor.stage(), &to = shared.stages[index];
-    const Mbarrier& delivered = shared.barriers[index].prepared;
+    const Stage<C>&from = cursor.stage(), &to = shared.stages[guest_stage];
+    const Mbarrier& delivered = shared.barriers[guest_stage].prepared;
     copy_to_block(partner(), &to, &from, kOperandBytes, delivered);
     copy_to_block(partner(), to.values[0], from.values[1], kPanelBytes, delivered);
     copy_to_block(partner(), to.decays, from.decays, kStageNoteBytes, delivered);

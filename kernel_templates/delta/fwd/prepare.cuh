@@ -202,9 +202,11 @@ CUKILN_DEVICE void prepare_chunks(const Problem& problem, const Filtering& filte
     const int tokens = cursor.stage().header.tokens;
     if (tokens == kStop) return;
     if (tokens > 0) prepare_chunk(cursor.stage(), problem, filtering, gate);
+    // Read before the arrival, since racecheck does not see that the stage is held until it has been sent.
+    const int guest_stage = cursor.stage().header.guest_stage;
     if constexpr (kUsesWgmma) fence_async_proxy();
     barriers.prepared.arrive();
-    if constexpr (C::kIsPaired) Pairing<C>::send(cursor);
+    if constexpr (C::kIsPaired) Pairing<C>::send(cursor, guest_stage);
     if (tokens == kEndOfWork) return;
   }
 }
